@@ -1,0 +1,1 @@
+"""asv benchmarks, and side-by-side comparisons with other implementations."""

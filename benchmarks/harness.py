@@ -1,0 +1,129 @@
+"""Side-by-side timing against peers, and the inputs that benchmarks share."""
+
+import gc
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+REPOSITORY = Path(__file__).parents[1]
+DATA = Path(os.environ.get("LEAFCUBE_TEST_DATA", REPOSITORY.parent / "shared" / "data")).absolute()
+INPUTS = Path(os.environ.get("LEAFCUBE_BENCHMARK_DATA", REPOSITORY / ".benchmark-data")).absolute()
+QUICK = bool(os.environ.get("LEAFCUBE_BENCHMARK_QUICK"))
+"""Run every contender once: enough to show that a benchmark works, not to measure it."""
+
+Job = Callable[[], object]
+
+
+class UnavailableError(NotImplementedError):
+    """A peer or an outside file is missing. asv skips a benchmark whose setup raises this."""
+
+
+def peer(module: str) -> Any:
+    """Import another implementation."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise UnavailableError(f"{module} is not installed") from None
+
+
+def outside(*parts: str) -> Path:
+    """Return a path in the outside test data."""
+    path = DATA.joinpath(*parts)
+    if not path.exists():
+        raise UnavailableError(f"{path} is not there; set LEAFCUBE_TEST_DATA")
+    return path
+
+
+def generated(name: str, write: Callable[[Path], object]) -> Path:
+    """Return the file or folder that ``write(path)`` makes, made once and kept between runs."""
+    path = INPUTS / name
+    if not path.exists():
+        draft = INPUTS / f"draft-{os.getpid()}"
+        draft.mkdir(parents=True)
+        try:
+            write(draft / name)
+            if not path.exists():
+                (draft / name).rename(path)
+        finally:
+            shutil.rmtree(draft)
+    return path
+
+
+def synthetic_hive(kind: str, leaves: int = 1) -> Path:
+    """Return a production-sized hive (atl03, gedi or dense) that zarr-python wrote."""
+
+    def write(path: Path) -> None:
+        script = outside("..", "tools", "make_hive.py")
+        arguments = [str(script), str(path), "--kind", kind, "--leaves", str(leaves)]
+        subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+
+    return generated(f"hive-{kind}-{leaves}", write)
+
+
+def seconds(job: Job) -> float:
+    """Time one run."""
+    gc.collect()
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+@dataclass(frozen=True)
+class Result:
+    ours: float
+    theirs: float
+    fastest_peer: str
+
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One job done by leafcube and by its peers. ``prepare`` returns (ours, {peer: theirs})."""
+
+    name: str
+    prepare: Callable[[], tuple[Job, dict[str, Job]]]
+    target: float | None = None
+    rounds: int = 5
+
+    def measure(self) -> Result:
+        """Take turns, so that noise hits all alike, and keep each contender's best warm time."""
+        ours, peers = self.prepare()
+        jobs = {"": ours, **peers}
+        best = {name: seconds(job) for name, job in jobs.items()}
+        for _ in range(0 if QUICK else self.rounds):
+            for name, job in jobs.items():
+                repeats = max(1, min(5, int(0.3 / best[name])))
+                best[name] = min(best[name], *(seconds(job) for _ in range(repeats)))
+        fastest = min(peers, key=best.__getitem__)
+        return Result(best[""], best[fastest], fastest)
+
+
+class Ratios:
+    """Subclass with ``comparisons`` set, and asv tracks each one's ratio to the fastest peer."""
+
+    comparisons: tuple[Comparison, ...] = ()
+    param_names = ("job",)
+    timeout = 1200
+
+    def __init_subclass__(cls) -> None:
+        by_name = {comparison.name: comparison for comparison in cls.comparisons}
+
+        def setup(self: Any, name: str) -> None:
+            self.result = by_name[name].measure()
+
+        def track_times_faster(self: Any, name: str) -> float:
+            return float(self.result.ratio)
+
+        track_times_faster.unit = "times the fastest peer's speed"
+        cls.params = (list(by_name),)
+        cls.setup, cls.track_times_faster = setup, track_times_faster

@@ -1,0 +1,46 @@
+"""Print the table of ratios in docs/performance.md: ``python -m benchmarks.ratios [WORD ...]``.
+
+With words, only the comparisons whose name or module contains one of them are run.
+"""
+
+import importlib
+import pkgutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import Comparison, UnavailableError
+
+
+def _comparisons(words: list[str]) -> Iterator[Comparison]:
+    for found in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        if found.name.startswith("bench_"):
+            module = importlib.import_module(f"benchmarks.{found.name}")
+            for comparison in getattr(module, "COMPARISONS", ()):
+                if not words or any(word in f"{found.name} {comparison.name}" for word in words):
+                    yield comparison
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+
+
+def main(words: list[str]) -> None:
+    print("| Job | leafcube | Fastest peer | Its time | Ratio | Target |")
+    print("| --- | ---: | --- | ---: | ---: | ---: |")
+    for comparison in _comparisons(words):
+        try:
+            result = comparison.measure()
+        except UnavailableError as reason:
+            print(f"skipped {comparison.name}: {reason}", file=sys.stderr)
+            continue
+        target = "" if comparison.target is None else f"{comparison.target:g}x"
+        if comparison.target is not None and result.ratio < comparison.target:
+            target += " (missed)"
+        ratio = f"{result.ratio:.0f}x" if result.ratio >= 100 else f"{result.ratio:.3g}x"
+        times = _duration(result.ours), result.fastest_peer, _duration(result.theirs)
+        print(f"| {' | '.join([comparison.name, *times, ratio, target])} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,48 @@
+"""Height cubes, Zarr arrays and ASDF tiles, read from object storage at compiled speed.
+
+Every name is imported on first use, so ``import leafcube`` loads neither NumPy nor Numba.
+"""
+
+import importlib
+
+__version__ = "0.1.0"
+
+_MODULES = ("encoding", "metadata", "morton", "shard", "tdigest")
+_HOMES = {
+    "CodecPipeline": "formats.zarr.pipeline",
+    "CubeDataset": "analysis.dataset",
+    "FormatError": "errors",
+    "Hive": "hive",
+    "block_rank": "morton",
+    "cell_index": "readers.ragged",
+    "chunk_z_range": "tdigest",
+    "has_exact_occupancy": "readers.leaf",
+    "open_array": "readers.array",
+    "open_asdf": "readers.asdf",
+    "open_hive": "hive",
+    "pair": "hive",
+    "rank_to_rowcol": "morton",
+    "rasterize_cell": "tdigest",
+    "read_cell": "readers.ragged",
+    "read_ragged": "readers.ragged",
+    "read_tensors": "readers.tensors",
+    "rowcol_to_rank": "morton",
+    "write_asdf": "writers.asdf",
+    "write_hive": "writers.hive",
+}
+
+__all__ = sorted([*_MODULES, *_HOMES])
+
+
+def __getattr__(name: str) -> object:
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,6 @@
+"""``python -m leafcube``."""
+
+from leafcube.cli import main
+
+if __name__ == "__main__":
+    main()

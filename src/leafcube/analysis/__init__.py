@@ -1,0 +1,1 @@
+"""Cubes, canopy heights, pairing, plots and the training dataset."""

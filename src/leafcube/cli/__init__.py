@@ -1,0 +1,50 @@
+"""The ``leafcube`` command. Each subcommand is the ``command`` of the module with its name."""
+
+import importlib
+import warnings
+from typing import Any
+
+import click
+
+from leafcube import __version__
+
+_COMMANDS = ("demo", "info", "tensors", "canopy", "ingest", "validate")
+_EXPECTED = (ValueError, TypeError, LookupError, OverflowError, OSError, ImportError, MemoryError)
+
+
+def _one_line(message: object) -> str:
+    return " ".join(str(message).split())
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {_one_line(message)}", err=True)
+
+
+class _Commands(click.Group):
+    """Imports a subcommand only when it is wanted, and reports its errors in one line."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:
+                raise
+            except _EXPECTED as error:
+                message = error.args[0] if isinstance(error, KeyError) and error.args else error
+                raise click.ClickException(_one_line(message)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="leafcube")
+def main() -> None:
+    """Height cubes from morton-hive leaves; checks and summaries of Zarr and ASDF."""

@@ -1,0 +1,16 @@
+"""The errors that leafcube adds to Python's own."""
+
+
+class FormatError(ValueError):
+    """Stored data is damaged, or uses something that leafcube does not support.
+
+    The message names the object and the place in it.
+    """
+
+
+class ObjectChangedError(OSError):
+    """An object was replaced or removed between two reads that had to see one version."""
+
+
+class NoListingError(OSError):
+    """The storage serves objects by name but does not list them."""

@@ -1,0 +1,26 @@
+"""Every compiled function, and the one decorator that compiles them.
+
+A kernel is serial, releases the GIL, allocates nothing and checks each index that came from
+data. Numba's cache watches only a function's own file, so a kernel calls none in another file.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Compile ``function`` on first use, and cache the result where a cache can be written."""
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # a read-only install with no writable home
+        return cast(F, numba.njit(**options)(function))
+
+
+def inline(function: F) -> F:
+    """Mark a small helper to be pasted into the kernels of its file, so that it costs no call."""
+    return cast(F, numba.njit(inline="always", error_model="numpy")(function))

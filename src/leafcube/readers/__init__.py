@@ -1,0 +1,1 @@
+"""Readers: plan byte ranges with a format, fetch them from a store, decode with kernels."""

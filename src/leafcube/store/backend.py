@@ -1,0 +1,183 @@
+"""What each kind of storage must provide, and the two kinds that need no library."""
+
+import contextlib
+import os
+import shutil
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, MutableMapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+Buffer = bytes | bytearray | memoryview
+
+
+class Reply(NamedTuple):
+    """The answer to one request."""
+
+    data: Buffer
+    size: int | None = None
+    """The whole object's length, if the storage told."""
+    version: Hashable = None
+    """Changes whenever the object does; None if the storage cannot tell."""
+    whole: bool = False
+    """The storage ignored the range and sent everything."""
+
+
+class Backend(ABC):
+    """One storage system. Paths are absolute within it. Every method blocks."""
+
+    waits = True
+    """Requests have latency, so they are worth merging and overlapping."""
+
+    @abstractmethod
+    def get(self, path: str, start: int, stop: int | None) -> Reply:
+        """Fetch ``object[start:stop]``; a negative start asks for a suffix.
+
+        A range past the end comes back short. ``FileNotFoundError`` means no such key, and
+        nothing else does.
+        """
+
+    @abstractmethod
+    def size(self, path: str) -> int:
+        """Return the object's length."""
+
+    @abstractmethod
+    def list(self, path: str) -> dict[str, bool]:
+        """Map each name directly under ``path`` to whether it is a folder; empty if absent."""
+
+    @abstractmethod
+    def label(self, path: str) -> str:
+        """Name ``path`` for people, without credentials."""
+
+    def put(self, path: str, parts: Iterable[Buffer]) -> None:
+        """Store the joined parts as one object. On failure the old object stays whole."""
+        raise OSError(f"{self.label(path)}: this store cannot be written")
+
+    def delete(self, path: str) -> None:
+        """Remove an object, or a folder with all under it. Nothing there is no error."""
+        raise OSError(f"{self.label(path)}: this store cannot be written")
+
+    def as_zarr(self, path: str) -> Any:
+        """Return what zarr-python takes as a store rooted at ``path``."""
+        raise OSError(f"{self.label(path)}: zarr-python cannot open this store")
+
+
+def names_under(path: str, keys: Iterable[str]) -> dict[str, bool]:
+    """List one level of a flat key space."""
+    prefix = f"{path}/" if path else ""
+    parts = (key[len(prefix) :].partition("/") for key in keys if key.startswith(prefix))
+    return {name: bool(slash) for name, slash, _ in parts}
+
+
+def _read_at(descriptor: int, start: int, count: int) -> bytes:
+    os.lseek(descriptor, start, os.SEEK_SET)
+    data = os.read(descriptor, count)
+    # One call returns at most 2 GiB.
+    while len(data) < count and (more := os.read(descriptor, count - len(data))):
+        data += more
+    return data
+
+
+class LocalFiles(Backend):
+    """The file system."""
+
+    waits = False
+    _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+    @staticmethod
+    def version(status: os.stat_result) -> Hashable:
+        return status.st_ino, status.st_mtime_ns
+
+    def get(self, path: str, start: int, stop: int | None) -> Reply:
+        try:
+            descriptor = os.open(path, self._READ_FLAGS)
+        except NotADirectoryError:
+            raise FileNotFoundError(path) from None
+        try:
+            status = os.fstat(descriptor)
+            start, stop, _ = slice(start, stop).indices(status.st_size)
+            data = _read_at(descriptor, start, max(stop - start, 0))
+            status = os.fstat(descriptor)  # a write during the read shows here
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, path) from None
+        finally:
+            os.close(descriptor)
+        return Reply(data, status.st_size, self.version(status))
+
+    def size(self, path: str) -> int:
+        return Path(path).stat().st_size
+
+    def list(self, path: str) -> dict[str, bool]:
+        try:
+            with os.scandir(path) as entries:
+                return {entry.name: entry.is_dir() for entry in entries}
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+
+    def label(self, path: str) -> str:
+        return path
+
+    def put(self, path: str, parts: Iterable[Buffer]) -> None:
+        target = Path(path).resolve()  # write through a link, not over it
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            with draft.open("xb") as file:
+                file.writelines(parts)
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def delete(self, path: str) -> None:
+        target = Path(path)
+        if target.is_dir() and not target.is_symlink():
+            shutil.rmtree(target)
+        else:
+            target.unlink(missing_ok=True)
+
+    def as_zarr(self, path: str) -> Any:
+        return Path(path)
+
+
+class MappedBytes(Backend):
+    """A mapping from keys to bytes."""
+
+    waits = False
+
+    def __init__(self, mapping: Mapping[str, Any]) -> None:
+        self.mapping = mapping
+
+    def get(self, path: str, start: int, stop: int | None) -> Reply:
+        try:
+            value = self.mapping[path]
+        except KeyError:
+            raise FileNotFoundError(path) from None
+        # zarr-python fills a dict with its own buffer objects.
+        whole = memoryview(value.as_numpy_array() if hasattr(value, "as_numpy_array") else value)
+        return Reply(whole[start:stop], len(whole))
+
+    def size(self, path: str) -> int:
+        return len(self.get(path, 0, None).data)
+
+    def list(self, path: str) -> dict[str, bool]:
+        return names_under(path, tuple(self.mapping))
+
+    def label(self, path: str) -> str:
+        return f"<{type(self.mapping).__name__}>/{path}".rstrip("/")
+
+    def put(self, path: str, parts: Iterable[Buffer]) -> None:
+        if not isinstance(self.mapping, MutableMapping):
+            return super().put(path, parts)
+        self.mapping[path] = b"".join(parts)
+        return None
+
+    def delete(self, path: str) -> None:
+        if not isinstance(self.mapping, MutableMapping):
+            return super().delete(path)
+        for key in tuple(self.mapping):
+            if not path or key == path or key.startswith(f"{path}/"):
+                del self.mapping[key]
+        return None

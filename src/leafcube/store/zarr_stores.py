@@ -1,0 +1,100 @@
+"""Storage that the caller hands over as one of zarr-python's ``Store`` objects."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.abc.store import Store as ZarrStore
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+from zarr.storage import MemoryStore, StorePath
+
+from leafcube.errors import NoListingError
+from leafcube.store.backend import Backend, Buffer, Reply
+from leafcube.store.remote import without_credentials
+
+
+class AnyZarrStore(Backend):
+    """Any zarr store, through its public interface, which tells neither size nor version."""
+
+    def __init__(self, store: ZarrStore) -> None:
+        self.store = store
+        self.waits = type(store) is not MemoryStore
+        sync(store._ensure_open())
+
+    @contextlib.contextmanager
+    def _as_os_errors(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            kinds = (FileNotFoundError, PermissionError, TimeoutError, OSError)
+            kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
+            cause = without_credentials(str(error).partition("\n")[0] or type(error).__name__)
+            raise kind(f"{self.label(path)}: {cause}") from None
+
+    def get(self, path: str, start: int, stop: int | None) -> Reply:
+        wanted: ByteRequest | None
+        if start < 0:
+            wanted = SuffixByteRequest(-start)
+        elif stop is not None:
+            wanted = RangeByteRequest(start, stop)
+        else:
+            wanted = OffsetByteRequest(start) if start else None
+        with self._as_os_errors(path):
+            value = sync(self.store.get(path, default_buffer_prototype(), wanted))
+            if value is None:
+                raise FileNotFoundError("no such key")
+        return Reply(value.to_bytes())
+
+    def size(self, path: str) -> int:
+        with self._as_os_errors(path):
+            return sync(self.store.getsize(path))
+
+    def list(self, path: str) -> dict[str, bool]:
+        if not self.store.supports_listing:
+            raise NoListingError(f"{self.label(path)}: this store does not list its keys")
+
+        async def entries() -> dict[str, bool]:
+            prefix = f"{path}/" if path else ""
+            names = [name async for name in self.store.list_dir(prefix)]
+            return {name: not await self.store.exists(prefix + name) for name in names}
+
+        with self._as_os_errors(path):
+            return sync(entries())
+
+    def label(self, path: str) -> str:
+        return f"<{type(self.store).__name__}>/{path}".rstrip("/")
+
+    def put(self, path: str, parts: Iterable[Buffer]) -> None:
+        value = default_buffer_prototype().buffer.from_bytes(b"".join(parts))
+        with self._as_os_errors(path):
+            sync(self.store.set(path, value))
+
+    def delete(self, path: str) -> None:
+        with self._as_os_errors(path):
+            sync(self.store.delete_dir(path))
+            if path:
+                sync(self.store.delete(path))
+
+    def as_zarr(self, path: str) -> Any:
+        return StorePath(self.store, path)
+
+
+class Obstore(AnyZarrStore):
+    """zarr's wrapper of obstore, as moczarr opens. Asked directly, it tells size and version."""
+
+    store: Any
+
+    def get(self, path: str, start: int, stop: int | None) -> Reply:
+        options: dict[str, Any] = {}
+        if start < 0:
+            options["range"] = {"suffix": -start}
+        elif stop is not None:
+            options["range"] = (start, stop)
+        elif start:
+            options["range"] = {"offset": start}
+        with self._as_os_errors(path):
+            result = self.store.store.get(path, options=options)
+            meta = result.meta
+            return Reply(memoryview(result.bytes()), meta["size"], meta["e_tag"])

@@ -1,0 +1,1 @@
+"""Writers of hives, ASDF files and exports."""

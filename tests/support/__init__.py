@@ -1,0 +1,1 @@
+"""Servers, builders and plain reference implementations that the tests share."""
