@@ -1,0 +1,220 @@
+"""Strided tiles moved between two flat byte arrays, as they are or through a cast.
+
+A plan is an int64 table with one row per tile: the source offset, the target offset, then the
+shape, the source strides and the target strides. Offsets and strides are in bytes and need no
+alignment. :func:`first_stray_tile` must pass a plan before another kernel is given it.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, type_callable
+from numpy.typing import NDArray
+
+from leafcube.kernels import inline, kernel
+
+Bytes = NDArray[np.uint8]
+Plan = NDArray[np.int64]
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Rows of a tile lie too far apart for the processor to guess the next, so it is told.
+_ROWS_AHEAD = 8
+_HINTED_BYTES = 512
+_CACHE_LINE = 64
+
+
+def _compiled_as(emit: Callable[..., Any], result: Callable[..., Any]) -> Callable[[F], F]:
+    """Have kernels use the instructions of ``emit`` for a function that Numba cannot express.
+
+    ``result`` maps argument types to the result's. The Python body runs when the JIT is off.
+    """
+
+    def register(function: F) -> F:
+        type_callable(function)(lambda context: result)  # type: ignore[no-untyped-call]
+        lower_builtin(function, types.VarArg(types.Any))(emit)
+        return function
+
+    return register
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, nbytes: Any) -> Any:
+    """Point at ``array[at]``. NUMBA_BOUNDSCHECK=1 checks ``nbytes`` from there, as for indexing."""
+    fields = context.make_array(array_type)(context, builder, array)
+    if context.enable_boundscheck and nbytes is not None:
+        for position in at, builder.add(at, builder.sub(nbytes, nbytes.type(1))):
+            cgutils.do_boundscheck(context, builder, position, fields.nitems)  # type: ignore[no-untyped-call]
+    return builder.gep(fields.data, [at])
+
+
+def _item_address(context: Any, builder: Any, kinds: Any, args: Any, item_type: Any) -> Any:
+    """Point at the item that the arguments ``(array, at, index, ...)`` name."""
+    width = args[1].type(item_type.bitwidth // 8)
+    at = builder.add(args[1], builder.mul(args[2], width))
+    address = _address(context, builder, kinds[0], args[0], at, width)
+    return builder.bitcast(address, ir.IntType(item_type.bitwidth).as_pointer())
+
+
+def _emit_move(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    source = _address(context, builder, signature.args[0], args[0], args[1], args[4])
+    target = _address(context, builder, signature.args[2], args[2], args[3], args[4])
+    cgutils.raw_memmove(builder, target, source, args[4], 1)  # type: ignore[no-untyped-call]
+    return context.get_dummy_value()
+
+
+def _emit_hint(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    address = _address(context, builder, signature.args[0], args[0], args[1], None)
+    flag = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+    prefetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+    builder.call(prefetch, [address, flag(0), flag(3), flag(1)])  # read, keep close, data
+    return context.get_dummy_value()
+
+
+def _emit_load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    item_type = signature.return_type
+    bits = builder.load(_item_address(context, builder, signature.args, args, item_type), align=1)
+    if item_type.bitwidth > 8:
+        bits = builder.select(args[4], builder.bswap(bits), bits)
+    return builder.bitcast(bits, context.get_value_type(item_type))
+
+
+def _emit_store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    item_type = signature.args[3]
+    address = _item_address(context, builder, signature.args, args, item_type)
+    builder.store(builder.bitcast(args[3], ir.IntType(item_type.bitwidth)), address, align=1)
+    return context.get_dummy_value()
+
+
+@_compiled_as(_emit_move, lambda source, start, target, at, nbytes: types.none)
+def _move(source: Bytes, start: int, target: Bytes, at: int, nbytes: int) -> None:
+    target[at : at + nbytes] = source[start : start + nbytes]
+
+
+@_compiled_as(_emit_hint, lambda array, at: types.none)
+def _hint(array: Bytes, at: int) -> None:
+    """Start fetching ``array[at]`` into the cache. Any position is harmless."""
+
+
+@_compiled_as(_emit_load, lambda source, at, index, like, swap: like.dtype)
+def _load(source: Bytes, at: int, index: int, like: NDArray[Any], swap: bool) -> Any:
+    """Return item ``index`` of the items of ``like``'s type that start at byte ``at``."""
+    item = np.frombuffer(source, like.dtype, 1, at + index * like.itemsize)
+    return (item.byteswap() if swap else item)[0]
+
+
+@_compiled_as(_emit_store, lambda target, at, index, value: types.none)
+def _store(target: Bytes, at: int, index: int, value: Any) -> None:
+    np.frombuffer(target, value.dtype, 1, at + index * value.itemsize)[0] = value
+
+
+@inline
+def _fits(plan: Plan, tile: int, side: int, size: int, itemsize: int) -> bool:
+    """Whether a non-empty tile's source (side 0) or target (1) lies within ``size`` bytes."""
+    ndim = plan.shape[1] // 3
+    low = high = plan[tile, side]
+    for axis in range(ndim):
+        steps, stride = plan[tile, 2 + axis] - 1, plan[tile, 2 + (1 + side) * ndim + axis]
+        if steps > 0:
+            if not (0 <= low <= high <= size and -(size // steps) <= stride <= size // steps):
+                return False  # before any product can wrap round
+            low += min(steps * stride, 0)
+            high += max(steps * stride, 0)
+    return bool(0 <= low <= high <= size - itemsize)
+
+
+@kernel
+def first_stray_tile(
+    plan: Plan, source_size: int, source_itemsize: int, target_size: int, target_itemsize: int
+) -> int:
+    """Return the first tile with a negative length or a byte outside its buffers, or -1."""
+    for tile in range(plan.shape[0]):
+        shortest = 1
+        for axis in range(plan.shape[1] // 3):
+            shortest = min(shortest, plan[tile, 2 + axis])
+        if shortest < 0:
+            return tile
+        for side in range(2 if shortest else 0):
+            size = target_size if side else source_size
+            if not _fits(plan, tile, side, size, target_itemsize if side else source_itemsize):
+                return tile
+    return -1
+
+
+@kernel
+def _fold(plan: Plan, tile: int) -> tuple[int, int, int, int, int, int, int, int]:
+    """See a tile as planes of rows, each row as long as even steps can make it.
+
+    Returns the number of axes that count planes, the planes, and then the length, source step
+    and target step of a plane (in rows) and of a row (in items).
+    """
+    ndim = plan.shape[1] // 3
+    planes, rows, source_pitch, target_pitch, count, source_step, target_step = 1, 1, 0, 0, 1, 0, 0
+    axes = 0
+    for axis in range(ndim - 1, -1, -1):
+        length = plan[tile, 2 + axis]
+        source, target = plan[tile, 2 + ndim + axis], plan[tile, 2 + 2 * ndim + axis]
+        if length == 1:
+            continue
+        if length == 0:
+            planes = 0
+        elif count == 1:
+            count, source_step, target_step = length, source, target
+        elif rows == 1 and source == count * source_step and target == count * target_step:
+            count *= length
+        elif rows == 1:
+            rows, source_pitch, target_pitch = length, source, target
+        else:
+            axes = max(axes, axis + 1)
+            planes *= length
+    return axes, planes, rows, source_pitch, target_pitch, count, source_step, target_step
+
+
+@kernel
+def _plane_start(plan: Plan, tile: int, axes: int, plane: int) -> tuple[int, int]:
+    ndim = plan.shape[1] // 3
+    start, at = plan[tile, 0], plan[tile, 1]
+    for axis in range(axes - 1, -1, -1):
+        index = plane % plan[tile, 2 + axis]
+        plane //= plan[tile, 2 + axis]
+        start += index * plan[tile, 2 + ndim + axis]
+        at += index * plan[tile, 2 + 2 * ndim + axis]
+    return start, at
+
+
+@kernel
+def copy_tiles(source: Bytes, target: Bytes, plan: Plan, itemsize: int) -> None:
+    """Copy every tile of ``plan``, whose items are ``itemsize`` bytes each."""
+    for tile in range(plan.shape[0]):
+        axes, planes, rows, source_pitch, target_pitch, count, step, target_step = _fold(plan, tile)
+        run = itemsize
+        if step == itemsize and target_step == itemsize:
+            run, count = count * itemsize, 1
+        hinted = min(run * count, _HINTED_BYTES)
+        for plane in range(planes):
+            start, at = _plane_start(plan, tile, axes, plane)
+            for _ in range(rows):
+                for ahead in range(0, hinted, _CACHE_LINE):
+                    _hint(source, start + _ROWS_AHEAD * source_pitch + ahead)
+                    _hint(target, at + _ROWS_AHEAD * target_pitch + ahead)
+                # A length known when compiling makes a move one instruction, not a call.
+                if run == 1:
+                    for i in range(count):
+                        _move(source, start + i * step, target, at + i * target_step, 1)
+                elif run == 2:
+                    for i in range(count):
+                        _move(source, start + i * step, target, at + i * target_step, 2)
+                elif run == 4:
+                    for i in range(count):
+                        _move(source, start + i * step, target, at + i * target_step, 4)
+                elif run == 8:
+                    for i in range(count):
+                        _move(source, start + i * step, target, at + i * target_step, 8)
+                else:
+                    for i in range(count):
+                        _move(source, start + i * step, target, at + i * target_step, run)
+                start += source_pitch
+                at += target_pitch
