@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -24,3 +26,10 @@ def kernel(function: F) -> F:
 def inline(function: F) -> F:
     """Mark a small helper to be pasted into the kernels of its file, so that it costs no call."""
     return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def as_input(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
+    """Return ``values`` flat, native, aligned and read-only, so a kernel compiles only once."""
+    flat = np.require(values, dtype, ["C", "A", "E"]).reshape(-1)
+    flat.flags.writeable = False
+    return flat
