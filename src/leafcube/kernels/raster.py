@@ -1,0 +1,190 @@
+"""Digests into rows of height bins, written straight into the tensor.
+
+Walking centroids and bin edges side by side mispredicts a branch at every other step. Instead, a
+vectorized pass over a tile of many digests finds each centroid's edge, and what follows is
+free of branches that depend on the heights.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube.kernels import kernel
+
+U = np.uint64
+Reals = NDArray[np.floating[Any]]
+Floats = NDArray[np.float64]
+Counts = NDArray[np.int64]
+
+TILE = 512
+"""Centroids prepared at once, so that the scratch stays in the first-level cache."""
+
+
+@kernel
+def _tile_end(offsets: Counts, first: int, room: int) -> int:
+    stop = first + 1
+    while stop < offsets.size - 1 and offsets[stop + 1] - offsets[first] <= room:
+        stop += 1
+    return stop
+
+
+@kernel
+def _count_edges(
+    means: Reals, z0: float, dz: float, bins: int, inclusive: bool, places: NDArray[np.int32]
+) -> None:
+    """Count the edges ``z0 + dz * i`` that lie below each mean, or at or below it."""
+    per_metre, edges = 1.0 / dz, float(bins + 1)
+    doubtful = 0
+    for i in range(means.size):
+        mean = np.float64(means[i])
+        steps = (mean - z0) * per_metre
+        guess = np.floor(steps) + 1.0 if inclusive else np.ceil(steps)
+        guess = guess if guess > 0.0 else 0.0
+        guess = guess if guess < edges else edges
+        under, over = z0 + dz * (guess - 1.0), z0 + dz * guess
+        high_enough = (over > mean if inclusive else over >= mean) | (guess == edges)
+        low_enough = (under <= mean if inclusive else under < mean) | (guess == 0.0)
+        doubtful += not (high_enough & low_enough)
+        places[i] = np.int32(guess)
+    if doubtful:  # rounding put a guess on the wrong side of an edge
+        for i in range(means.size):
+            low, high = 0, bins + 1
+            while low < high:
+                middle = (low + high) // 2
+                edge = z0 + dz * middle
+                if edge <= means[i] if inclusive else edge < means[i]:
+                    low = middle + 1
+                else:
+                    high = middle
+            places[i] = low
+
+
+@kernel
+def _segments(means: Reals, weights: Reals, running: Floats, knots: Floats, slopes: Floats) -> None:
+    """Fill the CDF's value at each mean and its slope to the next; junk between two digests."""
+    for i in range(means.size):
+        knots[i] = running[i] - np.float64(weights[i]) / 2
+    for i in range(means.size - 1):
+        slopes[i] = (knots[i + 1] - knots[i]) / (np.float64(means[i + 1]) - np.float64(means[i]))
+
+
+@kernel
+def cdf_differences(
+    offsets: Counts,
+    means: Reals,
+    weights: Reals,
+    running: Floats,
+    totals: Floats,
+    z0: float,
+    dz: float,
+    rounded: bool,
+    limit: float,
+    rows: Counts,
+    out: NDArray[Any],
+    clipped: Floats,
+    places: NDArray[np.int32],
+    lines: Floats,
+    edges: Floats,
+    marks: NDArray[np.uint64],
+) -> int:
+    """Write the rise of digest ``d``'s CDF across each bin into the zeroed ``out[rows[d]]``.
+
+    Returns a digest with a bin at or above ``limit`` or a row outside ``out``, else -1. The
+    scratch is ``places`` (room), ``lines`` (2, room), ``edges`` and a zeroed ``marks`` (bins + 2),
+    where room is at least the longest digest.
+    """
+    bins, one = U(out.shape[1]), U(1)
+    knots, slopes = lines[0], lines[1]
+    for i in range(edges.size):
+        edges[i] = z0 + dz * i
+    first = 0
+    while first < totals.size:
+        stop = _tile_end(offsets, first, TILE)
+        tile = slice(offsets[first], offsets[stop])
+        origin, heights = U(offsets[first]), means[tile]
+        _count_edges(heights, z0, dz, out.shape[1], False, places)
+        _segments(heights, weights[tile], running[tile], knots, slopes)
+        for d in range(first, stop):
+            if not 0 <= rows[d] < out.shape[0]:
+                return d
+            row, total = U(rows[d]), totals[d]
+            lowest, highest = U(offsets[d]) - origin, U(offsets[d + 1]) - origin - one
+            # Each edge gets the last centroid at or below it by a running maximum of the marks.
+            # Earlier digests left only smaller ones, so the marks are never cleared.
+            for i in range(lowest, highest):
+                marks[U(places[i])] = origin + i
+            begin, end = U(places[lowest]), U(places[highest])
+            latest, below, underneath, peak = origin + lowest, 0.0, 0.0, 0.0
+            for edge in range(begin, end):
+                latest = max(latest, marks[edge])
+                j = latest - origin
+                here = slopes[j] * (edges[edge] - heights[j]) + knots[j]
+                if edge == U(0):
+                    underneath = here
+                else:
+                    rise = here - below
+                    rise = rise if rise > 0.0 else 0.0
+                    peak = rise if rise > peak else peak
+                    out[row, edge - one] = np.rint(rise) if rounded else rise
+                below = here
+            # At the top mean itself the CDF is still half a centroid short of the total.
+            for edge in range(end, bins + one):
+                at_top = edges[edge] == heights[highest] and highest > lowest
+                here = knots[highest] if at_top else total
+                if edge == U(0):
+                    underneath = here
+                else:
+                    rise = max(here - below, 0.0)
+                    peak = max(peak, rise)
+                    out[row, edge - one] = np.rint(rise) if rounded else rise
+                below = here
+                if not at_top:
+                    break
+            if peak >= limit:
+                return d
+            clipped[d] = underneath + (total - below)
+        first = stop
+    return -1
+
+
+@kernel
+def histogram(
+    offsets: Counts,
+    means: Reals,
+    weights: Reals,
+    z0: float,
+    dz: float,
+    rounded: bool,
+    limit: float,
+    rows: Counts,
+    out: NDArray[Any],
+    clipped: Floats,
+    places: NDArray[np.int32],
+) -> int:
+    """Put each centroid's weight in the bin that holds its mean; else as `cdf_differences`."""
+    bins, one = U(out.shape[1]), U(1)
+    first = 0
+    while first < rows.size:
+        stop = _tile_end(offsets, first, TILE)
+        origin = U(offsets[first])
+        _count_edges(means[offsets[first] : offsets[stop]], z0, dz, out.shape[1], True, places)
+        for d in range(first, stop):
+            if not 0 <= rows[d] < out.shape[0]:
+                return d
+            row, current = U(rows[d]), U(0)
+            held, outside, peak = 0.0, 0.0, 0.0
+            for i in range(U(offsets[d]), U(offsets[d + 1])):
+                target = U(places[i - origin]) - one  # wraps to a huge number below the window
+                if target >= bins:
+                    outside += weights[i]
+                    continue
+                held = held * (target == current) + weights[i]
+                peak = held if held > peak else peak
+                out[row, target] = np.rint(held) if rounded else held
+                current = target
+            if peak >= limit:
+                return d
+            clipped[d] = outside
+        first = stop
+    return -1

@@ -1,0 +1,300 @@
+"""T-digests: checking, quantiles, the CDF, and sorting and merging centroids.
+
+Digest ``d`` of a batch is centroids ``offsets[d]:offsets[d + 1]``. Arithmetic is float64 in the
+reference's own order, which is what makes the results identical. Hot loops index with uint64,
+which spares Numba's test for negative indices.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube.kernels import inline, kernel
+
+U = np.uint64
+Reals = NDArray[np.floating[Any]]
+Floats = NDArray[np.float64]
+Counts = NDArray[np.int64]
+
+STACK = 64
+"""The length of the ``stack`` scratch array that pairwise sums need."""
+
+
+@kernel
+def _lane_sum(values: Reals, start: int, count: int) -> float:
+    total, done = -0.0, 0
+    if count >= 8:
+        a = b = c = d = e = f = g = h = -0.0
+        done = count & ~7
+        for at in range(start, start + done, 8):
+            a += np.float64(values[at])
+            b += np.float64(values[at + 1])
+            c += np.float64(values[at + 2])
+            d += np.float64(values[at + 3])
+            e += np.float64(values[at + 4])
+            f += np.float64(values[at + 5])
+            g += np.float64(values[at + 6])
+            h += np.float64(values[at + 7])
+        total = ((a + b) + (c + d)) + ((e + f) + (g + h))
+    for at in range(start + done, start + count):
+        total += np.float64(values[at])
+    return total
+
+
+@kernel
+def _pairwise_sum(values: Reals, start: int, count: int, stack: Floats) -> float:
+    """Add in NumPy's order. Iterative, because Numba cannot cache a recursive function."""
+    turns = 0  # bit k is set while the walk is in the right half at depth k
+    while True:
+        at, size, depth = start, count, 0
+        while size > 128:
+            half = size // 2 & ~7
+            at, size = (at + half, size - half) if turns >> depth & 1 else (at, half)
+            depth += 1
+        total = _lane_sum(values, at, size)
+        while depth > 0 and turns >> (depth - 1) & 1:
+            depth -= 1
+            total = stack[depth] + total
+            turns ^= 1 << depth
+        if depth == 0:
+            return total
+        stack[depth - 1] = total
+        turns |= 1 << (depth - 1)
+
+
+@kernel
+def unpack(
+    pairs: Reals,
+    starts: Counts,
+    lengths: Counts,
+    first_cell: int,
+    cells: Counts,
+    offsets: Counts,
+    means: Reals,
+    weights: Reals,
+    running: Floats,
+    totals: Floats,
+    stack: Floats,
+) -> tuple[int, int]:
+    """Check and split each non-empty run of (mean, weight) pairs, given in bytes.
+
+    Returns how many digests were filled in, and the position of a faulty run or -1.
+    """
+    width = 4 if pairs.itemsize == 4 else 8
+    count, filled = 0, U(0)
+    offsets[0] = 0
+    for run in range(lengths.size):
+        if lengths[run] == 0:
+            continue
+        source, size = U(starts[run]) // U(width), U(lengths[run]) // U(2 * width)
+        if lengths[run] % (2 * width) or source + U(2) * size > U(pairs.size):
+            return count, run
+        begin, total, sound = filled, 0.0, True
+        previous, lightest = pairs[source], pairs[source + U(1)]
+        for _ in range(size):
+            mean, weight = pairs[source], pairs[source + U(1)]
+            sound &= mean >= previous
+            lightest = weight if weight < lightest else lightest
+            total += weight
+            means[filled], weights[filled], running[filled] = mean, weight, total
+            previous = mean
+            source += U(2)
+            filled += U(1)
+        # Sorted means are finite if the outer two are, and a NaN weight reaches the total.
+        finite = math.isfinite(means[begin]) and math.isfinite(previous) and math.isfinite(total)
+        if not (sound and finite and lightest > 0):
+            return count, run
+        # Float32 weights this close in size add up exactly, so in any order.
+        if width != 4 or total >= lightest * 2.0**29:
+            total = _pairwise_sum(weights, int(np.int64(begin)), int(np.int64(size)), stack)
+        cells[count], totals[count] = first_cell + run, total
+        count += 1
+        offsets[count] = filled
+    return count, -1
+
+
+@kernel
+def _quantile(
+    means: Reals, running: Floats, start: int, stop: int, total: float, q: float, clamp: bool
+) -> float:
+    target = q * (total - 1.0)
+    i = start + int(q * (stop - 1 - start))  # next to the answer where weights are equal
+    while i > start and target <= running[i - 1] - 1.0:
+        i -= 1
+    while i < stop and target > running[i] - 1.0:
+        i += 1
+    if i == stop or (clamp and total < 1.0):  # below 1, the target would fall as q grows
+        return float(np.float64(means[stop - 1]))
+    mean = float(np.float64(means[i]))
+    low, high = running[i - 1] if i > start else 0.0, running[i] - 1.0
+    if high <= low:
+        return mean
+    left = (means[i - 1] + mean) / 2 if i > start else mean
+    right = (mean + means[i + 1]) / 2 if i + 1 < stop else mean
+    ratio = (target - low) / (high - low)
+    if clamp:
+        return float(min(left + max(ratio, 0.0) * (right - left), right))
+    return float(left + ratio * (right - left))
+
+
+@kernel
+def quantiles(
+    offsets: Counts,
+    means: Reals,
+    running: Floats,
+    totals: Floats,
+    fractions: Floats,
+    clamp: bool,
+    out: Floats,
+) -> None:
+    """Fill ``out[k, d]`` with quantile ``fractions[k]``, in 0..1, of digest ``d``."""
+    for d in range(totals.size):
+        for k in range(fractions.size):
+            out[k, d] = _quantile(
+                means, running, offsets[d], offsets[d + 1], totals[d], fractions[k], clamp
+            )
+
+
+@kernel
+def bounds(
+    offsets: Counts, means: Reals, running: Floats, totals: Floats, bottom: float, top: float
+) -> tuple[float, float]:
+    """Return the least ``bottom`` and the greatest ``top`` quantile, of digests with both."""
+    least, greatest, clamp = math.inf, -math.inf, np.bool_(False)
+    for d in range(totals.size):
+        low = _quantile(means, running, offsets[d], offsets[d + 1], totals[d], bottom, bool(clamp))
+        high = _quantile(means, running, offsets[d], offsets[d + 1], totals[d], top, bool(clamp))
+        if math.isfinite(low) and math.isfinite(high):
+            least, greatest = min(least, low), max(greatest, high)
+    return least, greatest
+
+
+@kernel
+def cdf(
+    means: Reals, weights: Reals, running: Floats, total: float, heights: Floats, out: Floats
+) -> None:
+    """Fill ``out`` with one non-empty digest's weight at or below each height."""
+    last = means.size - 1
+    for i in range(heights.size):
+        x = heights[i]
+        if last == 0 or x < means[0] or x > means[last]:
+            out[i] = total if x >= means[0] else 0.0
+            continue
+        j, above = 0, last + 1
+        while above - j > 1:
+            middle = (j + above) // 2
+            j, above = (middle, above) if means[middle] <= x else (j, middle)
+        mean, knot = np.float64(means[j]), running[j] - np.float64(weights[j]) / 2
+        if x == mean:
+            out[i] = knot
+        else:
+            rise = running[j + 1] - np.float64(weights[j + 1]) / 2 - knot
+            out[i] = rise / (means[j + 1] - mean) * (x - mean) + knot
+
+
+@inline
+def _before(one: Reals, i: int, other: Reals, j: int) -> Any:
+    return one[i, 0] < other[j, 0] or (one[i, 0] == other[j, 0] and one[i, 1] < other[j, 1])
+
+
+@kernel
+def _merge_runs(pairs: Reals, start: int, middle: int, stop: int, spare: Reals) -> None:
+    size = middle - start
+    for i in range(size):
+        spare[i, 0], spare[i, 1] = pairs[start + i, 0], pairs[start + i, 1]
+    left, right = 0, middle
+    while left < size:
+        at = left + right - size
+        if right < stop and _before(pairs, right, spare, left):
+            pairs[at, 0], pairs[at, 1] = pairs[right, 0], pairs[right, 1]
+            right += 1
+        else:
+            pairs[at, 0], pairs[at, 1] = spare[left, 0], spare[left, 1]
+            left += 1
+
+
+@kernel
+def sort(pairs: Reals, offsets: Counts, spare: Reals) -> None:
+    """Sort each digest's (n, 2) pairs stably by mean, then weight.
+
+    ``spare`` holds the longest digest. Stretches that are in order already cost one comparison.
+    """
+    short = 16
+    for d in range(offsets.size - 1):
+        start, stop = offsets[d], offsets[d + 1]
+        for piece in range(start, stop, short):
+            for i in range(piece + 1, min(piece + short, stop)):
+                spare[0, 0], spare[0, 1] = pairs[i, 0], pairs[i, 1]
+                j = i
+                while j > piece and _before(spare, 0, pairs, j - 1):
+                    pairs[j, 0], pairs[j, 1] = pairs[j - 1, 0], pairs[j - 1, 1]
+                    j -= 1
+                pairs[j, 0], pairs[j, 1] = spare[0, 0], spare[0, 1]
+        width = short
+        while width < stop - start:
+            for middle in range(start + width, stop, 2 * width):
+                if _before(pairs, middle, pairs, middle - 1):
+                    _merge_runs(pairs, middle - width, middle, min(middle + width, stop), spare)
+            width *= 2
+
+
+@inline
+def _scale(share: float, delta: float) -> float:
+    return delta * (math.asin(2.0 * min(max(share, 0.0), 1.0) - 1.0) / math.pi + 0.5)
+
+
+@kernel
+def compress(
+    pairs: Reals,
+    offsets: Counts,
+    delta: float,
+    merged: NDArray[np.float32],
+    merged_offsets: Counts,
+    spare: Floats,
+    stack: Floats,
+) -> None:
+    """Merge neighbours in each sorted digest while they span one unit of the arcsine scale.
+
+    ``spare`` is (2, longest digest).
+    """
+    masses, moments = spare[0], spare[1]
+    filled = 0
+    merged_offsets[0] = 0
+    for d in range(offsets.size - 1):
+        size, total = offsets[d + 1] - offsets[d], 0.0
+        for i in range(size):
+            masses[i] = pairs[offsets[d] + i, 1]
+            moments[i] = pairs[offsets[d] + i, 0] * masses[i]
+            total += masses[i]
+        first, below, reached = 0, 0.0, 0.0
+        while first < size:
+            limit = reached + 1.0
+            below += masses[first]
+            reached = _scale(below / total, delta)
+            stop = first + 1
+            while stop < size and reached <= limit:
+                further = _scale((below + masses[stop]) / total, delta)
+                if further > limit:
+                    break
+                below, reached, stop = below + masses[stop], further, stop + 1
+            mass, moment = masses[first], moments[first]
+            if stop > first + 1:
+                mass += _pairwise_sum(masses, first + 1, stop - first - 1, stack)
+                moment += _pairwise_sum(moments, first + 1, stop - first - 1, stack)
+            merged[filled, 0], merged[filled, 1] = moment / mass, mass
+            filled += 1
+            first = stop
+        merged_offsets[d + 1] = filled
+
+
+@kernel
+def gather(
+    means: Reals, weights: Reals, sources: Counts, sizes: Counts, targets: Counts, pairs: Reals
+) -> None:
+    """Copy run ``d`` of ``sizes[d]`` centroids from ``sources[d]`` to ``pairs[targets[d]:]``."""
+    for d in range(sizes.size):
+        for i in range(sizes[d]):
+            pairs[targets[d] + i, 0] = means[sources[d] + i]
+            pairs[targets[d] + i, 1] = weights[sources[d] + i]

@@ -1,0 +1,234 @@
+"""Many checked digests in flat arrays: what every reader hands to the kernels."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from leafcube.kernels import as_input, raster
+from leafcube.kernels import tdigest as kernels
+
+Reals = NDArray[np.floating[Any]]
+Floats = NDArray[np.float64]
+Counts = NDArray[np.int64]
+
+BINNINGS = ("cdf", "histogram")
+MAX_BINS = 2**24
+# The least value that does not fit once it is rounded.
+_TOO_LARGE = {
+    np.dtype(np.uint16): 2**16 - 0.5,
+    np.dtype(np.uint32): 2**32 - 0.5,
+    np.dtype(np.float32): 2.0**128 - 2.0**103,
+    np.dtype(np.float64): np.inf,
+}
+
+
+class BadDigestError(ValueError):
+    """One cell's digest cannot be used. Readers reword this with the object's name."""
+
+    def __init__(self, cell: int, fault: str) -> None:
+        super().__init__(cell, fault)
+        self.cell, self.fault = cell, fault
+
+    def __str__(self) -> str:
+        return f"the digest at index {self.cell}: {self.fault}"
+
+
+def centroid_fault(pairs: Reals) -> str | None:
+    """Say which (mean, weight) pair could not be in any digest, if one could not."""
+    means, weights = pairs[:, 0], pairs[:, 1]
+    if not (sound := np.isfinite(means)).all():
+        return f"mean {sound.argmin()} is {means[sound.argmin()]}; means must be finite, not NaN"
+    if not (sound := np.isfinite(weights) & (weights > 0)).all():
+        at = sound.argmin()
+        return f"weight {at} is {weights[at]}; weights must be positive and finite"
+    return None
+
+
+def _fault(pairs: Reals, start: int, nbytes: int) -> str:
+    if nbytes % (2 * pairs.itemsize):
+        return f"its {nbytes} bytes are not a whole number of (mean, weight) rows"
+    digest = pairs[start // pairs.itemsize :][: nbytes // pairs.itemsize].reshape(-1, 2)
+    if fault := centroid_fault(digest):
+        return fault
+    if (falls := digest[1:, 0] < digest[:-1, 0]).any():
+        at = falls.argmax() + 1
+        return f"its means are not sorted: mean {at} is {digest[at, 0]}, after {digest[at - 1, 0]}"
+    return "its total weight is not finite"
+
+
+def as_pairs(digest: ArrayLike) -> Reals:
+    """Return a caller's digest as (n, 2) float32, or float64 if it came as anything else."""
+    array = np.asarray(digest)
+    if array.size == 0:
+        return np.empty((0, 2), np.float32)
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"a digest holds real numbers, got {array.dtype}")
+    if array.ndim != 2 or array.shape[1] != 2:
+        raise ValueError(f"a digest is (n, 2) rows of mean and weight, got shape {array.shape}")
+    return array.astype(np.float32 if array.dtype.char == "f" else np.float64, copy=False)
+
+
+def offsets_of(sizes: ArrayLike) -> Counts:
+    """Return the boundaries of runs that have these sizes and lie back to back."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
+
+
+def _longest(offsets: Counts) -> int:
+    return int((offsets[1:] - offsets[:-1]).max(initial=1))
+
+
+def sort_runs(pairs: Reals, offsets: Counts) -> None:
+    """Sort each run of C-ordered (n, 2) ``pairs`` in place, by mean and then weight."""
+    kernels.sort(pairs, offsets, np.empty((_longest(offsets), 2), pairs.dtype))
+
+
+def compress_runs(pairs: Reals, offsets: Counts, delta: float) -> tuple[Reals, Counts]:
+    """Return each sorted run merged to at most about ``delta`` float32 centroids, and offsets."""
+    merged = np.empty((offsets[-1] - offsets[0], 2), np.float32)
+    merged_offsets = np.empty(offsets.size, np.int64)
+    spare, stack = np.empty((2, _longest(offsets))), np.empty(kernels.STACK)
+    kernels.compress(pairs, offsets, delta, merged, merged_offsets, spare, stack)
+    return merged[: merged_offsets[-1]], merged_offsets
+
+
+@dataclass(frozen=True, slots=True)
+class Digests:
+    """Non-empty digests. Digest ``d`` is ``offsets[d]:offsets[d + 1]`` of the long arrays."""
+
+    cells: Counts
+    """What each digest belongs to; for a leaf, its ascending index on the cell axis."""
+    offsets: Counts
+    totals: Floats
+    means: Reals
+    weights: Reals
+    running: Floats
+    """The weight of a digest up to and including each centroid."""
+
+    @classmethod
+    def from_bytes(cls, pairs: Reals, starts: Counts, lengths: Counts, first_cell: int = 0) -> Self:
+        """Check and take the digests at byte ranges of flat, read-only ``pairs``.
+
+        The ranges do not overlap. Range ``i`` is cell ``first_cell + i``; empty ones are left out.
+        """
+        runs = lengths.size
+        room = int(starts[-1] + lengths[-1] - starts[0]) // (2 * pairs.itemsize) if runs else 0
+        cells, offsets, totals = np.empty(runs, "i8"), np.empty(runs + 1, "i8"), np.empty(runs)
+        means, weights = np.empty(room, pairs.dtype), np.empty(room, pairs.dtype)
+        running, stack = np.empty(room), np.empty(kernels.STACK)
+        filled = cells, offsets, means, weights, running, totals
+        count, bad = kernels.unpack(pairs, starts, lengths, first_cell, *filled, stack)
+        if bad >= 0:
+            raise BadDigestError(first_cell + bad, _fault(pairs, starts[bad], lengths[bad]))
+        return cls(cells[:count], offsets[: count + 1], totals[:count], means, weights, running)
+
+    @classmethod
+    def from_runs(cls, pairs: Reals, offsets: Counts, first_cell: int = 0) -> Self:
+        """Check and take the digests ``pairs[offsets[i]:offsets[i + 1]]``."""
+        edges = offsets * (2 * pairs.itemsize)
+        return cls.from_bytes(as_input(pairs, pairs.dtype), edges[:-1], np.diff(edges), first_cell)
+
+    @classmethod
+    def from_arrays(cls, digests: Iterable[ArrayLike]) -> Self:
+        """Check and take a caller's (n, 2) arrays."""
+        arrays = [as_pairs(digest) for digest in digests]
+        pairs = np.concatenate([np.empty((0, 2), np.float32), *arrays])
+        return cls.from_runs(pairs, offsets_of([len(array) for array in arrays]))
+
+    @classmethod
+    def pooled(cls, batches: Sequence["Digests"]) -> Self:
+        """Join the digests that share a cell, sorted by mean and then weight, uncompressed."""
+        labels = np.concatenate([batch.cells for batch in batches])
+        sizes = np.concatenate([batch.sizes for batch in batches])
+        order = np.argsort(labels, kind="stable")
+        boundaries = offsets_of(sizes[order])
+        targets = np.empty_like(order)
+        targets[order] = boundaries[:-1]
+        pairs = np.empty((boundaries[-1], 2), np.result_type(*(b.means for b in batches)))
+        for batch, first in zip(batches, offsets_of([len(b) for b in batches]), strict=False):
+            own = slice(first, first + len(batch))
+            kernels.gather(
+                batch.means, batch.weights, batch.offsets, sizes[own], targets[own], pairs
+            )
+        labels = labels[order]
+        opens = np.flatnonzero(np.diff(labels, prepend=-1))
+        offsets = np.append(boundaries[opens], len(pairs))
+        sort_runs(pairs, offsets)
+        return replace(cls.from_runs(pairs, offsets), cells=labels[opens])
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def sizes(self) -> Counts:
+        """The number of centroids in each digest."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def part(self, start: int, stop: int) -> "Digests":
+        """Return digests ``start:stop`` without copying."""
+        cells, totals = self.cells[start:stop], self.totals[start:stop]
+        offsets = self.offsets[start : start + len(cells) + 1]
+        return Digests(cells, offsets, totals, self.means, self.weights, self.running)
+
+    def take(self, chosen: NDArray[Any]) -> "Digests":
+        """Return a copy of the digests that a mask or an index array picks."""
+        sources, sizes = self.offsets[:-1][chosen], self.sizes[chosen]
+        offsets = offsets_of(sizes)
+        pairs = np.empty((offsets[-1], 2), self.means.dtype)
+        kernels.gather(self.means, self.weights, sources, sizes, offsets, pairs)
+        return replace(Digests.from_runs(pairs, offsets), cells=self.cells[chosen])
+
+    def above(self, ground: Floats) -> "Digests":
+        """Return the digests with each one's finite ``ground`` taken off its means, in float64."""
+        used = slice(self.offsets[0], self.offsets[-1])
+        means = self.means[used] - np.repeat(ground.astype(np.float64), self.sizes)
+        weights, offsets = self.weights[used].astype(np.float64), self.offsets - used.start
+        return Digests(self.cells, offsets, self.totals, means, weights, self.running[used])
+
+    def quantiles(self, q: ArrayLike, *, clamp: bool) -> Floats:
+        """Return (len(q), digests) quantiles, by the reference rule or with its ratio clamped."""
+        fractions = as_input(q, np.float64)
+        if not (valid := (fractions >= 0) & (fractions <= 1)).all():
+            raise ValueError(f"q must be in 0..1, got {fractions[valid.argmin()]}")
+        out = np.empty((fractions.size, len(self)))
+        kernels.quantiles(
+            self.offsets, self.means, self.running, self.totals, fractions, clamp, out
+        )
+        return out
+
+    def bounds(self, bottom: float, top: float) -> tuple[float, float]:
+        """Return the least ``bottom`` and greatest ``top`` quantile; (inf, -inf) if empty."""
+        return kernels.bounds(self.offsets, self.means, self.running, self.totals, bottom, top)
+
+    def rasterize(
+        self, out: NDArray[Any], rows: Counts, z0: float, dz: float, binning: str = "cdf"
+    ) -> Floats:
+        """Write digest ``d`` into row ``rows[d]`` of the zeroed, C-ordered (rows, bins) ``out``.
+
+        ``out`` is uint16, uint32, float32 or float64, and no row is named twice. Returns the
+        weight of each digest that fell outside the bins.
+        """
+        bins = out.shape[1]
+        if len(rows) != len(self) or bins > MAX_BINS:
+            raise ValueError(f"cannot put {len(self)} digests in {len(rows)} rows of {bins} bins")
+        room = max(_longest(self.offsets), raster.TILE)
+        clipped, places = np.empty(len(self)), np.empty(room, np.int32)
+        target = z0, dz, out.dtype.kind == "u", _TOO_LARGE[out.dtype], rows, out, clipped, places
+        if binning == "histogram":
+            bad = raster.histogram(self.offsets, self.means, self.weights, *target)
+        else:
+            scratch = np.empty((2, room)), np.empty(bins + 2), np.zeros(bins + 2, np.uint64)
+            bad = raster.cdf_differences(
+                self.offsets, self.means, self.weights, self.running, self.totals, *target, *scratch
+            )
+        if bad >= 0 and not 0 <= rows[bad] < len(out):
+            raise IndexError(f"row {rows[bad]} is outside the {len(out)} rows of the output")
+        if bad >= 0:
+            raise BadDigestError(
+                int(self.cells[bad]),
+                f"a bin's share of its weight of {self.totals[bad]:.9g} is too large for "
+                f"dtype {out.dtype}; choose a wider dtype or a finer resolution",
+            )
+        return clipped
