@@ -1,0 +1,1 @@
+"""The morton-hive format, as zagg writes it and moczarr reads it."""
