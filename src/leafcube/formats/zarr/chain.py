@@ -1,0 +1,124 @@
+"""Codecs bound to one shape of chunk, ready to run in either direction."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube.errors import FormatError
+from leafcube.formats.compression import Buffer
+from leafcube.formats.zarr.codecs import (
+    ArrayToArrayCodec,
+    ArrayToBytesCodec,
+    BytesToBytesCodec,
+    Chunk,
+    Codec,
+)
+
+MAX_CHUNK_BYTES = 2**30
+"""The default limit on what one chunk may decode to."""
+_LIBRARY_ERRORS = (ValueError, TypeError, RuntimeError, OverflowError)
+
+
+def loose_bound(size: int) -> int:
+    """Return more bytes than any sane compressor makes of ``size``."""
+    return 2 * size + 4096
+
+
+def _failure(codec: Codec, error: Exception) -> FormatError:
+    return error if isinstance(error, FormatError) else FormatError(f"{codec.name}: {error}")
+
+
+class ByteChain:
+    """Bytes-to-bytes codecs over input of exactly ``size`` bytes, or else at most ``limit``."""
+
+    def __init__(self, codecs: Sequence[BytesToBytesCodec], size: int | None, limit: int) -> None:
+        self.codecs = tuple(codecs)
+        self.size = size
+        self._undo: list[tuple[BytesToBytesCodec, int]] = []
+        limit = limit if size is None else size
+        for codec in codecs:
+            self._undo.insert(0, (codec, limit))
+            size = None if size is None else codec.encoded_size(size)
+            limit = loose_bound(limit) if size is None else size
+        self.encoded_size: int | None = size
+        self.encoded_limit: int = limit
+
+    def decode(self, data: Buffer) -> Buffer:
+        for codec, limit in self._undo:
+            try:
+                data = codec.decode(data, limit)
+            except _LIBRARY_ERRORS as error:
+                raise _failure(codec, error) from None
+        if self.size is not None and len(data) != self.size:
+            raise FormatError(f"it decodes to {len(data)} bytes where {self.size} are expected")
+        return data
+
+    def encode(self, data: Buffer) -> bytes:
+        for codec in self.codecs:
+            data = codec.encode(data)
+        return bytes(data)
+
+
+class Chain:
+    """A sound pipeline for chunks like ``chunk``. The caller adds the object's name to errors."""
+
+    def __init__(self, codecs: Sequence[Codec], chunk: Chunk, limit: int = MAX_CHUNK_BYTES) -> None:
+        self.shape, self.dtype = chunk.shape, chunk.dtype
+        self.filters: list[tuple[ArrayToArrayCodec, Chunk]] = []
+        self.nbytes = 0
+        """The most that a decoded chunk takes at any stage, not counting variable-length data."""
+        for codec in codecs:
+            self.nbytes = max(self.nbytes, math.prod(chunk.shape) * chunk.dtype.itemsize)
+            if isinstance(codec, ArrayToBytesCodec):
+                self.serializer, self.serialized = codec, chunk
+                break
+            assert isinstance(codec, ArrayToArrayCodec)
+            self.filters.append((codec, chunk))
+            chunk = codec.hands_on(chunk)
+        self._limit = limit
+        after = [codec for codec in codecs if isinstance(codec, BytesToBytesCodec)]
+        if chunk.dtype.kind not in "OT":
+            limit = min(limit, loose_bound(self.nbytes) + 2**20)
+        self.bytes = ByteChain(after, self.serializer.encoded_size(chunk), limit)
+        """Only the bytes-to-bytes codecs."""
+
+    def check_limit(self) -> None:
+        if self.nbytes > self._limit:
+            raise FormatError(
+                f"a chunk of shape {self.shape} takes more than the {self._limit} bytes allowed; "
+                "raise max_chunk_bytes to read it"
+            )
+
+    def decode(self, data: Buffer) -> NDArray[Any]:
+        """Return the chunk. It may be read-only, strided, or a view of ``data``."""
+        self.check_limit()
+        data = self.bytes.decode(data)
+        try:
+            array = self.serializer.decode(data, self.serialized)
+        except _LIBRARY_ERRORS as error:
+            raise _failure(self.serializer, error) from None
+        array = self.unfilter(array, len(self.filters)) if self.filters else array
+        if array.shape != self.shape:
+            raise FormatError(f"it decodes to shape {array.shape} where {self.shape} is expected")
+        return array
+
+    def unfilter(self, array: NDArray[Any], count: int) -> NDArray[Any]:
+        """Undo the first ``count`` array-to-array codecs."""
+        for codec, chunk in reversed(self.filters[:count]):
+            try:
+                array = np.asarray(codec.decode(array, chunk), chunk.dtype)
+            except _LIBRARY_ERRORS as error:
+                raise _failure(codec, error) from None
+        return array
+
+    def encode(self, array: NDArray[Any]) -> bytes:
+        """Return the stored form of a chunk that has this chain's shape and type."""
+        for codec, chunk in self.filters:
+            try:
+                array = codec.encode(array, chunk)
+            except ValueError as error:
+                raise ValueError(f"{codec.name}: {error}") from None
+        return self.bytes.encode(self.serializer.encode(array, self.serialized))

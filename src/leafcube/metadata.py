@@ -1,0 +1,231 @@
+"""Validate Zarr v3 array documents, and define codecs and data types of your own.
+
+Codecs are read as a pipeline: each is judged against the chunk that it is handed. All problems
+come back at once, and no JSON value makes a check raise. The names and the problems' locations
+follow zarr-metadata's.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from leafcube._checks import integer
+from leafcube.formats.zarr import validation
+from leafcube.formats.zarr.array import ArrayMetadata
+from leafcube.formats.zarr.codecs import (
+    ArrayToArrayCodec,
+    ArrayToBytesCodec,
+    BytesToBytesCodec,
+    Chunk,
+    Codec,
+    Stage,
+)
+from leafcube.formats.zarr.data_types import DataType, spell_dtype, storage_class
+from leafcube.formats.zarr.fields import Configuration, register, unregister
+from leafcube.formats.zarr.fill import fill_problems
+from leafcube.formats.zarr.grids import Grid, Lengths
+from leafcube.formats.zarr.problems import Problem
+
+__all__ = [
+    "ArrayMetadata",
+    "ArrayToArrayCodec",
+    "ArrayToBytesCodec",
+    "BytesToBytesCodec",
+    "Chunk",
+    "Codec",
+    "Configuration",
+    "DataType",
+    "Problem",
+    "Stage",
+    "check_fill_round_trip",
+    "chunk_grid_lengths",
+    "default_array_metadata_v3",
+    "read_pipeline",
+    "register",
+    "storage_of",
+    "unregister",
+    "validate_array_metadata_v3",
+]
+
+_DEFAULT_CHUNK_ELEMENTS = 2**22
+
+
+def validate_array_metadata_v3(document: Any) -> tuple[Problem, ...]:
+    """Return every problem of an array document, as parsed from JSON; none if it is valid.
+
+    A name without a definition is no problem, and nothing is assumed about what it hands on.
+
+    Example
+    -------
+    >>> import leafcube as lc
+    >>> document = lc.metadata.default_array_metadata_v3((12, 20), "int16")
+    >>> document["codecs"] = [{"name": "transpose", "configuration": {"order": [0]}}, "bytes"]
+    >>> for problem in lc.metadata.validate_array_metadata_v3(document):
+    ...     print(problem)
+    codecs.0.configuration.order: has 1 axes, and the chunk it is handed has 2
+    codecs.1.configuration.endian: is required for int16
+    """
+    return () if isinstance(document, ArrayMetadata) else validation.read_array(document)[1]
+
+
+def check_fill_round_trip(document: Any) -> tuple[Problem, ...]:
+    """Return the codecs at which the fill value cannot be encoded, or comes back changed.
+
+    This is apart from validation because zarr-python writes such arrays; reading one warns. A
+    document that is not valid is not judged.
+
+    Example
+    -------
+    >>> import leafcube as lc
+    >>> document = lc.metadata.default_array_metadata_v3((4,), "float32", fill_value=0.5)
+    >>> cast = {"name": "cast_value", "configuration": {"data_type": "uint8"}}
+    >>> document["codecs"] = [cast, "bytes"]
+    >>> print(*lc.metadata.check_fill_round_trip(document))
+    codecs.0.configuration: the fill value 0.5 is stored as 0 and comes back as 0.0
+    """
+    document = document.document if isinstance(document, ArrayMetadata) else document
+    reading, problems = validation.read_array(document)
+    if problems:
+        return ()
+    return tuple(fill_problems(reading.data_type, document["fill_value"], reading.stages))
+
+
+def read_pipeline(
+    codecs: Any, chunk: Chunk | None = None
+) -> tuple[tuple[Stage, ...], tuple[Problem, ...]]:
+    """Return the stages of a document's ``codecs`` when handed ``chunk``, and their problems.
+
+    Locations start at ``"codecs"``, as they would in the document.
+
+    Example
+    -------
+    >>> import leafcube as lc
+    >>> codecs = [{"name": "transpose", "configuration": {"order": [1, 0]}}, "bytes", "crc32c"]
+    >>> stages, problems = lc.metadata.read_pipeline(codecs, lc.metadata.Chunk([2, 5], "uint8"))
+    >>> stages[1].incoming.shape, stages[2].incoming, problems
+    ((5, 2), None, ())
+    """
+    if not isinstance(chunk, Chunk | None):
+        raise TypeError(f"chunk must be a Chunk, got {type(chunk).__name__}")
+
+    def read(problems: list[Problem]) -> tuple[Stage, ...]:
+        return validation.read_codecs(codecs, chunk or Chunk(), problems)
+
+    return validation.guarded(codecs, ("codecs",), read, ())
+
+
+def chunk_grid_lengths(grid: Any, shape: Sequence[int]) -> tuple[Lengths, tuple[Problem, ...]]:
+    """Return the set of chunk lengths along each axis of ``shape``, and the grid's problems.
+
+    Every axis is None if the grid is unknown, faulty, or does not fit the shape.
+
+    Example
+    -------
+    >>> import leafcube as lc
+    >>> settings = {"kind": "inline", "chunk_shapes": [5, [[4, 3], 8]]}
+    >>> grid = {"name": "rectilinear", "configuration": settings}
+    >>> lengths, problems = lc.metadata.chunk_grid_lengths(grid, (12, 20))
+    >>> [sorted(axis) for axis in lengths], problems
+    ([[5], [4, 8]], ())
+    """
+    extents, loc = [integer("a length of shape", n, 0) for n in shape], ("chunk_grid",)
+
+    def read(problems: list[Problem]) -> Lengths:
+        return Grid._read(grid, loc, problems).lengths(extents, loc, problems)
+
+    return validation.guarded(grid, loc, read, (None,) * len(extents))
+
+
+def _data_type(spelling: Any) -> tuple[DataType, tuple[Problem, ...]]:
+    def read(problems: list[Problem]) -> DataType:
+        return DataType._read(spelling, ("data_type",), problems)
+
+    return validation.guarded(spelling, ("data_type",), read, DataType())
+
+
+def storage_of(data_type: Any) -> str | None:
+    """Return ``"single_byte"``, ``"multi_byte"`` or ``"variable_length"``; None if unknown.
+
+    Example
+    -------
+    >>> import leafcube as lc
+    >>> [lc.metadata.storage_of(name) for name in ("bool", "float32", "string", "r16")]
+    ['single_byte', 'multi_byte', 'variable_length', None]
+    """
+    return storage_class(data_type if isinstance(data_type, DataType) else _data_type(data_type)[0])
+
+
+def _default_chunks(shape: list[int], unit: list[int]) -> list[int]:
+    """Halve the longest axis, in whole units, until a chunk is of moderate size."""
+    counts = [max(-(-length // step), 1) for length, step in zip(shape, unit, strict=False)]
+    while math.prod(counts) > max(_DEFAULT_CHUNK_ELEMENTS // math.prod(unit), 1):
+        longest = counts.index(max(counts))
+        counts[longest] = (counts[longest] + 1) // 2
+    return [count * step for count, step in zip(counts, unit, strict=False)]
+
+
+def default_array_metadata_v3(
+    shape: Sequence[int],
+    data_type: Any,
+    *,
+    chunk_shape: Sequence[int] | None = None,
+    inner_shape: Sequence[int] | None = None,
+    fill_value: Any = None,
+) -> dict[str, Any]:
+    """Return a valid, uncompressed array document to store as it is or to edit.
+
+    ``data_type`` is spelled as in a document, or is a NumPy type. ``fill_value`` is spelled as in
+    a document, and is by default zero, empty or NaT. A stored chunk has ``chunk_shape``, by default
+    up to four million elements; with ``inner_shape`` it is a shard. Arguments that cannot make a
+    valid document are a ``ValueError``.
+
+    Example
+    -------
+    >>> import leafcube as lc
+    >>> document = lc.metadata.default_array_metadata_v3((3, 4), "float32", fill_value="NaN")
+    >>> document["chunk_grid"]["configuration"], document["codecs"]
+    ({'chunk_shape': [3, 4]}, [{'name': 'bytes', 'configuration': {'endian': 'little'}}])
+    """
+
+    def field(name: str, **configuration: Any) -> dict[str, Any]:
+        return {"name": name, "configuration": configuration}
+
+    def lengths(name: str, values: Sequence[int], low: int) -> list[int]:
+        return [integer(f"a length of {name}", length, low) for length in values]
+
+    read = _data_type(data_type)[0]
+    if not isinstance(data_type, dict) and read.status != "read":
+        data_type = spell_dtype(np.dtype(data_type))
+        read = _data_type(data_type)[0]
+    extents = lengths("shape", shape, 0)
+    codec = field("bytes", endian="little")
+    if storage_class(read) == "variable_length":
+        codec = field("vlen-utf8" if read.name == "string" else "vlen-bytes")
+    unit = [1] * len(extents)
+    if inner_shape is not None:
+        unit = lengths("inner_shape", inner_shape, 1)
+        index = [field("bytes", endian="little"), {"name": "crc32c"}]
+        codec = field("sharding_indexed", chunk_shape=unit, codecs=[codec], index_codecs=index)
+    if chunk_shape is None:
+        chunk_shape = _default_chunks(extents, unit)
+    if fill_value is None and read.status == "read":
+        fill_value = read.default_fill()
+    document = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": extents,
+        "data_type": copy.deepcopy(data_type),
+        "chunk_grid": field("regular", chunk_shape=lengths("chunk_shape", chunk_shape, 1)),
+        "chunk_key_encoding": field("default", separator="/"),
+        "fill_value": fill_value.item() if isinstance(fill_value, np.generic) else fill_value,
+        "codecs": [codec],
+        "attributes": {},
+    }
+    if read.status == "unknown":
+        raise ValueError(f"the data type {read.name!r} is unknown")
+    if problems := validate_array_metadata_v3(document):
+        raise ValueError("; ".join(map(str, problems)))
+    return document
