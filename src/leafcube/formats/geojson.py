@@ -1,0 +1,111 @@
+"""The polygons in GeoJSON (RFC 7946), as rings of longitude and latitude."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ring = NDArray[np.float64]
+"""Shape (n, 2), closed. An exterior runs counter-clockwise and a hole clockwise."""
+
+_WITHOUT_AREA = ("Point", "MultiPoint", "LineString", "MultiLineString", "LinearRing")
+# WGS84 in two and three dimensions, and NAD83 and ETRS89, which are within about 2 m of it.
+_DEGREES = re.compile(r"CRS84|\b(4326|4979|4269|4258)$", re.IGNORECASE)
+
+
+def load(data: bytes, name: str) -> Any:
+    """Parse a file in any encoding: only its structure and numbers matter here."""
+    try:
+        return json.loads(data.decode(json.detect_encoding(data), "replace"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{name} is not GeoJSON: {error}") from None
+
+
+def _check_crs(crs: Any) -> None:
+    """Refuse a projection, as a GeoDataFrame or the 2008 form of GeoJSON declares it."""
+    if isinstance(crs, Mapping):
+        properties = crs.get("properties")
+        crs = properties.get("name") if isinstance(properties, Mapping) else None
+    if crs is not None and not _DEGREES.search(str(crs)):
+        raise ValueError(f"geometry is in {crs!s:.60}; reproject it to EPSG:4326 first")
+
+
+def _members(record: Mapping[str, Any], key: str) -> Any:
+    if not isinstance(record.get(key), list | tuple | np.ndarray):
+        raise ValueError(f"geometry: a {record['type']} needs a list of {key}")
+    return record[key]
+
+
+def _shapes(value: Any) -> Iterator[Mapping[str, Any]]:
+    """Yield the geometries in nested features, collections and lists."""
+    if hasattr(value, "__geo_interface__"):
+        _check_crs(getattr(value, "crs", None))
+        value = value.__geo_interface__
+    if isinstance(value, list | tuple | np.ndarray):
+        members = value
+    elif not isinstance(value, Mapping):
+        raise TypeError(
+            "geometry must be a shapely geometry, GeoJSON or the path of a GeoJSON file, "
+            f"got {type(value).__name__}"
+        )
+    else:
+        _check_crs(value.get("crs"))
+        match value.get("type"):
+            case "FeatureCollection":
+                members = _members(value, "features")
+            case "GeometryCollection":
+                members = _members(value, "geometries")
+            case "Feature":
+                members = [value.get("geometry")]
+            case _:
+                members = []
+                yield value
+    for member in members:
+        if member is not None:
+            yield from _shapes(member)
+
+
+def _ring(positions: Any, is_hole: bool) -> Ring:
+    try:
+        ring = np.array([position[:2] for position in positions], np.float64)
+    except (ValueError, TypeError, LookupError, OverflowError):
+        ring = np.empty(0)
+    if ring.ndim != 2 or ring.shape[1] != 2 or len(ring) < 3:
+        raise ValueError("geometry: a polygon's ring must be three or more (lon, lat) positions")
+    if (wrong := ~(np.abs(ring) <= (540, 90)).all(axis=1)).any():
+        raise ValueError(
+            f"geometry: {tuple(ring[wrong.argmax()].tolist())} is not (lon, lat) in degrees; "
+            "longitude comes first, and a projected shape must be reprojected to EPSG:4326"
+        )
+    if (ring[0] != ring[-1]).any():
+        ring = np.concatenate([ring, ring[:1]])
+    x, y = (ring - ring[0]).T
+    is_clockwise = (x[:-1] * y[1:] - x[1:] * y[:-1]).sum() < 0
+    return ring if is_clockwise == is_hole else ring[::-1]
+
+
+def rings(geometry: Any) -> list[Ring]:
+    """Return the rings of GeoJSON, of anything with ``__geo_interface__``, or of a list of them.
+
+    Points and lines have no area. They add nothing to polygons, and alone are a ``ValueError``.
+    """
+    found: list[Ring] = []
+    flat_kind = None
+    for shape in _shapes(geometry):
+        kind = shape.get("type")
+        if kind in _WITHOUT_AREA:
+            flat_kind = kind
+            continue
+        if kind not in ("Polygon", "MultiPolygon"):
+            raise ValueError(f"geometry is not GeoJSON: its type is {kind!r}")
+        coordinates = _members(shape, "coordinates")
+        for polygon in [coordinates] if kind == "Polygon" else coordinates:
+            if not isinstance(polygon, list | tuple | np.ndarray):
+                raise ValueError("geometry: a polygon must be a list of rings")
+            found += [_ring(ring, at > 0) for at, ring in enumerate(polygon)]
+    if flat_kind and not found:
+        raise ValueError(f"geometry: a {flat_kind} has no area to hold cells; buffer it first")
+    return found

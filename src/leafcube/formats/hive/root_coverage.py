@@ -1,0 +1,72 @@
+"""The list of shards at a hive's root, which lets a reader find leaves without listing folders."""
+
+import json
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from leafcube import morton
+from leafcube.errors import FormatError
+from leafcube.formats.documents import parse_json
+from leafcube.formats.hive import ranges
+from leafcube.formats.hive.stamp import COVERAGE_SPEC
+
+ROOT_COVERAGE = "coverage.moc"
+
+
+def parse_root_coverage(data: bytes, shard_order: int, name: str) -> NDArray[np.int64] | None:
+    """Return the listed shards as ranges of NESTED index, or None if ``data`` is no such list.
+
+    The list is only a cache, so one in an unknown form counts as absent. One in the known form
+    that contradicts itself or ``shard_order`` is a ``FormatError``.
+    """
+    try:
+        record = parse_json(data, name)
+    except FormatError:
+        return None
+    if not isinstance(record, dict):
+        return None
+    if (record.get("spec"), record.get("encoding")) != (COVERAGE_SPEC, "ranges"):
+        return None
+    if record.get("order") != shard_order:
+        raise FormatError(
+            f"{name}: order is {record.get('order')!r}, but the hive's shards are of order "
+            f"{shard_order}"
+        )
+    pairs = record.get("ranges")
+    if not isinstance(pairs, list) or not all(type(p) is list and len(p) == 2 for p in pairs):
+        raise FormatError(f"{name}: ranges must be a list of [first, last] pairs")
+    ids = [end for pair in pairs for end in pair]
+    # A long string would set the width of every id in the array.
+    if odd := [end for end in ids if type(end) is not str or len(end) > 31]:
+        raise FormatError(f"{name}: ranges must hold decimal ids, got {odd[0]!r:.40}")
+    try:
+        indices, orders = morton.to_nested(morton.from_decimal(np.array(ids, str)))
+    except ValueError as error:
+        raise FormatError(f"{name}: {error}") from None
+    first, last = indices.astype(np.int64).reshape(-1, 2).T
+    for problem, found in (
+        (f"is not of order {shard_order}", (orders != shard_order).reshape(-1, 2).any(axis=1)),
+        ("crosses base cells", first >> 2 * shard_order != last >> 2 * shard_order),
+        ("is reversed", first > last),
+    ):
+        if found.any():
+            raise FormatError(f"{name}: the range {pairs[found.argmax()]} {problem}")
+    return ranges.merged(first, last + 1)
+
+
+def build_root_coverage(shards: ArrayLike, shard_order: int, generated_at: str) -> bytes:
+    """Return the bytes that list ``shards``, NESTED indices in any order, repeats allowed."""
+    indices = np.unique(np.asarray(shards, np.int64))
+    begins = np.ones(indices.size, bool)
+    begins[1:] = (np.diff(indices) > 1) | (indices[1:] % 4**shard_order == 0)
+    ends = np.stack([indices[begins], indices[np.roll(begins, -1)]], axis=1)
+    record = {
+        "spec": COVERAGE_SPEC,
+        "encoding": "ranges",
+        "order": shard_order,
+        "source": "leafcube",
+        "generated_at": generated_at,
+        "ranges": morton.to_decimal(morton.from_nested(ends, shard_order)).tolist(),
+    }
+    return json.dumps(record).encode()
