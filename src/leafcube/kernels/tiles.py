@@ -22,7 +22,7 @@ Plan = NDArray[np.int64]
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Rows of a tile lie too far apart for the processor to guess the next, so it is told.
-_ROWS_AHEAD = 8
+_ROWS_AHEAD = 16
 _HINTED_BYTES = 512
 _CACHE_LINE = 64
 
@@ -34,8 +34,8 @@ def _compiled_as(emit: Callable[..., Any], result: Callable[..., Any]) -> Callab
     """
 
     def register(function: F) -> F:
-        type_callable(function)(lambda context: result)  # type: ignore[no-untyped-call]
-        lower_builtin(function, types.VarArg(types.Any))(emit)
+        type_callable(function)(lambda context: result)
+        lower_builtin(function, types.VarArg(types.Any))(emit)  # type: ignore[no-untyped-call]
         return function
 
     return register
@@ -70,7 +70,7 @@ def _emit_hint(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     flag = ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
     prefetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-    builder.call(prefetch, [address, flag(0), flag(3), flag(1)])  # read, keep close, data
+    builder.call(prefetch, [address, flag(0), flag(2), flag(1)])  # read, second level, data
     return context.get_dummy_value()
 
 
@@ -189,17 +189,23 @@ def _plane_start(plan: Plan, tile: int, axes: int, plane: int) -> tuple[int, int
 def copy_tiles(source: Bytes, target: Bytes, plan: Plan, itemsize: int) -> None:
     """Copy every tile of ``plan``, whose items are ``itemsize`` bytes each."""
     for tile in range(plan.shape[0]):
-        axes, planes, rows, source_pitch, target_pitch, count, step, target_step = _fold(plan, tile)
+        axes, planes, rows, pitch, target_pitch, count, step, target_step = _fold(plan, tile)
         run = itemsize
         if step == itemsize and target_step == itemsize:
             run, count = count * itemsize, 1
-        hinted = min(run * count, _HINTED_BYTES)
+        hinted = min(run * count, _HINTED_BYTES) + _CACHE_LINE - 1
+        following = plan[tile, 0], plan[tile, 1]
         for plane in range(planes):
-            start, at = _plane_start(plan, tile, axes, plane)
+            start, at = following
+            ahead, target_ahead = _ROWS_AHEAD * pitch, _ROWS_AHEAD * target_pitch
+            if plane + 1 < planes:
+                following = _plane_start(plan, tile, axes, plane + 1)
+                if rows <= 4 * _ROWS_AHEAD:  # in small planes, look to the same row of the next
+                    ahead, target_ahead = following[0] - start, following[1] - at
             for _ in range(rows):
-                for ahead in range(0, hinted, _CACHE_LINE):
-                    _hint(source, start + _ROWS_AHEAD * source_pitch + ahead)
-                    _hint(target, at + _ROWS_AHEAD * target_pitch + ahead)
+                for line in range(0, hinted, _CACHE_LINE):
+                    _hint(source, start + ahead + line)
+                    _hint(target, at + target_ahead + line)
                 # A length known when compiling makes a move one instruction, not a call.
                 if run == 1:
                     for i in range(count):
@@ -216,5 +222,84 @@ def copy_tiles(source: Bytes, target: Bytes, plan: Plan, itemsize: int) -> None:
                 else:
                     for i in range(count):
                         _move(source, start + i * step, target, at + i * target_step, run)
-                start += source_pitch
+                start += pitch
                 at += target_pitch
+
+
+@kernel
+def _half_value(bits: int) -> float:
+    """Return the float16 with these bits, which Numba has no type for."""
+    magnitude = np.int64(bits) & 0x7FFF
+    rebias = 2047 - 31 if magnitude >= 0x7C00 else 1023 - 15  # infinity and NaN stay so
+    normal = np.int64((magnitude << 42) + (rebias << 52)).view(np.float64)
+    value = normal if magnitude >= 0x400 else magnitude * 2.0**-24
+    return float(-value if bits & 0x8000 else value)
+
+
+@kernel
+def _half_bits(value: float) -> int:
+    """Return the bits of the nearest float16, for a value within its range or not finite."""
+    bits = np.float64(value).view(np.int64)
+    sign, magnitude = (bits >> 48) & 0x8000, bits & 0x7FFF_FFFF_FFFF_FFFF
+    if not abs(value) < np.inf:
+        return int(sign | (0x7C00 if value == value else 0x7E00))
+    if abs(value) < 2.0**-14:  # subnormal: a count of the smallest step
+        return int(sign | np.int64(np.rint(abs(value) * 2.0**24)))
+    rounded = (magnitude + (1 << 41) - 1 + ((magnitude >> 42) & 1)) >> 42  # ties go to even
+    return int(sign | (rounded - ((1023 - 15) << 10)))
+
+
+@kernel
+def convert_tiles(
+    source: Bytes,
+    target: Bytes,
+    plan: Plan,
+    stored: NDArray[Any],
+    swap: bool,
+    from_half: bool | None,
+    limits: NDArray[Any],
+    substitutes: NDArray[Any],
+    keep_nonfinite: bool,
+    to_half: bool | None,
+) -> int:
+    """Swap, check and cast every item of ``plan``; return the first tile out of range, or -1.
+
+    ``stored`` lends the source's type. ``from_half`` and ``to_half`` mark uint16 as the bits of
+    a float16; None compiles the step away. ``limits`` are the lowest and highest value that fit.
+    ``substitutes``, of the target's type, stand in for a lower value, a higher one and NaN.
+    """
+    low, high = limits[0], limits[1]
+    below, above, for_nan = substitutes[0], substitutes[1], substitutes[2]
+    cast = substitutes.dtype.type
+
+    def convert(start: int, at: int, index: int) -> bool:
+        item = _load(source, start, index, stored, swap)
+        value = _half_value(item) if from_half is not None else item
+        fits = (low <= value) & (value <= high) | (keep_nonfinite & (value - value != 0))
+        result = below if value < low else above if value > high else for_nan
+        if fits:
+            result = cast(_half_bits(float(value))) if to_half is not None else cast(value)
+        _store(target, at, index, result)
+        return bool(fits)
+
+    first_unfit = -1
+    for tile in range(plan.shape[0]):
+        axes, planes, rows, pitch, target_pitch, count, step, target_step = _fold(plan, tile)
+        hinted = min(count * stored.itemsize, _HINTED_BYTES) + _CACHE_LINE - 1
+        all_fit = True
+        for plane in range(planes):
+            start, at = _plane_start(plan, tile, axes, plane)
+            for _ in range(rows):
+                if step == stored.itemsize and target_step == substitutes.itemsize:
+                    for line in range(0, hinted, _CACHE_LINE):
+                        _hint(source, start + _ROWS_AHEAD * pitch + line)
+                    for i in range(count):  # steps known when compiling: vector instructions
+                        all_fit &= convert(start, at, i)
+                else:
+                    for i in range(count):
+                        all_fit &= convert(start + i * step, at + i * target_step, 0)
+                start += pitch
+                at += target_pitch
+        if first_unfit < 0 and not all_fit:
+            first_unfit = tile
+    return first_unfit

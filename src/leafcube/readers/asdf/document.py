@@ -1,0 +1,243 @@
+"""One parsed ASDF file, and the way from it to the nodes, blocks and files that it refers to."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from leafcube.errors import FormatError
+from leafcube.formats.asdf import limits, paths, tree
+from leafcube.formats.asdf.datatypes import brief
+from leafcube.readers.asdf.block import Block, Settings
+from leafcube.readers.asdf.cache import Cache
+from leafcube.readers.asdf.source import Source
+from leafcube.readers.asdf.table import BlockTable
+from leafcube.store import Store, open_store
+
+_OPEN_EXTERNAL_FILES = 64
+"""Each local one holds a file descriptor."""
+_ABSOLUTE = re.compile(r"[A-Za-z][-+.\w]*:|/").match
+
+
+@contextlib.contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Put ``place`` before the message of any ``FormatError``."""
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{place}: {error}") from None
+
+
+class Document:
+    """``referrer`` is the file that led here, if the caller did not open this one."""
+
+    def __init__(
+        self,
+        location: Store,
+        settings: Settings,
+        allow_outside: bool = False,
+        referrer: "Document | None" = None,
+    ) -> None:
+        self.location = location
+        self.name = location.name
+        self.settings = settings
+        self._allow_outside = allow_outside
+        self._referrer = referrer
+        self._others: Cache[Document] = (
+            referrer._others if referrer else Cache(_OPEN_EXTERNAL_FILES)
+        )
+        self._blocks: dict[int, Block] = {}
+        with blaming(self.name):
+            source = Source(location.object())
+            self.front = front = source.front
+            root = tree.load(front.tree, front.comments.count(b"\n") + 1)
+            if not isinstance(root, dict) and root not in (None, ""):
+                raise FormatError(f"the root of the tree must be a mapping, got {brief(root)}")
+        self.root: dict[Any, Any] = root if isinstance(root, dict) else {}
+        self._open: tuple[Source, BlockTable] | None = source, BlockTable(source)
+
+    def close(self) -> None:
+        """Let go of the mapped file and all that was decoded; reads under way still finish."""
+        self._open = None
+        self._blocks.clear()
+        self._others.clear()
+        self.settings.decoded.clear()
+
+    def opened(self) -> tuple[Source, BlockTable]:
+        if self._referrer:
+            self._referrer.opened()
+        if self._open is None:
+            raise ValueError(f"{self.name} is closed")
+        return self._open
+
+    def block(self, source: int | str) -> Block:
+        """Return the block that an ndarray's ``source`` names."""
+        if isinstance(source, str):
+            other = self._other(source)
+            with blaming(other.name):
+                other.opened()[1].header(0)
+            return other.block(0)
+        if (block := self._blocks.get(source)) is None:
+            data, table = self.opened()
+            label = f"{self.name}: block {source}" if self._referrer else f"block {source}"
+            block = Block(data, table.header(source), label, self.settings)
+            if self.settings.validate_checksums:
+                block.validate_checksum()
+            self._blocks[source] = block
+        return block
+
+    def _other(self, uri: str) -> "Document":
+        mapped = self.opened()[0].mapped
+        if (other := self._others.get((self.name, uri))) is None:
+            location = self._locate(uri, local=mapped is not None)
+            other = Document(location, self.settings, self._allow_outside, self)
+            self._others.put((self.name, uri), other, 1)
+        return other
+
+    def _locate(self, uri: str, local: bool) -> Store:
+        """Return the file at ``uri``, without touching anything that the caller has not allowed."""
+        if uri.startswith("fits:"):
+            raise FormatError(f"{brief(uri)} is in an enclosing FITS file, which is not supported")
+        folder = self.location.split()[0]
+        address = unquote(uri.removeprefix("file://") if local else uri)
+        address = address.removeprefix(f"{folder.name}/")
+        parts: list[str] = []
+        for part in address.split("/"):
+            if part == ".." and parts and parts[-1] != "..":
+                parts.pop()
+            elif part not in ("", "."):
+                parts.append(part)
+        climbs = parts.count("..")
+        if "\0" in address or len(parts) == climbs:
+            raise FormatError(f"{brief(uri)} does not name a file")
+        outside = bool(climbs or _ABSOLUTE(address))
+        if local and not outside:  # a link may lead out too
+            outside = (
+                not Path(folder.name, *parts).resolve().is_relative_to(Path(folder.name).resolve())
+            )
+        if outside and not self._allow_outside:
+            raise FormatError(
+                f"{brief(uri)} is outside the folder of the file that names it; "
+                "open with allow_outside=True if you trust that file"
+            )
+        if _ABSOLUTE(address):  # the caller's credentials are for their own storage
+            if not local and "://" not in uri:
+                raise FormatError(f"{brief(uri)} is a local path in a file that is not local")
+            return open_store(address if "://" not in address else uri)
+        for _ in range(climbs):
+            folder = folder.split()[0]
+        return folder.child("/".join(parts[climbs:]))
+
+    def find(
+        self, node: Any, steps: list[paths.Step], *, leave: bool = True
+    ) -> tuple["Document", Any]:
+        """Walk from ``node`` through ``steps`` and any references; return the end and its file.
+
+        A step that leads nowhere is a ``KeyError``, or a ``FormatError`` if a reference gave it.
+        Unless it may ``leave`` this file, the walk stops at a reference to another.
+        """
+        document, hops = self, 0
+        waiting: list[tuple[paths.Step, str | None]] = [(step, None) for step in reversed(steps)]
+        while True:
+            if (uri := tree.reference_of(node)) is not None:
+                address, _, fragment = uri.partition("#")
+                if address and not leave:
+                    return document, node
+                if (hops := hops + 1) > limits.REFERENCE_HOPS:
+                    raise FormatError(
+                        f"the reference {brief(uri)} goes round in a circle, or past the limit of "
+                        f"{limits.REFERENCE_HOPS} references in a row"
+                    )
+                document = document._other(address) if address else document
+                node = document.root
+                waiting += [(step, uri) for step in reversed(paths.pointer(fragment))]
+            elif not waiting:
+                return document, node
+            else:
+                step, origin = waiting.pop()
+                try:
+                    node = paths.child(node, step)
+                except KeyError:
+                    if origin is None:
+                        raise
+                    raise FormatError(f"the reference {brief(origin)} leads nowhere") from None
+
+    def _followed(self, node: Any) -> Any:
+        """Return the target of a reference within this file, or else the node itself."""
+        if tree.reference_of(node) is not None:
+            with contextlib.suppress(FormatError):
+                target = self.find(node, [], leave=False)[1]
+                return node if tree.reference_of(target) is not None else target
+        return node
+
+    def resolved(self, node: Any, wrap: Callable[[Any, str], Any] | None = None) -> Any:
+        """Copy ``node``, following this file's references and applying ``wrap(ndarray, path)``."""
+        copies: dict[int, Any] = {}
+
+        def build(node: Any, path: str, depth: int) -> Any:
+            node = self._followed(node)
+            if not isinstance(node, dict | list):
+                return node
+            if id(node) in copies:
+                return copies[id(node)]
+            if wrap and depth and tree.is_ndarray(node):
+                return copies.setdefault(id(node), wrap(node, path[1:]))
+            _check_depth(depth)
+            copy: Any = type(node)()
+            copies[id(node)] = copy
+            if isinstance(node, tree.TaggedDict | tree.TaggedList):
+                copy.tag = node.tag
+            (copy.update if isinstance(node, dict) else copy.extend)(node)
+            for key, part, item in _branches(node):
+                copy[key] = build(item, f"{path}/{part}" if wrap else "", depth + 1)
+            return copy
+
+        return build(node, "", 0)
+
+    def ndarrays(self) -> list[tuple[str, Any]]:
+        """Return every path in this file that ends at an ndarray, with its node."""
+        under: dict[int, list[tuple[str, Any]]] = {}
+        budget = limits.LISTED_PATHS
+
+        def search(node: Any, depth: int) -> list[tuple[str, Any]]:
+            nonlocal budget
+            node = self._followed(node)
+            if depth and tree.is_ndarray(node):
+                return [("", node)]
+            if id(node) in under:
+                return under[id(node)]
+            _check_depth(depth)
+            under[id(node)] = []  # what a cycle finds on coming back
+            found: list[tuple[str, Any]] = []
+            for _, part, item in _branches(node):
+                below = search(item, depth + 1)
+                if (budget := budget - len(below)) < 0:
+                    raise FormatError(
+                        f"its arrays' paths are past the limit of {limits.LISTED_PATHS:,} parts"
+                    )
+                found += [(f"/{part}{rest}", array) for rest, array in below]
+            under[id(node)] = found
+            return found
+
+        return [(path[1:], node) for path, node in search(self.root, 0)]
+
+
+def _branches(node: Any) -> Iterator[tuple[Any, str, Any]]:
+    """Yield the key, the part of a path and the value of each mapping or list in ``node``."""
+    if isinstance(node, dict):
+        for key, item in node.items():
+            if isinstance(item, dict | list):
+                yield key, paths.spell(key, node), item
+    elif isinstance(node, list):
+        for key, item in enumerate(node):
+            if isinstance(item, dict | list):
+                yield key, str(key), item
+
+
+def _check_depth(depth: int) -> None:
+    if depth >= limits.NESTING:
+        raise FormatError(
+            f"through aliases or references it nests past the limit of {limits.NESTING} levels"
+        )

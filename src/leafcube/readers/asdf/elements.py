@@ -1,0 +1,90 @@
+"""The stored elements of one ndarray node, without its mask: from a box of indices to bytes."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube.errors import FormatError
+from leafcube.formats.asdf import ndarray
+from leafcube.formats.asdf.layout import Buffer
+from leafcube.formats.asdf.ndarray import View, c_strides
+from leafcube.formats.asdf.tiling import Box, Plan
+from leafcube.formats.tiles import convert_tiles
+from leafcube.readers.asdf.block import Block, place_from_memory
+from leafcube.readers.asdf.document import Document
+
+_FIELDS = ("source", "data", "datatype", "byteorder", "shape", "offset", "strides")
+
+
+class Elements:
+    """Checks the node when made, and looks for its block only when that is needed."""
+
+    def __init__(self, document: Document, node: Any) -> None:
+        self.document = document
+        if isinstance(node, dict):
+            node = {key: node[key] for key in _FIELDS if key in node}
+        self.description = ndarray.describe(
+            document.resolved(node), document.settings.max_decoded_bytes
+        )
+
+    def block(self) -> Block | None:
+        self.document.opened()
+        source = self.description.source
+        return None if source is None else self.document.block(source)
+
+    @functools.cached_property
+    def view(self) -> View:
+        """The view, known to lie in its block."""
+        block = self.block()
+        return self.description.view_in(block.header.data_size) if block else self.description.view
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.view if self.description.open_ended else self.description.view).shape
+
+    def check_size(self, count: int) -> None:
+        """Refuse to make far more of a block than its file holds, before memory is taken."""
+        itemsize, limit = self.description.dtype.itemsize, self.document.settings.max_decoded_bytes
+        nbytes = min(count, math.prod(self.view.shape)) * max(itemsize, 1)
+        if nbytes > limit and (block := self.block()) and nbytes > block.header.used_size:
+            raise FormatError(
+                f"this read would decode {nbytes:,} bytes, past the limit of {limit:,} "
+                "(max_decoded_bytes); read tiles, or raise the limit"
+            )
+
+    def read(self, box: Box, out: NDArray[Any], clamp: bool, view: View | None = None) -> None:
+        """Fill the C-ordered ``out``, through ``view`` if another than the node's own is given."""
+        stored, block = self.description.dtype, self.block()
+        if out.nbytes == 0:
+            return
+        plan = plan_for(view or self.view, box, out.itemsize)
+        nbytes = out.size * max(out.itemsize, stored.itemsize)
+
+        def put(data: Buffer, tiles: Plan) -> None:
+            convert_tiles(data, stored, out, out.dtype, tiles, clamp=clamp)
+
+        if block is not None:
+            block.place(plan, stored.itemsize, nbytes, put)
+        else:
+            threads = self.document.settings.threads
+            place_from_memory(self.inline_bytes, plan, stored.itemsize, nbytes, put, threads)
+
+    @functools.cached_property
+    def inline_bytes(self) -> bytes:
+        return np.asarray(self.description.values).tobytes()
+
+
+def plan_for(view: View, box: Box, target_itemsize: int) -> Plan:
+    """Return the plan that packs ``box``, or each box of a batch in turn, in C order."""
+    strides = [stride * step for stride, step in zip(view.strides, box.steps, strict=True)]
+    row = (view.offset, 0, *box.shape, *strides, *c_strides(box.shape, target_itemsize))
+    if not isinstance(box.origin, np.ndarray):
+        start = sum(i * stride for i, stride in zip(box.origin, view.strides, strict=True))
+        return np.array([(view.offset + start, *row[1:])], np.int64)
+    plan = np.tile(np.array(row, np.int64), (len(box.origin), 1))
+    plan[:, 0] += box.origin @ np.array(view.strides, np.int64)
+    plan[:, 1] = np.arange(len(plan)) * (math.prod(box.shape) * target_itemsize)
+    return plan
