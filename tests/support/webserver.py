@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 
-class _Handler(BaseHTTPRequestHandler):
+class QuietHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def setup(self):
@@ -20,6 +20,8 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *args):
         pass
 
+
+class _Handler(QuietHandler):
     def do_HEAD(self):
         self.do_GET()
 
@@ -55,24 +57,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-class WebServer(ThreadingHTTPServer):
-    """``with WebServer(folder) as server``: ``.url``, and ``.requests`` as (key, bytes sent).
-
-    It lists no folders. ``delay`` is seconds added to each request.
-    """
+class LoopbackServer(ThreadingHTTPServer):
+    """Serves at ``.url`` for the length of a ``with`` block."""
 
     request_queue_size = 128
 
-    def __init__(self, folder, delay=0.0):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.folder = Path(folder)
-        self.delay = delay
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
         self.requests = []
         self.url = f"http://127.0.0.1:{self.server_port}"
-
-    @property
-    def bytes_sent(self):
-        return sum(length for _, length in self.requests)
 
     def handle_error(self, request, client_address):
         """A client may hang up whenever it likes."""
@@ -84,3 +77,19 @@ class WebServer(ThreadingHTTPServer):
     def __exit__(self, *details):
         self.shutdown()
         self.server_close()
+
+
+class WebServer(LoopbackServer):
+    """Serves ``folder`` and lists nothing. ``requests`` holds each one's key and bytes sent.
+
+    ``delay`` is seconds added to each request.
+    """
+
+    def __init__(self, folder, delay=0.0):
+        super().__init__(_Handler)
+        self.folder = Path(folder)
+        self.delay = delay
+
+    @property
+    def bytes_sent(self):
+        return sum(length for _, length in self.requests)

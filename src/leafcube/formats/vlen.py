@@ -50,3 +50,10 @@ def join(payload: Buffer, lengths: ArrayLike) -> bytes:
     frame = np.empty(4 + 4 * sizes.size + elements.size, np.uint8)
     ragged.join(elements, sizes, frame)
     return frame.tobytes()
+
+
+def payload(buffer: Buffer, starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[Any]:
+    """Return the bytes of the elements that `split` located, back to back and aligned."""
+    joined = np.empty(lengths.sum(), np.uint8)
+    ragged.gather(_bytes(buffer), starts, lengths, joined)
+    return joined

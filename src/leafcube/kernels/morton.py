@@ -129,14 +129,19 @@ def to_nested(words: Words, indices: Words, orders: Orders) -> None:
 
 
 @kernel
+def word_at(index: int, order: int) -> Any:
+    """Return the word of a NESTED index that is known to exist at ``order``."""
+    base = index >> 2 * order
+    return _pack(U(base), U(index - (base << 2 * order)), U(order), False)
+
+
+@kernel
 def from_nested(indices: Words, orders: Orders, words: Words) -> int:
     """Fill ``words``; return the position of an index too large for its order, or -1."""
     for i in range(words.size):
-        order = U(orders[i])
-        base = indices[i] >> U(2) * order
-        if base >= U(12):
+        if indices[i] >> U(2 * orders[i]) >= U(12):
             return i
-        words[i] = _pack(base, indices[i] - (base << U(2) * order), order, False)
+        words[i] = word_at(int(np.int64(indices[i])), orders[i])
     return -1
 
 
@@ -271,3 +276,24 @@ def to_lonlat(
         degrees = 45.0 * (2 * (base & 3) + (belt != 1) + east)
         lon[i] = degrees - 360.0 if degrees >= 180.0 else degrees
         lat[i] = math.degrees(_shifted_latitude(angle, _TO_GEODETIC) if authalic else angle)
+
+
+@inline
+def _flat_place(rank: Any, depth: int) -> Any:
+    return _even_bits(rank >> U(1)) << U(depth) | _even_bits(rank)
+
+
+@kernel
+def mark_observed(bits: NDArray[np.uint8], first: int, depth: int, mask: NDArray[np.uint8]) -> None:
+    """Set the flat block ``mask`` to 1 for each cell from ``first`` on whose bit is set."""
+    for rank in range(U(mask.size)):
+        cell = U(first) + rank
+        mask[_flat_place(rank, depth)] = bits[cell >> U(3)] >> (~cell & U(7)) & U(1)
+
+
+@kernel
+def mark_filled(cells: Orders, depth: int, mask: NDArray[np.uint8], places: Orders) -> None:
+    """Find each cell's place in its block's flat ``mask``, and set the mask to 2 there."""
+    for i in range(cells.size):
+        places[i] = _flat_place(U(cells[i] & mask.size - 1), depth)
+        mask[places[i]] = 2

@@ -48,3 +48,15 @@ def join(payload: Bytes, lengths: Counts, frame: Bytes) -> None:
             place[i] = element[i]
         source += length
         target += 4 + length
+
+
+@kernel
+def gather(frame: Bytes, starts: Counts, lengths: Counts, payload: Bytes) -> None:
+    """Copy the elements that `split` located into ``payload``, back to back."""
+    target = 0
+    for i in range(starts.size):
+        element = frame[starts[i] : starts[i] + lengths[i]]
+        place = payload[target : target + lengths[i]]
+        for byte in range(min(element.size, place.size)):
+            place[byte] = element[byte]
+        target += lengths[i]

@@ -82,6 +82,6 @@ def decode_bitmap(data: bytes, cells: int, name: str) -> NDArray[np.uint8]:
     if cells > MAX_BITMAP_CELLS:
         raise FormatError(f"{name}: a bitmap of {cells} cells is past the limit of 4**16")
     try:
-        return np.frombuffer(compression.decompress("zstd", data, size=-(-cells // 8)), np.uint8)
+        return np.frombuffer(compression.decompress("zstd", data, -(-cells // 8), exact=True), "u1")
     except FormatError as error:
         raise FormatError(f"{name}: not a coverage bitmap of {cells} cells: {error}") from None

@@ -1,0 +1,179 @@
+"""From a leaf's fetched pieces to blocks: a tensor, its mask and its window."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube import morton, pool
+from leafcube.formats.hive.ranges import Ranges
+from leafcube.kernels import morton as kernels
+from leafcube.readers import sweep
+from leafcube.readers.fields import in_units
+from leafcube.readers.leaf import Leaf
+from leafcube.readers.sweep import Piece
+from leafcube.readers.tensor_options import TensorOptions
+from leafcube.tdigest.batch import BadDigestError, Digests
+
+_TENSOR_BUDGET = 48 * 2**20
+"""Bytes of tensors that may be made before they are asked for."""
+_SMALL = 16 * 2**20
+"""Threads share out tensors up to this size. A larger one is made when due, by all of them."""
+
+Parts = tuple[NDArray[Any], NDArray[np.uint8], tuple[float, float], int]
+
+
+class TensorBlock(Parts):
+    """What `read_tensors` yields. It unpacks as ``tensor, mask, (offset, gain), morton_index``.
+
+    Attributes
+    ----------
+    exact_occupancy : bool
+        Whether a 0 in the mask means "never observed". If not, the mask has no 1s.
+    clipped_weight : float
+        The weight of the block's digests that fell below or above its window.
+    """
+
+    exact_occupancy: bool
+    clipped_weight: float
+
+    def __new__(cls, parts: Parts, exact_occupancy: bool, clipped_weight: float) -> Self:
+        block = tuple.__new__(cls, parts)
+        block.exact_occupancy, block.clipped_weight = exact_occupancy, clipped_weight
+        return block
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (tuple(self), self.exact_occupancy, self.clipped_weight)
+
+    @property
+    def tensor(self) -> NDArray[Any]:
+        """(side, side, bins): the weight in each height bin of the cell at [row, col]."""
+        return self[0]
+
+    @property
+    def mask(self) -> NDArray[np.uint8]:
+        """(side, side): 2 has a digest, 1 was observed but has none, 0 otherwise."""
+        return self[1]
+
+    @property
+    def window(self) -> tuple[float, float]:
+        """(offset, gain): bin ``i`` starts at the height ``offset + gain * i``."""
+        return self[2]
+
+    @property
+    def morton_index(self) -> int:
+        """The word of the cell that the block covers."""
+        return self[3]
+
+
+def _made_now(blocks: Iterator[TensorBlock]) -> Iterable[TensorBlock]:
+    """Run through ``blocks`` in this thread. An error still comes after the blocks before it."""
+    made: list[TensorBlock] = []
+
+    def replay(error: Exception) -> Iterator[TensorBlock]:
+        yield from made
+        raise error
+
+    try:
+        made.extend(blocks)
+    except ValueError as error:
+        return replay(error)
+    return made
+
+
+class BlockMaker:
+    """Plans a leaf's pieces for one set of options, and turns fetched pieces into blocks."""
+
+    def __init__(self, options: TensorOptions, subtree_cells: int | None = None) -> None:
+        self._options = options
+        self._subtree_cells = subtree_cells
+
+    def plan(self, leaf: Leaf, cells: Ranges) -> list[Piece]:
+        """Return the pieces of the whole blocks that hold any of ``cells``."""
+        options = self._options
+        depth, dtype = options.depth_for(leaf, self._subtree_cells), options.dtype_for(leaf)
+        options.check_size((2**depth, 2**depth, options.rule.n_bins), dtype)
+        size = max(4**depth, leaf.fields[0].chunk_size)
+        pieces = sweep.plan(leaf, in_units(cells, 4**depth) * 4**depth, size)
+        leaf.drop_unwritten(sweep.unstored(pieces))
+        return pieces
+
+    def blocks(self, pieces: Iterable[Piece]) -> Iterator[TensorBlock]:
+        """Yield the blocks of fetched pieces, in order, working ahead on the pool."""
+        for blocks in pool.ordered(
+            self._prepare,
+            pieces,
+            threads=self._options.threads,
+            cost=self._tensor_bytes,
+            budget=_TENSOR_BUDGET,
+        ):
+            yield from blocks
+
+    def _tensor_bytes(self, piece: Piece) -> int:
+        itemsize = self._options.dtype_for(piece.leaf).itemsize
+        return (piece.stop - piece.start) * self._options.rule.n_bins * itemsize
+
+    def _prepare(self, piece: Piece) -> Iterable[TensorBlock]:
+        """Do as much of a piece's work as may be done before its turn."""
+        if self._tensor_bytes(piece) > _SMALL:
+            return self._blocks_of(piece, None)
+        blocks = self._blocks_of(piece, piece.digests())
+        return _made_now(blocks) if self._options.out is None else blocks
+
+    def _blocks_of(self, piece: Piece, batches: list[Digests] | None) -> Iterator[TensorBlock]:
+        if batches is None:
+            batches = piece.digests(threads=self._options.threads)
+        leaf = piece.leaf
+        depth = self._options.depth_for(leaf, self._subtree_cells)
+        if not batches:
+            return
+        if 4**depth == piece.stop - piece.start:
+            yield self.block(leaf, piece.start, depth, batches)
+            return
+        (digests,) = batches
+        numbers, firsts = np.unique(digests.cells >> 2 * depth, return_index=True)
+        spans = itertools.pairwise([*firsts.tolist(), len(digests)])
+        for number, span in zip(numbers.tolist(), spans, strict=True):
+            yield self.block(leaf, number << 2 * depth, depth, [digests.part(*span)])
+
+    def _zeros(self, leaf: Leaf, cells: int, bins: int) -> NDArray[Any]:
+        out = self._options.out
+        if out is None:
+            return np.zeros((cells, bins), self._options.dtype_for(leaf))
+        rows = np.asarray(out).reshape(-1)[: cells * bins].reshape(cells, bins)
+        rows.view(np.uint8).fill(0)  # only a fill of bytes becomes memset
+        return rows
+
+    def block(self, leaf: Leaf, start: int, depth: int, batches: list[Digests]) -> TensorBlock:
+        """Return the block of the 4**depth cells from ``start``, which hold these digests."""
+        options, rule, side = self._options, self._options.rule, 2**depth
+        word = leaf.word(start, depth)
+        bounds = [digests.bounds(rule.bottom, rule.top) for digests in batches]
+        try:
+            z0, bins, dz = rule.place(min(low for low, _ in bounds), max(top for _, top in bounds))
+        except ValueError as error:
+            name = f"{leaf.fields[0].name}, block {morton.to_decimal(word)}"
+            raise ValueError(f"{name}: {error}") from None
+
+        mask = np.full(side * side, leaf.is_full, np.uint8)
+        if leaf.bitmap is not None:
+            kernels.mark_observed(leaf.bitmap, start, depth, mask)
+        rows = self._zeros(leaf, side * side, bins)
+
+        def rasterize(digests: Digests) -> float:
+            places = np.empty(len(digests), np.int64)
+            kernels.mark_filled(digests.cells, depth, mask, places)
+            return float(digests.rasterize(rows, places, z0, dz, options.binning).sum())
+
+        try:
+            clipped = math.fsum(pool.each(rasterize, batches, threads=options.threads))
+        except BadDigestError as error:
+            raise ValueError(f"{leaf.fields[0].name}, cell {error.cell}: {error.fault}") from None
+        whole_out = options.out is not None and bins == rule.n_bins
+        tensor = options.out if whole_out else rows.reshape(side, side, bins)
+        assert tensor is not None
+        parts = tensor, mask.reshape(side, side), (z0, dz), word
+        return TensorBlock(parts, leaf.exact_occupancy, clipped)

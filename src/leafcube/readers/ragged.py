@@ -1,0 +1,192 @@
+"""A ragged field's rows as they are stored, cell by cell."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube import _checks, morton
+from leafcube.errors import FormatError
+from leafcube.formats.hive import ranges
+from leafcube.formats.hive.ragged import check_sibling
+from leafcube.formats.hive.ranges import Indices
+from leafcube.readers import naming, sweep
+from leafcube.readers.commit import Commit
+from leafcube.readers.fields import RaggedArray, array_document
+from leafcube.readers.leaf import Leaf, area_word, check_zarr_format, depth_of, open_fields
+from leafcube.store import StorageOptions, StoreLike, open_store
+
+
+def _sibling(leaf: Leaf, kind: str) -> RaggedArray:
+    field = leaf.fields[0]
+    if kind not in field.element.siblings:
+        raise ValueError(f"{kind}=True, but {field.name} declares no {kind}")
+    store = leaf.store.child(naming.sibling_path(leaf.path, field.element.siblings[kind]))
+    if (document := array_document(store)) is None:
+        raise FormatError(f"{field.name} declares its {kind} in {store.name}, which is missing")
+    sibling = RaggedArray(store, document)
+    check_sibling(kind, sibling.element, sibling.meta.attributes, sibling.name)
+    ours, theirs = ((a.length, a.object_size, a.chunk_size) for a in (sibling, field))
+    if ours != theirs:
+        raise FormatError(f"{sibling.name}: its shape and chunks are {ours}, its field's {theirs}")
+    return sibling
+
+
+def _rows(piece: sweep.Piece) -> tuple[Indices, list[NDArray[Any]]]:
+    """Return where each cell's rows start, and the rows of the field and of each sibling."""
+    arrays = piece.leaf.fields
+    decoded = [
+        array.rows(piece.start // array.chunk_size, bodies[0] if bodies else None)
+        for array, bodies in zip(arrays, piece.encoded, strict=True)
+    ]
+    offsets = decoded[0][0]
+    for sibling, (own, _) in zip(arrays[1:], decoded[1:], strict=True):
+        if (differs := own != offsets).any():
+            cell = int(differs.argmax()) - 1
+            raise FormatError(
+                f"{sibling.name}, cell {piece.start + cell}: {own[cell + 1] - own[cell]} words "
+                f"for the field's {offsets[cell + 1] - offsets[cell]} rows"
+            )
+    return offsets, [rows for _, rows in decoded]
+
+
+def _cells(piece: sweep.Piece) -> Iterator[tuple[Any, ...]]:
+    offsets, columns = _rows(piece)
+    cells = piece.start + np.flatnonzero(np.diff(offsets))
+    if piece.cells is not None:
+        cells = cells[ranges.overlaps(piece.cells, cells, cells + 1)]
+    words = piece.leaf.stored_words(cells)
+    piece.leaf.confirm()
+    if not words.all():
+        name = piece.leaf.morton.name
+        raise FormatError(f"{name}, cell {cells[words.argmin()]}: it has data but no word")
+    starts, stops = offsets[cells - piece.start], offsets[cells - piece.start + 1]
+    spans = list(map(slice, starts.tolist(), stops.tolist()))
+    return zip(words.tolist(), *(map(rows.__getitem__, spans) for rows in columns), strict=True)
+
+
+def read_ragged(
+    store: StoreLike,
+    field: str,
+    *,
+    locations: bool = False,
+    times: bool = False,
+    subtree: int | str | None = None,
+    allow_uncommitted: bool = False,
+    storage_options: StorageOptions = None,
+    zarr_format: Literal[3] = 3,
+) -> Iterator[tuple[Any, ...]]:
+    """Stream ``(word, values[, locations][, times])`` for each non-empty cell, ascending.
+
+    ``values`` is a read-only (n, ...) array of the field's element type; for a digest, (n, 2)
+    float32. ``locations`` and ``times`` add the field's siblings, one uint64 word per row; asking
+    for one that it does not declare is a ``ValueError``. The rest is as in `read_tensors`.
+
+    Examples
+    --------
+    >>> import leafcube as lc
+    >>> _ = lc.write_hive("rows", [-76.56] * 2, [38.89] * 2, [17.0, 2.5])
+    >>> for word, digest in lc.read_ragged(lc.open_hive("rows").leaves()[0].store, "h_tdigest"):
+    ...     print(lc.morton.to_decimal(word)[:10], digest.tolist())
+    4331422233 [[2.5, 1.0], [17.0, 1.0]]
+    """
+    check_zarr_format(zarr_format)
+    word = None if subtree is None else area_word("subtree", subtree)
+    commit = Commit(open_store(store, storage_options))
+    leaf = Leaf(commit, [field], allow_uncommitted=allow_uncommitted, coverage=False)
+    for kind, wanted in (("locations", locations), ("times", times)):
+        if wanted:
+            leaf.add_field(_sibling(leaf, kind))
+    pieces = sweep.plan(leaf, leaf.subtree(word), leaf.fields[0].chunk_size)
+    fetched = sweep.fetched([pieces], waits=leaf.store.waits)
+    return (cell for piece in fetched for cell in _cells(piece))
+
+
+def read_cell(
+    store: StoreLike,
+    field: str,
+    cell: int,
+    *,
+    allow_uncommitted: bool = False,
+    storage_options: StorageOptions = None,
+    zarr_format: Literal[3] = 3,
+) -> NDArray[Any]:
+    """Return the (n, ...) rows at index ``cell`` of a ragged field; n is 0 if it is empty.
+
+    Only that cell's chunk is fetched. A negative or too large index is an ``IndexError``.
+
+    Examples
+    --------
+    >>> import leafcube as lc
+    >>> _ = lc.write_hive("one-cell", [-76.56], [38.89], [17.0])
+    >>> leaf = lc.open_hive("one-cell").leaves()[0].store
+    >>> rank, _ = lc.block_rank(lc.morton.from_lonlat(-76.56, 38.89, 19), 9)
+    >>> lc.read_cell(leaf, "h_tdigest", rank).tolist()
+    [[17.0, 1.0]]
+    """
+    check_zarr_format(zarr_format)
+    cell = _checks.integer("cell", cell)
+    commit = Commit(open_store(store, storage_options))
+    _, (array,), _ = open_fields(commit, [field], allow_uncommitted=allow_uncommitted)
+    if not 0 <= cell < array.length:
+        raise IndexError(f"cell {cell} is outside the {array.length} cells of {array.name}")
+    chunk, rank = divmod(cell, array.chunk_size)
+    (encoded,) = array.fetch([chunk])
+    commit.confirm()
+    offsets, rows = array.rows(chunk, encoded)
+    return rows[offsets[rank] : offsets[rank + 1]].copy()
+
+
+def cell_index(
+    store: StoreLike,
+    field: str,
+    morton_index: int | str,
+    row: int,
+    col: int,
+    *,
+    allow_uncommitted: bool = False,
+    storage_options: StorageOptions = None,
+    zarr_format: Literal[3] = 3,
+) -> int:
+    """Return the index that `read_cell` takes for ``tensor[row, col]`` of a default block.
+
+    ``morton_index`` is the block's word or decimal id. It is a ``ValueError`` if that is not a
+    written read chunk of the field, or if ``row`` or ``col`` lies outside it.
+
+    Examples
+    --------
+    >>> import leafcube as lc
+    >>> import numpy as np
+    >>> _ = lc.write_hive("lookup", [-76.56], [38.89], [17.0])
+    >>> leaf = lc.open_hive("lookup").leaves()[0].store
+    >>> _, mask, _, word = next(lc.read_tensors(leaf, "h_tdigest"))
+    >>> row, col = np.argwhere(mask == 2)[0]
+    >>> lc.read_cell(leaf, "h_tdigest", lc.cell_index(leaf, "h_tdigest", word, row, col)).tolist()
+    [[17.0, 1.0]]
+    """
+    check_zarr_format(zarr_format)
+    word = area_word("morton_index", morton_index)
+    commit = Commit(open_store(store, storage_options))
+    leaf = Leaf(commit, [field], allow_uncommitted=allow_uncommitted, coverage=False)
+    array = leaf.fields[0]
+    if (depth := depth_of(array.chunk_size)) is None:
+        raise FormatError(f"{array.name}: its chunks of {array.chunk_size} cells are not square")
+    rank: int = morton.rowcol_to_rank(
+        _checks.integer("row", row), _checks.integer("col", col), depth
+    )
+    index, order = morton.to_nested(word)
+    start: int = index * array.chunk_size - leaf.first_index
+    stop = start + array.chunk_size
+    if not (
+        order + depth == leaf.cell_order
+        and 0 <= start < stop <= leaf.length
+        and array.open_object(start // array.object_size).exists
+        and leaf.stored_words(np.arange(start, stop)).any()
+    ):
+        hint = "" if leaf.cell_order is None else f", which are of order {leaf.cell_order - depth}"
+        raise ValueError(
+            f"morton_index {morton.to_decimal(word)} is none of the stored read chunks of "
+            f"{array.name}{hint}"
+        )
+    return start + rank
