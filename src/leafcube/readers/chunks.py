@@ -14,12 +14,14 @@ from leafcube.formats.zarr.array import ZARR_2, ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES
 from leafcube.formats.zarr.layout import Shape
 from leafcube.store import Store
+from leafcube.store.objects import REMOTE_GAP
 
 Source = tuple[int, int] | memoryview | int
 """Where a chunk is: a range of the object, bytes in hand, or for an absent one the number of
 shard levels that were passed on the way to finding that out."""
 
 MAX_CHUNKS_PER_OBJECT = 2**26
+_FEW_REQUESTS = 16
 
 
 def is_zarr_2(store: Store, keys: Sequence[str] = (".zarray", ".zgroup")) -> bool:
@@ -88,9 +90,9 @@ class StoredChunks:
         inner_shape = layout.levels[-1].inner_shape if layout.levels else shape
         self.counts = tuple([n // step for n, step in zip(shape, inner_shape, strict=True)])
         """The number of innermost chunks along each axis."""
-        self.held_bytes = 0
-        """The memory that this instance keeps."""
         self.exists = True
+        self.before_index = memoryview(b"")
+        """The ``extra`` bytes, even where the store does not tell at which offset they lie."""
         if math.prod(self.counts) > MAX_CHUNKS_PER_OBJECT:
             raise FormatError(f"{self.name} has more than {MAX_CHUNKS_PER_OBJECT} inner chunks")
         try:
@@ -103,6 +105,11 @@ class StoredChunks:
         """The object's path or URL, for messages."""
         return self._object.name
 
+    @property
+    def pinned(self) -> bool:
+        """Whether a later fetch would notice that the object was replaced."""
+        return not self.exists or self._object.version is not None
+
     def label(self, position: int) -> str:
         """Name one chunk, for messages."""
         if not self._layout.levels:
@@ -114,7 +121,6 @@ class StoredChunks:
         levels, stored = self._layout.levels, self._object
         if not levels or levels[0].after:
             body = stored.read()
-            self.held_bytes += len(body)
             return self._open_in_hand(0, shape, body) if levels else body
         index = levels[0].index(shape)
         if not index.at_end:
@@ -123,10 +129,10 @@ class StoredChunks:
             return self._open(0, shape, data, size)
         self._margin = index.size
         data = stored.tail(index.size + extra)
+        self.before_index = data[: -index.size]
         size = len(data) if len(data) < index.size + extra else stored.known_size
         if size is not None and extra:
             self._tail_start, self._tail = size - len(data), data
-            self.held_bytes += len(data)
         return self._open(0, shape, data[-index.size :], size)
 
     def _open(
@@ -147,7 +153,6 @@ class StoredChunks:
             raise FormatError(f"{self.name}{where}: {error}") from None
         order = [*map(level.axes.index, range(len(shape))), len(shape)]
         in_array_axes = extents.reshape(*index.counts, 2).transpose(order)
-        self.held_bytes += extents.nbytes
         return _Shard(in_array_axes.reshape(-1, 2), in_array_axes.shape[:-1], start, body)
 
     def _open_in_hand(self, depth: int, shape: Shape, body: memoryview) -> _Shard:
@@ -157,7 +162,6 @@ class StoredChunks:
                 body = memoryview(self._layout.wrapping(depth, shape, self._limit).decode(body))
             except FormatError as error:
                 raise FormatError(f"{self.name}: {error}") from None
-            self.held_bytes += len(body)
         index = level.index(shape)
         data = body[-index.size :] if index.at_end else body[: index.size]
         return self._open(depth, shape, data, len(body), body=body)
@@ -242,6 +246,14 @@ class StoredChunks:
             for i, body in zip(owners, fetched, strict=True):
                 bodies[i] = body
         return bodies
+
+    def thrifty_gap(self, sources: Sequence[Source]) -> int:
+        """Return the least ``gap`` that leaves few requests: none, unless the ranges are many."""
+        if len(sources) <= _FEW_REQUESTS or not self._object.waits:
+            return 0
+        ranges = sorted(source for source in sources if isinstance(source, tuple))
+        gaps = sorted(after[0] - sum(before) for before, after in itertools.pairwise(ranges))
+        return min(max(gaps[-_FEW_REQUESTS], 0), REMOTE_GAP) if len(gaps) >= _FEW_REQUESTS else 0
 
     def fetch(self, positions: Sequence[int], *, gap: int | None = None) -> list[memoryview | None]:
         """Return the encoded bytes of each chunk, or None for an absent one."""

@@ -203,19 +203,22 @@ class BytesCodec(ArrayToBytesCodec):
         elif storage == "multi_byte" and self.endian is None:
             yield Problem(("endian",), f"is required for {data_type.name}", "missing_key")
 
-    def is_native(self) -> bool:
-        """Whether stored values are laid out as this machine holds them."""
+    def _is_native(self) -> bool:
         return bool((self.endian or "little") == sys.byteorder)
+
+    def is_verbatim(self, chunk: Chunk) -> bool:
+        """Whether any stored bytes are values as this machine holds them."""
+        return self._is_native() and chunk.dtype.kind not in "bUV"
 
     def encoded_size(self, chunk: Chunk) -> int:
         return math.prod(chunk.shape) * chunk.dtype.itemsize
 
     def encode(self, array: Array, chunk: Chunk) -> bytes:
-        return (array if self.is_native() else array.byteswap()).tobytes()
+        return (array if self._is_native() else array.byteswap()).tobytes()
 
     def decode(self, data: Buffer, chunk: Chunk) -> Array:
         values = np.ndarray(chunk.shape, chunk.dtype, data)
-        if not self.is_native():
+        if not self._is_native():
             values = values.byteswap()
         if values.dtype.kind in "bUV":
             _check_values(values)

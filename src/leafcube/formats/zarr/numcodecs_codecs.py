@@ -216,8 +216,10 @@ class Zfp(_NumberSerializer):
         shape = tuple(header[axis] for axis in ("nw", "nz", "ny", "nx") if header[axis])
         if shape != (chunk.shape or (1,)) or np.dtype(header["type"]) != chunk.dtype:
             raise FormatError(f"zfp data holds {np.dtype(header['type'])} of shape {shape}")
-        most += blocks * header["expert"]["minbits"] // 8
-        values: Array = self._library.decompress_numpy(bytes(data).ljust(most, b"\0"))
+        least = blocks * header["config"]["expert"]["minbits"] // 8
+        if len(data) < least:
+            raise FormatError("zfp data is truncated")
+        values: Array = self._library.decompress_numpy(bytes(data).ljust(least + most, b"\0"))
         return values.reshape(chunk.shape)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from leafcube.errors import FormatError
 from leafcube.formats.compression import Buffer
-from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES, Chain
+from leafcube.formats.zarr.chain import Chain
 from leafcube.formats.zarr.codecs import ArrayToBytesCodec, Chunk, Codec
 from leafcube.formats.zarr.data_types import DataType
 from leafcube.formats.zarr.fields import Configuration, built_in
@@ -78,10 +78,6 @@ class ShardIndex:
     def is_reordered(self) -> bool:
         """Whether the entries may be stored in another order than that of the slots."""
         return bool(self._chain.filters)
-
-    def check_limit(self) -> None:
-        if self.size > MAX_CHUNK_BYTES:
-            raise FormatError(f"the shard index takes more than {MAX_CHUNK_BYTES} bytes")
 
     def decode(self, data: Buffer) -> NDArray[np.uint64]:
         """Return (offset, nbytes) for each slot; both are ``ABSENT_SLOT`` for an absent one."""
