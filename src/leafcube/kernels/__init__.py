@@ -13,19 +13,21 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Without Numba's runtime a kernel cannot allocate, and passes arrays with no reference counting.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
 
 def kernel(function: F) -> F:
     """Compile ``function`` on first use, and cache the result where a cache can be written."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
     try:
-        return cast(F, numba.njit(cache=True, **options)(function))
+        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # a read-only install with no writable home
-        return cast(F, numba.njit(**options)(function))
+        return cast(F, numba.njit(**_OPTIONS)(function))
 
 
 def inline(function: F) -> F:
     """Mark a small helper to be pasted into the kernels of its file, so that it costs no call."""
-    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+    return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
 
 
 def as_input(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
