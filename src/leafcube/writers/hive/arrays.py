@@ -1,0 +1,129 @@
+"""From the points of one leaf to its encoded arrays. Nothing here touches a store."""
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube import morton, pool, shard
+from leafcube.formats import vlen
+from leafcube.formats.hive.hashes import ContentHash
+from leafcube.formats.zarr.array import ArrayMetadata, layout_of
+from leafcube.tdigest.batch import compress_runs, sort_runs
+from leafcube.writers.hive import documents
+from leafcube.writers.hive.documents import Document, Orders
+from leafcube.writers.hive.points import CellPoints, Pairs, boundaries
+
+DENSE_ARRAYS = {"morton": "uint64", "count": "int32"}
+_PAIR_BYTES = 8
+
+
+class Field(NamedTuple):
+    """One field of one leaf, before it is encoded."""
+
+    points: CellPoints
+    weight_kind: str
+    delta: float | None
+    """The compression of its digests, or None if the points are finished centroids."""
+
+
+class EncodedArray(NamedTuple):
+    document: Document
+    shard: bytes
+    content_hash: str
+
+
+class _DigestChunk(NamedTuple):
+    body: bytes
+    lengths: NDArray[np.int64]
+    """The bytes of each cell's digest."""
+    centroids: Pairs
+    counts: NDArray[np.int64]
+
+
+def _digest_chunk(
+    points: CellPoints, field: Field, orders: Orders, meta: ArrayMetadata
+) -> _DigestChunk:
+    offsets, centroids = boundaries(points.words), points.pairs
+    ranks = morton.block_rank(points.words[offsets[:-1]], orders.chunk)[0]
+    if field.delta is not None:
+        sort_runs(centroids, offsets)
+        centroids, offsets = compress_runs(centroids, offsets, field.delta)
+    lengths, counts = np.zeros((2, orders.chunk_cells), np.int64)
+    counts[ranks] = sizes = np.diff(offsets)
+    lengths[ranks] = _PAIR_BYTES * sizes
+    if field.weight_kind == "counts":
+        counts[ranks] = np.add.reduceat(centroids[:, 1], offsets[:-1], dtype=np.float64)
+    centroids = centroids.astype("<f4", copy=False)
+    codecs = layout_of(meta).chain((orders.chunk_cells,)).bytes
+    return _DigestChunk(codecs.encode(vlen.join(centroids, lengths)), lengths, centroids, counts)
+
+
+def _packed(meta: ArrayMetadata, bodies: Mapping[int, bytes], orders: Orders) -> bytes:
+    by_slot = {index % orders.leaf_chunks: body for index, body in bodies.items()}
+    return shard.pack(meta, map(by_slot.get, range(orders.leaf_chunks)))
+
+
+def _digest_array(
+    field: Field, orders: Orders, counts: dict[int, NDArray[np.int64]], threads: int
+) -> EncodedArray:
+    """Return a field's array, and add to the ``counts`` of each chunk that it has points in."""
+    document = documents.digest_array(orders, field.weight_kind)
+    meta, parts = ArrayMetadata(document), field.points.split(orders.chunk)
+    chunks = pool.ordered(
+        lambda part: _digest_chunk(part, field, orders, meta), parts.values(), threads=threads
+    )
+    bodies, content, empty = {}, ContentHash(), np.zeros(orders.chunk_cells, np.int64)
+    for index in orders.chunks_beside(next(iter(parts))):
+        if index in parts:
+            chunk = next(chunks)
+            bodies[index], counts[index] = chunk.body, counts.get(index, empty) + chunk.counts
+            content.add_ragged(chunk.centroids, chunk.lengths)
+        else:
+            content.add_ragged(b"", empty)
+    return EncodedArray(document, _packed(meta, bodies, orders), content.hexdigest())
+
+
+def _dense_array(
+    name: str, counts: Mapping[int, NDArray[np.int64]], orders: Orders
+) -> EncodedArray:
+    """Return ``count`` or ``morton``. Both are 0 across the chunks that hold no point."""
+    document = documents.dense_array(orders, DENSE_ARRAYS[name])
+    meta = ArrayMetadata(document)
+    chain, ranks = layout_of(meta).chain((orders.chunk_cells,)), np.arange(orders.chunk_cells)
+    bodies, content, empty = {}, ContentHash(), np.zeros(orders.chunk_cells, meta.dtype)
+    for index in orders.chunks_beside(next(iter(counts))):
+        values = empty
+        if index in counts:
+            if name == "morton":
+                values = morton.from_nested(index * orders.chunk_cells + ranks, orders.cell)
+            else:
+                values = np.minimum(counts[index], np.iinfo(np.int32).max).astype(np.int32)
+            bodies[index] = chain.encode(values)
+        content.add_dense(values)
+    return EncodedArray(document, _packed(meta, bodies, orders), content.hexdigest())
+
+
+@functools.cache
+def empty_array(orders: Orders, weight_kind: str) -> EncodedArray:
+    """Return a field with no digest. moczarr needs every leaf of a hive to have every field."""
+    content = ContentHash()
+    content.add_ragged(b"", np.zeros(orders.leaf_cells, np.int64))
+    return EncodedArray(documents.digest_array(orders, weight_kind), b"", content.hexdigest())
+
+
+def encode_arrays(
+    fields: Mapping[str, Field], orders: Orders, threads: int
+) -> tuple[dict[str, EncodedArray], NDArray[np.bool_]]:
+    """Return a leaf's arrays by name, and for each of its cells whether any field has it."""
+    counts: dict[int, NDArray[np.int64]] = {}
+    arrays = {name: _digest_array(field, orders, counts, threads) for name, field in fields.items()}
+    dense = pool.each(
+        lambda name: _dense_array(name, counts, orders), DENSE_ARRAYS, threads=threads
+    )
+    observed = np.zeros((orders.leaf_chunks, orders.chunk_cells), bool)
+    for index, in_chunk in counts.items():
+        observed[index % orders.leaf_chunks] = in_chunk > 0
+    return arrays | dict(zip(DENSE_ARRAYS, dense, strict=True)), observed.reshape(-1)

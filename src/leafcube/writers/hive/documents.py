@@ -1,0 +1,155 @@
+"""The JSON documents of a leaf, as zagg spells them."""
+
+import datetime
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube import morton
+from leafcube.formats.hive.stamp import COVERAGE_SPEC, SIDECAR
+
+Document = dict[str, Any]
+
+OWN_KEY = "leafcube"
+"""Holds what only this writer needs, in the manifest and in each stamp."""
+OWN_FORMAT = 1
+"""Raised when an older release must no longer add to what a newer one wrote."""
+
+_LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
+_CONVENTIONS = [
+    {
+        "schema_url": "https://raw.githubusercontent.com/zarr-conventions/dggs/refs/tags/v1/schema.json",
+        "spec_url": "https://github.com/zarr-conventions/dggs/blob/v1/README.md",
+        "uuid": "7b255807-140c-42ca-97f6-7a1cfecdbc38",
+        "name": "dggs",
+    },
+    {
+        "schema_url": "https://github.com/espg/mortie/blob/main/docs/specification.md#dggs-attrs",
+        "spec_url": "https://github.com/espg/mortie/blob/main/docs/specification.md",
+        "uuid": "3e22156d-ea9e-4e01-95fe-e3809a4b41e7",
+        "name": "morton-dggs",
+    },
+]
+
+
+class Orders(NamedTuple):
+    """The HEALPix orders of a leaf, of a read chunk and of a cell."""
+
+    shard: int
+    chunk: int
+    cell: int
+
+    @property
+    def leaf_cells(self) -> int:
+        return 1 << 2 * (self.cell - self.shard)
+
+    @property
+    def chunk_cells(self) -> int:
+        return 1 << 2 * (self.cell - self.chunk)
+
+    @property
+    def leaf_chunks(self) -> int:
+        return 1 << 2 * (self.chunk - self.shard)
+
+    def chunks_beside(self, chunk: int) -> range:
+        """Return the NESTED indices of all chunks in the same leaf as ``chunk``."""
+        first = chunk - chunk % self.leaf_chunks
+        return range(first, first + self.leaf_chunks)
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+def dumped(document: Document) -> bytes:
+    return json.dumps(document, indent=1).encode()
+
+
+def group(attributes: Document) -> Document:
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+
+
+def cell_group(cell_order: int, latitude: str) -> Document:
+    """Return the group that holds a leaf's arrays and says what grid they are on."""
+    dggs = {
+        "name": "morton",
+        "refinement_level": cell_order,
+        "spatial_dimension": "cells",
+        "ellipsoid": {
+            "name": "WGS84",
+            "semi_major_axis": 6378137.0,
+            "inverse_flattening": 298.257223563,
+        },
+        "compression": "none",
+        "latitude": latitude,
+        "coordinate": "morton",
+    }
+    return group({"zarr_conventions": _CONVENTIONS, "dggs": dggs})
+
+
+def dense_array(orders: Orders, data_type: str) -> Document:
+    return _array(orders, data_type, 0, _LITTLE_ENDIAN, {})
+
+
+def digest_array(orders: Orders, weight_kind: str) -> Document:
+    attributes: Document = {
+        "ragged": {"spec": "zagg-ragged/1", "element": {"dtype": "float32", "shape": [-1, 2]}},
+        "weights": weight_kind,
+    }
+    if weight_kind == "flux":
+        attributes["gain"] = {"name": "unit", "version": "1", "value": 1.0}
+    serializer = {"name": "vlen-bytes", "configuration": {}}
+    return _array(orders, "variable_length_bytes", "", serializer, attributes)
+
+
+def _array(
+    orders: Orders, data_type: str, fill: int | str, serializer: Document, attributes: Document
+) -> Document:
+    sharding = {
+        "chunk_shape": [orders.chunk_cells],
+        "codecs": [serializer, {"name": "zstd", "configuration": {"level": 1, "checksum": True}}],
+        "index_codecs": [_LITTLE_ENDIAN, {"name": "crc32c"}],
+        "index_location": "end",
+    }
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": [orders.leaf_cells],
+        "data_type": data_type,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [orders.leaf_cells]}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": fill,
+        "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+        "attributes": attributes,
+        "dimension_names": ["cells"],
+    }
+
+
+def _box(cells: NDArray[np.int64], order: int) -> list[str | None]:
+    """Enclose ascending NESTED indices: split where they first part, then tighten each piece."""
+
+    def levels_apart(part: NDArray[np.int64]) -> int:
+        return (int(part[0] ^ part[-1]).bit_length() + 1) // 2
+
+    quarters = cells >> 2 * max(levels_apart(cells) - 1, 0)
+    box: list[str | None] = []
+    for part in np.split(cells, np.flatnonzero(np.diff(quarters)) + 1):
+        up = levels_apart(part)
+        box.append(morton.to_decimal(morton.from_nested(part[0] >> 2 * up, order - up)))
+    return box + [None] * (4 - len(box))
+
+
+def coverage(cells: NDArray[np.int64], orders: Orders, sidecar_bytes: int) -> Document:
+    """Return the stamp's account of the observed ``cells``, ascending NESTED indices."""
+    return {
+        "spec": COVERAGE_SPEC,
+        "box": _box(cells, orders.cell),
+        "cell_order": orders.cell,
+        "source": "worker",
+        "encoding": "bitmap",
+        "sidecar": SIDECAR,
+        "nbytes": sidecar_bytes,
+        "raw_nbytes": -(-orders.leaf_cells // 8),
+    }
