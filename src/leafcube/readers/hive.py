@@ -2,23 +2,27 @@
 
 import functools
 import itertools
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from leafcube import _checks, morton
+from leafcube._warnings import warn
 from leafcube.errors import FormatError, NoListingError
 from leafcube.formats.documents import parse_json
 from leafcube.formats.hive import ranges
 from leafcube.formats.hive.manifest import MANIFEST, Manifest, is_product_name, parse_manifest
 from leafcube.formats.hive.ranges import Indices, Ranges
 from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, parse_root_coverage
-from leafcube.formats.hive.stamp import parse_stamp
-from leafcube.readers.selection import Bounds, Selection, bounds, select
+from leafcube.readers.commit import Commit
+from leafcube.readers.naming import checked_name
+from leafcube.readers.selection import Bounds, Selection, bounds, format_bounds, select
+from leafcube.readers.sweep import Source
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
+
+R = TypeVar("R")
 
 AUTHALIC, SPHERICAL = "authalic-wgs84", "geodetic-spherical"
 LATITUDES = {"authalic": AUTHALIC, AUTHALIC: AUTHALIC, SPHERICAL: SPHERICAL}
@@ -46,19 +50,6 @@ class HiveLeaf:
 def _nested(ids: list[str]) -> Indices:
     indices: Indices = morton.to_nested(morton.from_decimal(np.array(ids, str)))[0]
     return indices.astype(np.int64)
-
-
-def _arrays_of(leaf: Store) -> Store | None:
-    folder = leaf
-    for _ in range(2):
-        data = folder.read("zarr.json")
-        stamp = data and parse_stamp(data, f"{folder.name}/zarr.json")
-        if not stamp or stamp.role:
-            return None
-        if not stamp.current:
-            break
-        folder = leaf.child(stamp.current)
-    return folder
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,13 +115,27 @@ class Catalog:
 
     def _committed(self, shards: Indices) -> list[HiveLeaf]:
         leaves = self.leaves_at(shards)
-        found = self.store.overlap(lambda leaf: _arrays_of(leaf.store) is not None, leaves)
-        return list(itertools.compress(leaves, found))
+        stamps = self.store.overlap(lambda leaf: Commit(leaf.store).stamp, leaves)
+        return list(itertools.compress(leaves, (stamp and not stamp.role for stamp in stamps)))
 
     def leaves(self, selection: Selection) -> list[HiveLeaf]:
         """Return the committed leaves that hold a selected cell, ascending."""
         batches = self._shard_batches(selection, _BATCH)
         return [leaf for shards in batches for leaf in self._committed(shards)]
+
+    def sources(self, selection: Selection, shards: Indices | None = None) -> Iterator[Source]:
+        """Yield what a sweep reads of ``shards``, or of all that are selected, a leaf at a time."""
+        shards = self.shards(selection) if shards is None else shards
+        for at in range(0, shards.size, _BATCH):
+            some = shards[at : at + _BATCH]
+            for shard, leaf in zip(some.tolist(), self.leaves_at(some), strict=True):
+                cells = selection.ranges(shard, self.manifest.shard_order)
+                yield Source(leaf.store, cells, leaf.word, may_be_debris=True)
+
+    def field_path(self, field: str) -> str:
+        """Put the cell order before a bare name, which a leaf could not always work out."""
+        name = checked_name(field)
+        return name if "/" in name else f"{self.manifest.cell_order}/{name}"
 
     @property
     def everything(self) -> Selection:
@@ -151,8 +156,10 @@ class Catalog:
     @functools.cached_property
     def declared_latitude(self) -> str | None:
         """The convention that the first leaf states, if it states one."""
-        arrays = self.first_leaf and _arrays_of(self.first_leaf.store)
-        return declared_latitude(arrays.child(str(self.manifest.cell_order))) if arrays else None
+        if self.first_leaf is None:
+            return None
+        arrays = Commit(self.first_leaf.store).store
+        return declared_latitude(arrays.child(str(self.manifest.cell_order)))
 
     @property
     def latitude(self) -> str:
@@ -210,11 +217,15 @@ class Catalog:
                 f"the selection holds no data{during}; the extent of {self.store.name} is "
                 f"(west, south, east, north) = {format_bounds(extent)}"
             )
-        warnings.warn(message, stacklevel=3)
+        warn(message)
 
-
-def format_bounds(box: Bounds) -> str:
-    return f"({', '.join(f'{side:.4f}' for side in box)})"
+    def warning_if_empty(self, results: Iterator[R]) -> Iterator[R]:
+        """Yield ``results``, and `warn_empty` if there are none."""
+        try:
+            yield next(results)
+        except StopIteration:
+            self.warn_empty()
+        yield from results
 
 
 def declared_latitude(group: Store) -> str | None:

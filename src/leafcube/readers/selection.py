@@ -2,7 +2,6 @@
 
 import functools
 import os
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import _checks, morton
+from leafcube._warnings import warn
 from leafcube.formats import geojson
 from leafcube.formats.hive import ranges
 from leafcube.formats.hive.ranges import Indices, Ranges
@@ -181,11 +181,10 @@ def _geometry_rings(geometry: Any) -> list[geojson.Ring]:
     rings = geojson.rings(geometry)
     steps = (np.abs(np.diff(ring[:, 0])) for ring in rings)
     if any(((step > 180) & (step < 360)).any() for step in steps):
-        warnings.warn(
+        warn(
             "geometry has an edge that spans over 180 degrees of longitude, and is read as "
             "drawn, the long way round. To cross the antimeridian, split the shape there or let "
-            "its longitudes run past 180",
-            stacklevel=5,
+            "its longitudes run past 180"
         )
     return rings
 
@@ -238,3 +237,7 @@ def bounds(cells: Ranges, order: int, latitude: str) -> Bounds | None:
         first, last = starts[(widest + 1) % starts.size], reach[widest]
     last -= 360 * (last > 180)
     return float(first), float(south.min()), float(last), float(north.max())
+
+
+def format_bounds(box: Bounds) -> str:
+    return f"({', '.join(f'{side:.4f}' for side in box)})"

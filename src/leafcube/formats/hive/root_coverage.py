@@ -12,6 +12,7 @@ from leafcube.formats.hive import ranges
 from leafcube.formats.hive.stamp import COVERAGE_SPEC
 
 ROOT_COVERAGE = "coverage.moc"
+MAX_SHARDS = 2**26
 
 
 def parse_root_coverage(data: bytes, shard_order: int, name: str) -> NDArray[np.int64] | None:
@@ -52,7 +53,10 @@ def parse_root_coverage(data: bytes, shard_order: int, name: str) -> NDArray[np.
     ):
         if found.any():
             raise FormatError(f"{name}: the range {pairs[found.argmax()]} {problem}")
-    return ranges.merged(first, last + 1)
+    shards = ranges.merged(first, last + 1)
+    if ranges.size(shards) > MAX_SHARDS:
+        raise FormatError(f"{name}: its {ranges.size(shards)} shards are past the limit of 2**26")
+    return shards
 
 
 def build_root_coverage(shards: ArrayLike, shard_order: int, generated_at: str) -> bytes:
