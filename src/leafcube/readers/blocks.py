@@ -12,7 +12,7 @@ from leafcube import morton, pool
 from leafcube.formats.hive.ranges import Ranges
 from leafcube.kernels import morton as kernels
 from leafcube.readers import sweep
-from leafcube.readers.fields import in_units
+from leafcube.readers.fields import RaggedArray, in_units
 from leafcube.readers.leaf import Leaf
 from leafcube.readers.sweep import Piece
 from leafcube.readers.tensor_options import TensorOptions
@@ -84,6 +84,17 @@ def _made_now(blocks: Iterator[TensorBlock]) -> Iterable[TensorBlock]:
     return made
 
 
+def _unstored(array: RaggedArray, pieces: list[Piece]) -> Ranges:
+    """Return the cells of ``pieces`` that lie in no chunk which is known to be stored."""
+    gaps = []
+    for piece in pieces:
+        at, stored = piece.start, piece.chunks[0] if array.tells_presence else []
+        for start in (*(chunk * array.chunk_size for chunk in stored), piece.stop):
+            gaps += [(at, start)] if start > at else []
+            at = start + array.chunk_size
+    return np.array(gaps, np.int64).reshape(-1, 2)
+
+
 class BlockMaker:
     """Plans a leaf's pieces for one set of options, and turns fetched pieces into blocks."""
 
@@ -96,9 +107,10 @@ class BlockMaker:
         options = self._options
         depth, dtype = options.depth_for(leaf, self._subtree_cells), options.dtype_for(leaf)
         options.check_size((2**depth, 2**depth, options.rule.n_bins), dtype)
-        size = max(4**depth, leaf.fields[0].chunk_size)
-        pieces = sweep.plan(leaf, in_units(cells, 4**depth) * 4**depth, size)
-        leaf.drop_unwritten(sweep.unstored(pieces))
+        (array,), size = leaf.fields, 4**depth
+        pieces = sweep.plan(leaf, in_units(cells, size) * size, max(size, array.chunk_size))
+        if size > array.chunk_size:  # a chunk that has a digest has its words
+            leaf.drop_unwritten(_unstored(array, pieces))
         return pieces
 
     def blocks(self, pieces: Iterable[Piece]) -> Iterator[TensorBlock]:

@@ -79,6 +79,11 @@ class CellArray:
         """Whether every later fetch is sure to come from the version that is open now."""
         return self.is_one_shard and 0 in self._shards and self._shards[0].pinned
 
+    @property
+    def tells_presence(self) -> bool:
+        """Whether the chunks that `stored` gave are known to be there."""
+        return self._is_sharded or self._listed is not None
+
     def _list_objects(self) -> Indices:
         folder, _, first = self.meta.chunk_key([0]).rpartition("/")
         numbers = []

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-import numpy as np
-
 from leafcube import pool
 from leafcube.errors import FormatError
 from leafcube.formats.hive.ranges import Ranges
@@ -204,14 +202,3 @@ def map_digests(
 
     pieces = sweep(sources, fields, plan_leaf, coverage=on_leaf is not None)
     return itertools.chain.from_iterable(pool.ordered(decode, pieces, threads=threads))
-
-
-def unstored(pieces: Sequence[Piece]) -> Ranges:
-    """Return the cells of a leaf's pieces that lie in no stored chunk of its first field."""
-    gaps = []
-    for piece in pieces:
-        size, at = piece.leaf.fields[0].chunk_size, piece.start
-        for start in (*(chunk * size for chunk in piece.chunks[0]), piece.stop):
-            gaps += [(at, start)] if start > at else []
-            at = start + size
-    return np.array(gaps, np.int64).reshape(-1, 2)
