@@ -1,0 +1,67 @@
+"""A proxy on loopback that misbehaves on cue, in front of another server on loopback."""
+
+import http.client
+import socket
+import struct
+import time
+from urllib.parse import urlsplit
+
+from tests.support.webserver import LoopbackServer, QuietHandler
+
+
+class _Handler(QuietHandler):
+    def do_GET(self):
+        self.server.requests.append((self.path, self.headers))
+        fault = self.server.fault(self.path, self.headers)
+        if isinstance(fault, int):
+            return self._send(fault, {}, b"")
+        if fault == "reset":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.close_connection = True
+            return self.connection.close()
+        if fault == "delay":
+            time.sleep(0.05)
+        headers = {k: v for k, v in self.headers.items() if (k, fault) != ("Range", "ignore range")}
+        status, headers, body = self._forward(headers)
+        if fault == "wrong range" and "Content-Range" in headers:
+            size = headers["Content-Range"].partition("/")[2]
+            headers["Content-Range"] = f"bytes 1-{len(body)}/{size}"
+        if fault == "shorten":  # a well-formed reply that holds too little
+            body = body[: len(body) // 2]
+        self._send(status, headers, body, sent=len(body) // 2 if fault == "truncate" else None)
+        return None
+
+    def _forward(self, headers):
+        upstream = http.client.HTTPConnection(self.server.upstream)
+        try:
+            upstream.request("GET", self.path, headers=headers)
+            reply = upstream.getresponse()
+            kept = ("Content-Range", "Content-Type", "ETag", "Last-Modified")
+            return (
+                reply.status,
+                {k: reply.headers[k] for k in kept if k in reply.headers},
+                reply.read(),
+            )
+        finally:
+            upstream.close()
+
+    def _send(self, status, headers, body, sent=None):
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(body)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body[:sent])
+        self.close_connection = sent is not None
+
+
+class FaultyProxy(LoopbackServer):
+    """Forwards GETs to ``upstream``, a URL. ``requests`` holds each one's path and headers.
+
+    ``fault(path, headers)`` picks what befalls a request: None, an HTTP status, "delay", "reset",
+    "truncate", "shorten", "wrong range" or "ignore range".
+    """
+
+    def __init__(self, upstream, fault=lambda path, headers: None):
+        super().__init__(_Handler)
+        self.upstream = urlsplit(upstream).netloc
+        self.fault = fault
