@@ -6,7 +6,6 @@ import gzip
 import io
 import itertools
 import re
-import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from leafcube._warnings import warn
 from leafcube.errors import FormatError
 from leafcube.readers.points import Points
 from leafcube.readers.points.header import UNIT, Header, find_header, split_line
@@ -200,6 +200,6 @@ def read_table(
     for unit in (*rows.units, *(match[0] for match in UNIT.finditer(names["z"]))):
         if _NOT_METRES.search(unit):
             message = f"{path}: heights in {unit.strip(' _()[]')} are stored unconverted, as metres"
-            warnings.warn(message, stacklevel=2)
+            warn(message)
     note = f"{len(values):,} rows, with " + ", ".join(f"{r} from {n!r}" for r, n in names.items())
     return Points(values[:, 0], values[:, 1], values[:, 2], values[:, 3] if weights else None, note)

@@ -2,31 +2,27 @@
 
 import itertools
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
 from leafcube import _checks, pool
+from leafcube._warnings import warn
+from leafcube.readers.hive import LATITUDES
 from leafcube.store import StorageOptions, StoreLike, open_store
 from leafcube.writers.hive.arrays import DENSE_ARRAYS, Field, empty_array
 from leafcube.writers.hive.documents import Orders
 from leafcube.writers.hive.leaf import LeafSite, Version
 from leafcube.writers.hive.points import CellPoints, place_points
 from leafcube.writers.hive.root import Root
+from leafcube.writers.progress import counted, progress_bar
 
 __all__ = ["HiveWritten", "write_hive"]
 
 IF_EXISTS = ("error", "replace", "append")
 WEIGHT_KINDS = ("counts", "flux")
-LATITUDES = {
-    "authalic": "authalic-wgs84",
-    "authalic-wgs84": "authalic-wgs84",
-    "geodetic-spherical": "geodetic-spherical",
-}
 MAX_LEAF_DEPTH = 12
 MAX_CHUNK_DEPTH = 8
 """How many orders chunks may lie below their leaf."""
@@ -54,11 +50,10 @@ class HiveWritten:
     """How many of those leaves held these very points already."""
 
     def __str__(self) -> str:
-        leaves = f"{len(self.leaves):,} {'leaf' if len(self.leaves) == 1 else 'leaves'}"
-        text = f"{self.root}: {self.points:,} points in {leaves} of field {self.field}"
-        if self.unchanged:
-            text += f"; {self.unchanged:,} had them already"
-        return text + f"; {self.dropped:,} points dropped" * bool(self.dropped)
+        text = f"{self.root}: {counted(self.points, 'point')} of field {self.field}"
+        text += f" in {counted(len(self.leaves), 'leaf')}"
+        text += f", of which {self.unchanged:,} had them already" * bool(self.unchanged)
+        return text + f"; {counted(self.dropped, 'point')} dropped" * bool(self.dropped)
 
 
 class _Job(NamedTuple):
@@ -108,7 +103,7 @@ def _unwritten(jobs: list[_Job], root: Root, field: str, if_exists: str) -> list
         )
     if not unwritten:
         message = f"{root.store.name} already has these points; they were not added again"
-        warnings.warn(message, stacklevel=3)
+        warn(message)
     return unwritten
 
 
@@ -225,7 +220,7 @@ def write_hive(
     if dropped:
         total = dropped + len(points)
         message = f"dropped {dropped:,} of {total:,} points that are not finite or have no weight"
-        warnings.warn(message, stacklevel=2)
+        warn(message)
 
     if is_new_field:
         _declare(hive, name, set(hive.listed() or ()) - by_leaf.keys())
@@ -233,11 +228,9 @@ def write_hive(
     to_write = {job.site.shard for job in unwritten}
     hive.store.overlap(LeafSite.tidy, [site for site in sites if site.shard not in to_write])
     to_go = sum(len(job.points) for job in unwritten)
-    with tqdm(
-        total=to_go, unit=" points", unit_scale=True, disable=None if progress else True
-    ) as bar:
+    with progress_bar("Writing", to_go, "points", shown=progress) as done:
         for count in _write_leaves(unwritten, hive, name, delta, if_exists == "append", threads):
-            bar.update(count)
+            done(count)
     hive.cover(by_leaf)  # again, in case a writer of another area stored its list over ours
     leaves = tuple(map(hive.shard_id, by_leaf))
     return HiveWritten(

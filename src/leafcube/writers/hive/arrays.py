@@ -13,8 +13,9 @@ from leafcube.formats.hive.hashes import ContentHash
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.tdigest.batch import compress_runs, sort_runs
 from leafcube.writers.hive import documents
-from leafcube.writers.hive.documents import Document, Orders
+from leafcube.writers.hive.documents import Orders
 from leafcube.writers.hive.points import CellPoints, Pairs, boundaries
+from leafcube.writers.nodes import Document
 
 DENSE_ARRAYS = {"morton": "uint64", "count": "int32"}
 _PAIR_BYTES = 8
@@ -90,7 +91,7 @@ def _dense_array(
     name: str, counts: Mapping[int, NDArray[np.int64]], orders: Orders
 ) -> EncodedArray:
     """Return ``count`` or ``morton``. Both are 0 across the chunks that hold no point."""
-    document = documents.dense_array(orders, DENSE_ARRAYS[name])
+    document = documents.cell_array(orders, DENSE_ARRAYS[name])
     meta = ArrayMetadata(document)
     chain, ranks = layout_of(meta).chain((orders.chunk_cells,)), np.arange(orders.chunk_cells)
     bodies, content, empty = {}, ContentHash(), np.zeros(orders.chunk_cells, meta.dtype)

@@ -1,23 +1,21 @@
 """The JSON documents of a leaf, as zagg spells them."""
 
 import datetime
-import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import morton
 from leafcube.formats.hive.stamp import COVERAGE_SPEC, SIDECAR
-
-Document = dict[str, Any]
+from leafcube.writers import nodes
+from leafcube.writers.nodes import Document
 
 OWN_KEY = "leafcube"
 """Holds what only this writer needs, in the manifest and in each stamp."""
 OWN_FORMAT = 1
 """Raised when an older release must no longer add to what a newer one wrote."""
 
-_LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 _CONVENTIONS = [
     {
         "schema_url": "https://raw.githubusercontent.com/zarr-conventions/dggs/refs/tags/v1/schema.json",
@@ -63,14 +61,6 @@ def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
-def dumped(document: Document) -> bytes:
-    return json.dumps(document, indent=1).encode()
-
-
-def group(attributes: Document) -> Document:
-    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-
-
 def cell_group(cell_order: int, latitude: str) -> Document:
     """Return the group that holds a leaf's arrays and says what grid they are on."""
     dggs = {
@@ -86,11 +76,13 @@ def cell_group(cell_order: int, latitude: str) -> Document:
         "latitude": latitude,
         "coordinate": "morton",
     }
-    return group({"zarr_conventions": _CONVENTIONS, "dggs": dggs})
+    return nodes.group({"zarr_conventions": _CONVENTIONS, "dggs": dggs})
 
 
-def dense_array(orders: Orders, data_type: str) -> Document:
-    return _array(orders, data_type, 0, _LITTLE_ENDIAN, {})
+def cell_array(orders: Orders, data_type: str) -> Document:
+    """Return an array that is one shard, with an element for each cell of a leaf."""
+    cells = orders.leaf_cells
+    return nodes.array({"cells": cells}, data_type, [cells], [orders.chunk_cells])
 
 
 def digest_array(orders: Orders, weight_kind: str) -> Document:
@@ -100,31 +92,7 @@ def digest_array(orders: Orders, weight_kind: str) -> Document:
     }
     if weight_kind == "flux":
         attributes["gain"] = {"name": "unit", "version": "1", "value": 1.0}
-    serializer = {"name": "vlen-bytes", "configuration": {}}
-    return _array(orders, "variable_length_bytes", "", serializer, attributes)
-
-
-def _array(
-    orders: Orders, data_type: str, fill: int | str, serializer: Document, attributes: Document
-) -> Document:
-    sharding = {
-        "chunk_shape": [orders.chunk_cells],
-        "codecs": [serializer, {"name": "zstd", "configuration": {"level": 1, "checksum": True}}],
-        "index_codecs": [_LITTLE_ENDIAN, {"name": "crc32c"}],
-        "index_location": "end",
-    }
-    return {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": [orders.leaf_cells],
-        "data_type": data_type,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [orders.leaf_cells]}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "fill_value": fill,
-        "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
-        "attributes": attributes,
-        "dimension_names": ["cells"],
-    }
+    return cell_array(orders, "variable_length_bytes") | {"attributes": attributes}
 
 
 def _box(cells: NDArray[np.int64], order: int) -> list[str | None]:

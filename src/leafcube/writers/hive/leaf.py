@@ -21,11 +21,11 @@ from leafcube.store import Store
 from leafcube.tdigest.batch import Digests
 from leafcube.writers.hive import documents
 from leafcube.writers.hive.arrays import EncodedArray, Field, empty_array, encode_arrays
-from leafcube.writers.hive.documents import OWN_FORMAT, OWN_KEY, Document, dumped
+from leafcube.writers.hive.documents import OWN_FORMAT, OWN_KEY
 from leafcube.writers.hive.points import CellPoints
 from leafcube.writers.hive.root import Root
+from leafcube.writers.nodes import DOCUMENT, Document, dumped, group
 
-_DOCUMENT = "zarr.json"
 _STATISTICS = "stats.json"
 """Beside the leaf. moczarr's ``verify_arrays`` takes the content hashes from here."""
 
@@ -47,7 +47,7 @@ class Version:
         hashes = dict(self.record.get("content_hashes", {}).get("arrays", {}))
         for name, array in arrays.items():
             path = f"{cell_order}/{name}"
-            hashes[path], objects[f"{path}/{_DOCUMENT}"] = (
+            hashes[path], objects[f"{path}/{DOCUMENT}"] = (
                 array.content_hash,
                 dumped(array.document),
             )
@@ -130,7 +130,7 @@ class LeafSite:
         arrays |= {other: empty_array(orders, kinds[other]) for other in kinds.keys() - arrays}
 
         bitmap = compression.compress("zstd", np.packbits(observed).tobytes(), checksum=True)
-        group = documents.cell_group(orders.cell, self.root.latitude)
+        grid = documents.cell_group(orders.cell, self.root.latitude)
         cells = np.flatnonzero(observed) + self.shard * orders.leaf_cells
         batches = self.batches | {name: [*earlier, fingerprint]}
         record = {
@@ -143,7 +143,7 @@ class LeafSite:
             "coverage": documents.coverage(cells, orders, len(bitmap)),
             OWN_KEY: {"format": OWN_FORMAT, "batches": batches},
         }
-        objects = {SIDECAR: bitmap, f"{orders.cell}/{_DOCUMENT}": dumped(group)}
+        objects = {SIDECAR: bitmap, f"{orders.cell}/{DOCUMENT}": dumped(grid)}
         return Version(objects, record).with_arrays(arrays, orders.cell)
 
     def declare(self, name: str, empty: EncodedArray) -> None:
@@ -160,14 +160,14 @@ class LeafSite:
             raise ObjectChangedError(
                 f"another writer changed {self.store.name} meanwhile; write to it one at a time"
             )
-        folder.write(_DOCUMENT, dumped(documents.group({STAMP_KEY: record})))
+        folder.write(DOCUMENT, dumped(group({STAMP_KEY: record})))
         # The statistics must never describe a version other than the committed one.
         if self.record is None:
             self._write_statistics(record)
         else:
             self._node.delete(_STATISTICS)
-        pointer = documents.group({STAMP_KEY: record | {"current": current}})
-        self.store.write(_DOCUMENT, dumped(pointer))
+        pointer = group({STAMP_KEY: record | {"current": current}})
+        self.store.write(DOCUMENT, dumped(pointer))
         if self.record is not None:
             self._write_statistics(record)
         self._remove_other_versions(record)
@@ -183,7 +183,7 @@ class LeafSite:
         for name in self.store.list():
             if name.startswith("run-") and name != f"run-{record['run_id']}":
                 # A reader of that version must find it gone, and not merely empty.
-                self.store.delete(f"{name}/{_DOCUMENT}")
+                self.store.delete(f"{name}/{DOCUMENT}")
                 self.store.delete(name)
 
     def _write_statistics(self, record: Document) -> None:

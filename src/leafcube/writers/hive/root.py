@@ -21,7 +21,8 @@ from leafcube.formats.hive.root_coverage import (
     parse_root_coverage,
 )
 from leafcube.store import Store
-from leafcube.writers.hive.documents import OWN_FORMAT, OWN_KEY, Document, Orders, dumped, now
+from leafcube.writers.hive.documents import OWN_FORMAT, OWN_KEY, Orders, now
+from leafcube.writers.nodes import Document, dumped
 
 
 @dataclass(frozen=True, slots=True)

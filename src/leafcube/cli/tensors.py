@@ -1,0 +1,91 @@
+"""``leafcube tensors``: a leaf, a hive or an area as stacked height tensors."""
+
+import json
+from typing import Any
+
+import click
+
+from leafcube.cli import area, options
+from leafcube.store import StorageOptions
+from leafcube.tdigest.batch import BINNINGS
+from leafcube.tdigest.window import FITS
+from leafcube.writers.export import export_tensors
+
+
+def _json_object(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
+    try:
+        value = None if text is None else json.loads(text)
+    except ValueError:
+        value = text
+    if value is not None and not isinstance(value, dict):
+        raise click.BadParameter('expected a JSON object, such as {"profile": "mine"}')
+    return value
+
+
+def _inherited(store: str, output: str, given: StorageOptions) -> StorageOptions:
+    """Return those of STORE's storage options that make sense for OUT too."""
+    if given is None or "://" not in store:
+        return given
+    if store.partition("://")[0] != output.partition("://")[0]:
+        return None
+    return {name: value for name, value in given.items() if name != "anon"}
+
+
+@click.command(cls=area.AreaCommand, context_settings={"show_default": True})
+@click.argument("store")
+@click.argument("field")
+@click.option("-o", "--output", required=True, metavar="OUT", help="An .npz file or a .zarr store.")
+@area.area_options
+@click.option("--subtree", metavar="ID", help="Only the cells under this decimal morton id.")
+@click.option("--n-bins", default=128, help="The number of height bins.")
+@click.option("--resolution", default=0.5, help="The height of a bin, in metres.")
+@click.option("--bottom", default=0.05, help="The quantile at which a block's window starts.")
+@click.option("--top", default=0.95, help="The quantile that it must reach.")
+@click.option("--fit", type=click.Choice(FITS), default="raise", help="If it does not reach.")
+@click.option(
+    "--z-window", type=(float, float), metavar="Z0 DZ", help="One height axis for every block."
+)
+@click.option(
+    "--dtype",
+    type=click.Choice(["uint16", "uint32", "float32"]),
+    help="By default uint32 for counts and float32 for flux.",
+)
+@click.option(
+    "--binning",
+    type=click.Choice(BINNINGS),
+    default="cdf",
+    help="cdf gives moczarr's values; histogram keeps counts exact.",
+)
+@click.option("--block-order", type=int, help="A block's order. By default, a read chunk's.")
+@click.option("--max-block-bytes", default=2 * 1024**3, help="Larger tensors are refused.")
+@click.option("--allow-uncommitted", is_flag=True, help="Read a leaf that has no commit stamp.")
+@click.option("--skip-bad-leaves", is_flag=True, help="List leaves that fail, and go on.")
+@click.option("--compress", is_flag=True, help="Deflate an .npz: far smaller, and slower.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier Zarr export.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@click.option("--threads", type=int, help="By default the usable cores; on a cluster, 1 a task.")
+@click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+@area.hive_options
+@options.storage_options
+@click.option(
+    "--output-options",
+    metavar="JSON",
+    callback=_json_object,
+    help="fsspec options for OUT. By default those above, without --anon.",
+)
+def command(store: str, field: str, output: str, quiet: bool, **choices: Any) -> None:
+    """Save the height tensors of FIELD in STORE, a leaf or a hive's root.
+
+    OUT holds tensors, masks, windows, morton, ids, n_bins, clipped_weight and exact_occupancy,
+    each with one entry for a block. A Zarr export that was stopped is resumed by the same command.
+
+    \b
+      leafcube tensors hive h_tdigest -o cubes.npz --bbox -76.57,38.89,-76.54,38.91
+      leafcube tensors s3://bucket/hive rx_flux -o cubes.zarr --fit degrade_resolution
+    """
+    if choices["output_options"] is None:
+        choices["output_options"] = _inherited(store, output, choices["storage_options"])
+    exported = export_tensors(store, field, output, progress=not quiet, **choices)
+    for leaf, problem in exported.skipped.items():
+        click.echo(f"Skipped {leaf}: {problem}", err=True)
+    click.echo(exported)
