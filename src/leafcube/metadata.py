@@ -6,6 +6,7 @@ follow zarr-metadata's.
 """
 
 import copy
+import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -167,6 +168,14 @@ def _default_chunks(shape: list[int], unit: list[int]) -> list[int]:
     return [count * step for count, step in zip(counts, unit, strict=False)]
 
 
+def _spell_scalar(value: Any) -> Any:
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if isinstance(value, complex):
+        return [_spell_scalar(value.real), _spell_scalar(value.imag)]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def default_array_metadata_v3(
     shape: Sequence[int],
     data_type: Any,
@@ -177,10 +186,10 @@ def default_array_metadata_v3(
 ) -> dict[str, Any]:
     """Return a valid, uncompressed array document to store as it is or to edit.
 
-    ``data_type`` is spelled as in a document, or is a NumPy type. ``fill_value`` is spelled as in
-    a document, and is by default zero, empty or NaT. A stored chunk has ``chunk_shape``, by default
-    up to four million elements; with ``inner_shape`` it is a shard. Arguments that cannot make a
-    valid document are a ``ValueError``.
+    ``data_type`` is spelled as in a document, or is a NumPy type. ``fill_value`` is a number or is
+    spelled as in a document; by default it is zero, empty or NaT. A stored chunk has
+    ``chunk_shape``, by default up to four million elements; with ``inner_shape`` it is a shard.
+    Arguments that cannot make a valid document are a ``ValueError``.
 
     Example
     -------
@@ -220,7 +229,7 @@ def default_array_metadata_v3(
         "data_type": copy.deepcopy(data_type),
         "chunk_grid": field("regular", chunk_shape=lengths("chunk_shape", chunk_shape, 1)),
         "chunk_key_encoding": field("default", separator="/"),
-        "fill_value": fill_value.item() if isinstance(fill_value, np.generic) else fill_value,
+        "fill_value": _spell_scalar(fill_value),
         "codecs": [codec],
         "attributes": {},
     }

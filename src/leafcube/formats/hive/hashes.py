@@ -1,6 +1,7 @@
-"""The ``content_hashes`` of a stamp: SHA-256 of decoded arrays, whatever their chunks and codecs."""
+"""The ``content_hashes`` of a stamp: SHA-256 of decoded arrays, whatever their codecs."""
 
 import hashlib
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,17 +23,19 @@ class ContentHash:
     def add_ragged(self, payload: bytes | memoryview | NDArray[Any], lengths: ArrayLike) -> None:
         """Add cells that lie back to back in ``payload``, each after its byte length as uint64."""
         sizes = np.ascontiguousarray(lengths, "<u8")
-        cells = np.frombuffer(payload, np.uint8).data
-        if sizes.sum() != len(cells):
-            raise ValueError(f"the lengths add up to {sizes.sum()}, not to {len(cells)} bytes")
-        headers, filled = sizes.view(np.uint8).data, np.flatnonzero(sizes)
-        header_start = start = 0
-        # The lengths of a run of empty cells are hashed in one call.
-        for header_end, end in zip((8 * filled + 8).tolist(), sizes[filled].cumsum().tolist(), strict=True):
-            self._hash.update(headers[header_start:header_end])
-            self._hash.update(cells[start:end])
-            header_start, start = header_end, end
-        self._hash.update(headers[header_start:])
+        cells = np.frombuffer(payload, np.uint8)
+        if sizes.sum() != cells.size:
+            raise ValueError(f"the lengths add up to {sizes.sum()}, not to {cells.size} bytes")
+        # Lengths and cells are interleaved in the widest words that divide them all.
+        width = math.gcd(8, int(np.bitwise_or.reduce(sizes)))
+        word, header = np.dtype(f"u{width}"), 8 // width
+        spans = sizes.astype(np.int64) // width + header
+        places = ((spans.cumsum() - spans)[:, None] + np.arange(header)).ravel()
+        framed = np.empty(places.size + cells.size // width, word)
+        in_cell = np.ones(framed.size, bool)
+        in_cell[places] = False
+        framed[places], framed[in_cell] = sizes.view(word), cells.view(word)
+        self._hash.update(framed.data)
 
     def hexdigest(self) -> str:
         return self._hash.hexdigest()

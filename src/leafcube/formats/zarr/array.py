@@ -1,9 +1,9 @@
 """The parsed form of an array document that leafcube can read."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from leafcube._warnings import warn
 from leafcube.errors import FormatError
 from leafcube.formats.zarr.codecs import Chunk, Stage
 from leafcube.formats.zarr.fill import follow_fill
@@ -122,7 +122,7 @@ class ArrayMetadata:
         slot_fills, losses = follow_fill(fill, reading.stages)
         layout.fills = [fill, *slot_fills, *[fill] * (len(layout.levels) - len(slot_fills))]
         if losses:
-            warnings.warn(f"{name}: {_listing(losses)}", stacklevel=2)
+            warn(f"{name}: {_listing(losses)}")
 
     def _check_limits(self, axes: tuple[Axis, ...]) -> None:
         if len(self.shape) > MAX_RANK:

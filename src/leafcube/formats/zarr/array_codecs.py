@@ -67,8 +67,9 @@ def _as_numbers(array: Array, kinds: str) -> Array:
 
 
 def _is_unreal(data_type: DataType | None) -> bool:
-    known = data_type is not None and data_type.status == "read"
-    return known and data_type is not None and data_type.family in ("complex", "other")
+    if data_type is None or data_type.status != "read":
+        return False
+    return data_type.family in ("complex", "other")
 
 
 @built_in("cast_value")
@@ -139,7 +140,7 @@ class ScaleOffset(ArrayToArrayCodec):
 
     def check_chunk(self, chunk: Chunk) -> Iterator[Problem]:
         data_type = chunk.known_type
-        if data_type is None or data_type.family in (None, "complex", "time"):
+        if data_type is None:
             return
         if data_type.family == "other":
             yield Problem((), f"scales numbers, and is handed {data_type.name}")
@@ -150,25 +151,20 @@ class ScaleOffset(ArrayToArrayCodec):
                 problems = _check_scalar(data_type, value, key)
                 yield from problems
                 readable = key == "scale" and not problems and numpy_type(data_type) is not None
-                if readable and data_type.scalar(value) == 0:
+                if readable and not data_type.scalar(value).astype(bool):
                     yield Problem((key,), f"is zero in {data_type.name}, so nothing could decode")
 
     def hands_on(self, chunk: Chunk) -> Chunk:
         return chunk
 
     def _operands(self, array: Array, data_type: Any) -> list[Array]:
-        operands = [_as_numbers(array, "iufc")]
-        for key, default in (("offset", 0), ("scale", 1)):
-            value = self.configuration.get(key, default)
-            if key in self.configuration and not _check_scalar(data_type, value):
-                operands.append(_as_numbers(data_type.scalar(value), "iufc"))
-            elif key not in self.configuration:
-                operands.append(np.array(default, operands[0].dtype))
-            else:
-                raise ValueError(f"the {key} {show(value)} is no value of {data_type.name}")
-        if operands[2] == 0:
-            raise ValueError("the scale is zero")
-        return operands
+        values = _as_numbers(array, "iufc")
+        return [values] + [
+            _as_numbers(data_type.scalar(self.configuration[key]), "iufc")
+            if key in self.configuration
+            else np.array(default, values.dtype)
+            for key, default in (("offset", 0), ("scale", 1))
+        ]
 
     def encode(self, array: Array, chunk: Chunk) -> Array:
         return casting.scale(*self._operands(array, chunk.data_type)).view(chunk.dtype)

@@ -106,7 +106,9 @@ class Chain:
         self.decoded_bytes = math.prod(self.shape) * self.dtype.itemsize
         serializer = self.serializer
         self._is_verbatim = (
-            not self.filters and isinstance(serializer, BytesCodec) and serializer.is_verbatim(chunk)
+            not self.filters
+            and isinstance(serializer, BytesCodec)
+            and serializer.is_verbatim(chunk)
         )
 
     def _check_limit(self) -> None:

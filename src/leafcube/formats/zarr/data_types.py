@@ -219,8 +219,9 @@ class RawBits(DataType):
         if not isinstance(value, ARRAYS):
             yield wrong_type((), "a list of byte values", value)
             return
-        yield from _check_byte_list(value)
-        if len(value) != self.bits // 8:
+        problems = list(_check_byte_list(value))
+        yield from problems
+        if not problems and len(value) != self.bits // 8:
             yield Problem((), f"expected {self.bits // 8} byte values, got {len(value)}")
 
     def scalar(self, value: Any) -> NDArray[Any]:

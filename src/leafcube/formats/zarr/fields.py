@@ -255,8 +255,9 @@ def register(definition: type[F]) -> type[F]:
     'multi_byte'
     >>> lc.metadata.unregister(Bfloat16)
     """
-    if not isinstance(definition, type) or not hasattr(definition, "_definitions"):
-        raise TypeError(f"expected a subclass of a codec class or of DataType, got {definition!r}")
+    is_field = isinstance(definition, type) and hasattr(definition, "_definitions")
+    if not is_field or getattr(definition, "kind", "") is None:
+        raise TypeError(f"expected a subclass of a kind of codec or of DataType: {definition!r}")
     if not isinstance(definition.name, str) or not _NAME.fullmatch(definition.name):
         raise ValueError(f"name must be a lower-case name or a URI, got {definition.name!r}")
     _refuse_built_in(definition._definition(definition.name))

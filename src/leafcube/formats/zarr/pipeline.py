@@ -78,8 +78,9 @@ class CodecPipeline:
         """
         if isinstance(array, np.ma.MaskedArray):
             raise TypeError("a chunk cannot be masked: fill it first")
-        natural = self.dtype.kind in "biufc" or isinstance(array, np.ndarray)
-        given = np.asarray(array, None if natural else self.dtype)
+        # NumPy would guess a fixed width for a list of strings, and no fields for one of tuples.
+        hint = object if self.dtype.hasobject else self.dtype if self.dtype.names else None
+        given = np.asarray(array, None if isinstance(array, np.ndarray) else hint)
         if given.shape != self.shape:
             raise ValueError(f"a chunk has shape {self.shape}, got {given.shape}")
         return self._chain.encode(given if given.dtype == self.dtype else self._convert(given))

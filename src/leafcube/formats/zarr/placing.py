@@ -85,7 +85,9 @@ class Placer:
     def _copy(self, source: Any, rows: list[Piece]) -> None:
         out, ndim = self._out, len(rows[0]) // 3
         if not out.dtype.hasobject:
-            return copy_tiles(source, out, np.multiply(rows, _in_bytes(ndim, out.itemsize)), out.itemsize)
+            return copy_tiles(
+                source, out, np.multiply(rows, _in_bytes(ndim, out.itemsize)), out.itemsize
+            )
         # References cannot be moved as bytes.
         for row in rows:
             shape, strides, out_strides = (row[2 + i * ndim : 2 + (i + 1) * ndim] for i in range(3))

@@ -46,7 +46,9 @@ def add_box(wanted: Wanted, layout: Layout, box: Box, offset: int = 0) -> Shape:
     if not all(extents):
         return extents
     rows: list[tuple[Shape, int, int, int, Shape, Shape]] = [((), 0, 0, 0, (), ())]
-    for outer, inner, parts, extent in zip(layout.grid, layout.inner_grid, box, extents, strict=True):
+    for outer, inner, parts, extent in zip(
+        layout.grid, layout.inner_grid, box, extents, strict=True
+    ):
         cuts = list(_cut(outer, inner, parts))
         rows = [
             (
