@@ -1,15 +1,17 @@
 """What each kind of storage must provide, and the two kinds that need no library."""
 
+import builtins
 import contextlib
 import os
 import shutil
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, MutableMapping
+from collections.abc import Hashable, Iterable, Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 Buffer = bytes | bytearray | memoryview
+Span = tuple[int, int | None]
 
 
 class Reply(NamedTuple):
@@ -37,6 +39,10 @@ class Backend(ABC):
         A range past the end comes back short. ``FileNotFoundError`` means no such key, and
         nothing else does.
         """
+
+    def get_each(self, path: str, spans: Sequence[Span]) -> builtins.list[Reply]:
+        """Return :meth:`get` of each ``(start, stop)``, one after another."""
+        return [self.get(path, start, stop) for start, stop in spans]
 
     @abstractmethod
     def size(self, path: str) -> int:
@@ -70,11 +76,23 @@ def names_under(path: str, keys: Iterable[str]) -> dict[str, bool]:
     return {name: bool(slash) for name, slash, _ in parts}
 
 
-def _read_at(descriptor: int, start: int, count: int) -> bytes:
+def _seek_and_read(descriptor: int, count: int, start: int) -> bytes:
     os.lseek(descriptor, start, os.SEEK_SET)
-    data = os.read(descriptor, count)
+    return os.read(descriptor, count)
+
+
+_pread = getattr(os, "pread", _seek_and_read)  # Windows has none
+_UNCHECKED_READ_BYTES = 2**23
+
+
+def _read_span(descriptor: int, start: int, stop: int | None) -> bytes:
+    # A read takes its memory first, so a long one is cut to the file.
+    if stop is None or not 0 <= start <= stop <= min(start + _UNCHECKED_READ_BYTES, 2**62):
+        start, stop, _ = slice(start, stop).indices(os.fstat(descriptor).st_size)
+    count = max(stop - start, 0)
+    data: bytes = _pread(descriptor, count, start)
     # One call returns at most 2 GiB.
-    while len(data) < count and (more := os.read(descriptor, count - len(data))):
+    while len(data) < count and (more := _pread(descriptor, count - len(data), start + len(data))):
         data += more
     return data
 
@@ -90,20 +108,23 @@ class LocalFiles(Backend):
         return status.st_ino, status.st_mtime_ns
 
     def get(self, path: str, start: int, stop: int | None) -> Reply:
+        return self.get_each(path, [(start, stop)])[0]
+
+    def get_each(self, path: str, spans: Sequence[Span]) -> builtins.list[Reply]:
+        """Open the file once: every system call is a chance to wait for the GIL."""
         try:
             descriptor = os.open(path, self._READ_FLAGS)
         except NotADirectoryError:
             raise FileNotFoundError(path) from None
         try:
-            status = os.fstat(descriptor)
-            start, stop, _ = slice(start, stop).indices(status.st_size)
-            data = _read_at(descriptor, start, max(stop - start, 0))
+            parts = [_read_span(descriptor, start, stop) for start, stop in spans]
             status = os.fstat(descriptor)  # a write during the read shows here
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
         finally:
             os.close(descriptor)
-        return Reply(data, status.st_size, self.version(status))
+        version = self.version(status)
+        return [Reply(data, status.st_size, version) for data in parts]
 
     def size(self, path: str) -> int:
         return Path(path).stat().st_size

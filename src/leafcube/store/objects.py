@@ -7,7 +7,7 @@ from pathlib import Path
 
 from leafcube import pool
 from leafcube.errors import FormatError, ObjectChangedError
-from leafcube.store.backend import Backend, LocalFiles
+from leafcube.store.backend import Backend, LocalFiles, Reply
 
 REMOTE_GAP = 256 * 1024
 """Unwanted bytes worth fetching to save a request over a network."""
@@ -70,10 +70,23 @@ class StoredObject:
         try:
             reply = self._backend.get(self._path, start, stop)
         except FileNotFoundError:
-            if self._seen:
-                message = f"{self.name} was removed while it was being read"
-                raise ObjectChangedError(message) from None
+            self._refuse_removal()
             raise
+        return self._accept(reply, start, stop)
+
+    def _get_each(self, spans: Sequence[tuple[int, int]]) -> list[memoryview]:
+        try:
+            replies = self._backend.get_each(self._path, spans)
+        except FileNotFoundError:
+            self._refuse_removal()
+            raise
+        return [self._accept(reply, *span) for reply, span in zip(replies, spans, strict=True)]
+
+    def _refuse_removal(self) -> None:
+        if self._seen:
+            raise ObjectChangedError(f"{self.name} was removed while it was being read") from None
+
+    def _accept(self, reply: Reply, start: int, stop: int | None) -> memoryview:
         self._pin(reply.size, reply.version)
         data = memoryview(reply.data)
         if reply.whole:
@@ -151,10 +164,13 @@ class StoredObject:
         def fetch(run: list[int]) -> memoryview:
             return self.read_range(run[0], run[1] - run[0], margin=margin)
 
+        known = -1 if self.known_size is None or self._whole is not None else self.known_size
         if self.waits:
             # Concurrent first replies would each pin their own version.
             bodies = [] if self._seen else [fetch(run) for run in runs[:1]]
             bodies += pool.each(fetch, runs[len(bodies) :], waits=True)
+        elif runs and runs[0][0] >= 0 and max(end for _, end in runs) + margin <= known:
+            bodies = self._get_each([(start, end) for start, end in runs])
         else:
             bodies = [fetch(run) for run in runs]
         return [
