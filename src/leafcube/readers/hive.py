@@ -17,8 +17,9 @@ from leafcube.formats.hive.manifest import MANIFEST, Manifest, is_product_name, 
 from leafcube.formats.hive.ranges import Indices, Ranges
 from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, parse_root_coverage
 from leafcube.readers.commit import Commit
+from leafcube.readers.leaf import Leaf
 from leafcube.readers.naming import checked_name
-from leafcube.readers.selection import Bounds, Selection, bounds, format_bounds, select
+from leafcube.readers.selection import Bounds, Outline, Selection, bounds, format_bounds, select
 from leafcube.readers.sweep import Source
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 
@@ -123,14 +124,23 @@ class Catalog:
         batches = self._shard_batches(selection, _BATCH)
         return [leaf for shards in batches for leaf in self._committed(shards)]
 
-    def sources(self, selection: Selection, shards: Indices | None = None) -> Iterator[Source]:
-        """Yield what a sweep reads of ``shards``, or of all that are selected, a leaf at a time."""
+    def sources(
+        self, selection: Selection, shards: Indices | None = None, *, on_map: bool = False
+    ) -> Iterator[Source]:
+        """Yield what a sweep reads of ``shards``, or of all that are selected, a leaf at a time.
+
+        Where cells are selected by their coordinates, or will be given some (``on_map``), a
+        request more confirms that each leaf shares the hive's latitude convention.
+        """
+        placed = (on_map or isinstance(selection.area, Outline)) and not self.given_latitude
+        latitude = self.latitude if placed else None
+        check = functools.partial(_check_leaf, self.manifest.cell_order, latitude)
         shards = self.shards(selection) if shards is None else shards
         for at in range(0, shards.size, _BATCH):
             some = shards[at : at + _BATCH]
             for shard, leaf in zip(some.tolist(), self.leaves_at(some), strict=True):
                 cells = selection.ranges(shard, self.manifest.shard_order)
-                yield Source(leaf.store, cells, leaf.word, may_be_debris=True)
+                yield Source(leaf.store, cells, leaf.word, may_be_debris=True, check=check)
 
     def field_path(self, field: str) -> str:
         """Put the cell order before a bare name, which a leaf could not always work out."""
@@ -166,10 +176,13 @@ class Catalog:
         """The convention in force, as `morton.to_lonlat` takes it."""
         return self.given_latitude or self.declared_latitude or SPHERICAL
 
-    def select(self, bbox: Any = None, geometry: Any = None, ids: Any = None) -> Selection:
-        """Check a caller's area, of which at most one spelling may be given."""
+    def select(
+        self, bbox: Any = None, geometry: Any = None, ids: Any = None, order: int | None = None
+    ) -> Selection:
+        """Check a caller's area. It selects the hive's cells, or coarser ones of ``order``."""
+        order = self.manifest.cell_order if order is None else order
         latitude = SPHERICAL if bbox is None and geometry is None else self.latitude
-        return select(self.manifest.cell_order, latitude, bbox=bbox, geometry=geometry, ids=ids)
+        return select(order, latitude, bbox=bbox, geometry=geometry, ids=ids)
 
     @functools.cached_property
     def survey(self) -> tuple[Ranges, bool]:
@@ -237,6 +250,22 @@ def declared_latitude(group: Store) -> str | None:
     if value is not None and value not in tuple(LATITUDES):
         raise FormatError(f"{name}: dggs.latitude must be {AUTHALIC} or {SPHERICAL}, got {value!r}")
     return None if value is None else LATITUDES[value]
+
+
+def _check_leaf(cell_order: int, latitude: str | None, leaf: Leaf) -> None:
+    if leaf.cell_order != cell_order:
+        raise FormatError(
+            f"{leaf.name} has cells of order {leaf.cell_order}, but the manifest says {cell_order}"
+        )
+    if latitude is None:
+        return
+    own = declared_latitude(leaf.store.child(str(cell_order))) or SPHERICAL
+    if own != latitude:
+        leaf.confirm()
+        raise FormatError(
+            f"{leaf.name} has {own} latitudes, but the hive's first leaf has {latitude}; they "
+            "differ by up to 14 km, so pass latitude= to say how this area should be read"
+        )
 
 
 def list_products(root: Store) -> list[str]:

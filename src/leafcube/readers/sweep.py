@@ -32,6 +32,8 @@ class Source:
     """The shard that the leaf must hold."""
     may_be_debris: bool = False
     """Its stamp has not been seen, so an absent, uncommitted or derived leaf is passed over."""
+    check: Callable[[Leaf], None] | None = None
+    """Raises if the opened leaf is not laid out as its hive is."""
 
 
 @dataclass(slots=True)
@@ -143,7 +145,10 @@ def open_source(source: Source, fields: Sequence[str], *, coverage: bool = True)
     commit = Commit(source.store)
     if source.may_be_debris and (commit.stamp is None or commit.stamp.role):
         return None
-    return Leaf(commit, fields, coverage=coverage, word=source.word)
+    leaf = Leaf(commit, fields, coverage=coverage, word=source.word)
+    if source.check is not None:
+        source.check(leaf)
+    return leaf
 
 
 def sweep(

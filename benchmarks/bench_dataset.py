@@ -1,0 +1,89 @@
+"""The training dataset: random 32 x 32 x 128 patches from a local hive."""
+
+import multiprocessing
+
+import numpy as np
+
+import leafcube as lc
+from benchmarks import harness
+
+PATCHES = 20 if harness.QUICK else 1000
+LEAVES = 1 if harness.QUICK else 4
+FIELD = "19/h_tdigest"
+SMALL_CACHE = 2**21
+"""Holds the opened leaves but next to no chunk, as in a hive far larger than memory."""
+
+
+def dataset(kind: str = "atl03", **options):
+    root = harness.synthetic_hive(kind, LEAVES if kind == "atl03" else 1)
+    patches = lc.CubeDataset(root, FIELD, 32, cache_bytes=SMALL_CACHE, **options)
+    patches[0]
+    return patches
+
+
+def read_at_random(patches, seed: int = 0) -> None:
+    for index in np.random.default_rng(seed).integers(0, len(patches), PATCHES).tolist():
+        patches[index]
+
+
+def read_in_workers(patches, count: int) -> None:
+    fork = multiprocessing.get_context("fork")
+    workers = [fork.Process(target=read_at_random, args=(patches, seed)) for seed in range(count)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert not any(worker.exitcode for worker in workers)
+
+
+class RandomPatches:
+    params = (["atl03", "gedi", "dense"], ["last", "first"])
+    param_names = ("leaf", "z_axis")
+    timeout = 600
+
+    def setup(self, kind, z_axis):
+        self.patches = dataset(kind, z_axis=z_axis)
+
+    def time_one_process(self, kind, z_axis):
+        read_at_random(self.patches)
+
+    def peakmem_one_process(self, kind, z_axis):
+        read_at_random(self.patches)
+
+    def track_rate_on_two_workers(self, kind, z_axis):
+        return 2 * PATCHES / harness.seconds(lambda: read_in_workers(self.patches, 2))
+
+    track_rate_on_two_workers.unit = "patches a second"
+
+
+class Indexing:
+    timeout = 600
+
+    def setup(self):
+        self.root = harness.synthetic_hive("atl03", LEAVES)
+        dataset()
+
+    def time_find_patches(self):
+        lc.CubeDataset(self.root, FIELD, min_fill=0.1, split="train")
+
+
+def _random_chunks():
+    """moczarr reads nothing smaller than a chunk, so both sides read 64 x 64 x 128."""
+    moczarr, root = harness.peer("moczarr"), harness.synthetic_hive("atl03")
+    patches = lc.CubeDataset(root, FIELD, 64, binning="cdf", cache_bytes=SMALL_CACHE // 4)
+    indices = np.random.default_rng(0).integers(0, len(patches), 1 if harness.QUICK else 4)
+    ids = [patches[index]["id"] for index in indices]
+    leaf = moczarr.open_leaf(str(root), lc.open_hive(root).leaves()[0].id)
+    options = {"dtype": "float32", "fit": "degrade_resolution"}
+
+    def theirs():
+        return [next(moczarr.read_tensors(leaf, FIELD, subtree=one, **options)) for one in ids]
+
+    return lambda: [patches[index] for index in indices], {"moczarr": theirs}
+
+
+COMPARISONS = (harness.Comparison("dataset: random 64 x 64 patches", _random_chunks, rounds=2),)
+
+
+class DatasetRatios(harness.Ratios):
+    comparisons = COMPARISONS
