@@ -11,6 +11,8 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from leafcube.kernels import cache
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Without Numba's runtime a kernel cannot allocate, and passes arrays with no reference counting.
@@ -19,10 +21,9 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False
 
 def kernel(function: F) -> F:
     """Compile ``function`` on first use, and cache the result where a cache can be written."""
-    try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # a read-only install with no writable home
-        return cast(F, numba.njit(**_OPTIONS)(function))
+    compiled = numba.njit(**_OPTIONS)(function)
+    cache.enable(compiled)
+    return cast(F, compiled)
 
 
 def inline(function: F) -> F:

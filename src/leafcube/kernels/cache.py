@@ -1,0 +1,46 @@
+"""A kernel cache that many processes can fill at once.
+
+Numba numbers a function's compiled variants in an index file, with no lock. Two processes that
+compile different argument types at the same moment can take the same number, and from then on
+one type is served the other's machine code. Here each variant's file is named by its key.
+"""
+
+import contextlib
+import hashlib
+import pickle
+from typing import Any
+
+import numba
+
+
+class _FilePerVariant:
+    """Stands in for Numba's indexed cache file, and borrows its atomic reads and writes."""
+
+    def __init__(self, indexed: Any) -> None:
+        self._load, self._save = indexed._load_data, indexed._save_data
+        self._stem = indexed._index_name.removesuffix(".nbi")
+        self._source = repr(indexed._source_stamp)
+
+    def _name(self, key: Any) -> str:
+        digest = hashlib.sha256(f"{numba.__version__} {key}".encode()).hexdigest()
+        return f"{self._stem}.{digest[:20]}.nbc"
+
+    def load(self, key: Any) -> Any:
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+            source, compiled = self._load(self._name(key))
+            if source == self._source:
+                return compiled
+        return None
+
+    def save(self, key: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs only the next start's time
+            self._save(self._name(key), (self._source, compiled))
+
+
+def enable(dispatcher: Any) -> None:
+    """Cache what ``dispatcher`` compiles, if there is anywhere to write."""
+    # RuntimeError: a read-only install with no writable home. AttributeError: JIT is disabled,
+    # or Numba's own cache has changed and stays in charge.
+    with contextlib.suppress(RuntimeError, AttributeError):
+        dispatcher.enable_caching()
+        dispatcher._cache._cache_file = _FilePerVariant(dispatcher._cache._cache_file)
