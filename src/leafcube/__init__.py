@@ -7,7 +7,7 @@ import importlib
 
 __version__ = "0.1.0"
 
-_MODULES = ("encoding", "metadata", "morton", "shard", "tdigest")
+_MODULES = ("encoding", "metadata", "morton", "plot", "shard", "tdigest")
 _HOMES = {
     "CodecPipeline": "formats.zarr.pipeline",
     "CubeDataset": "analysis.dataset",

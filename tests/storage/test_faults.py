@@ -118,7 +118,9 @@ def test_a_passing_fault_at_every_request_is_retried(folder, fault):
 def test_a_passing_fault_in_the_digests_is_retried(proxied, folder, fault):
     proxy, url, options = proxied
     first_time = once_each(fault)
-    proxy.fault = lambda path, headers: "h_tdigest/c/" in path and first_time(path, headers)
+    proxy.fault = lambda path, headers: (
+        first_time(path, headers) if "h_tdigest/c/" in path else None
+    )
     np.testing.assert_array_equal(READERS["leaf"](url, options), READERS["leaf"](folder, None))
     assert sum("h_tdigest/c/" in path for path, _ in proxy.requests) == 4
 

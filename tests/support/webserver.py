@@ -7,7 +7,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from os import fstat
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 
 class QuietHandler(BaseHTTPRequestHandler):
@@ -29,6 +29,11 @@ class _Handler(QuietHandler):
         key = unquote(urlsplit(self.path).path).lstrip("/")
         time.sleep(self.server.delay)
         path = self.server.folder / key
+        if self.server.lists and ".." not in key.split("/") and path.is_dir():
+            links = (quote(entry.name) + "/" * entry.is_dir() for entry in path.iterdir())
+            page = "".join(f'<a href="{link}">{link}</a>' for link in links).encode()
+            self._begin(key, 200, len(page), {"Content-Type": "text/html"})
+            return self.wfile.write(page if self.command == "GET" else b"")
         if ".." in key.split("/") or not path.is_file():
             return self._begin(key, 404, 0)
         with path.open("rb") as file:
@@ -80,15 +85,16 @@ class LoopbackServer(ThreadingHTTPServer):
 
 
 class WebServer(LoopbackServer):
-    """Serves ``folder`` and lists nothing. ``requests`` holds each one's key and bytes sent.
+    """Serves ``folder``. ``requests`` holds each one's key and bytes sent.
 
-    ``delay`` is seconds added to each request.
+    ``delay`` is seconds added to each request. Only with ``lists`` do folders have index pages.
     """
 
-    def __init__(self, folder, delay=0.0):
+    def __init__(self, folder, delay=0.0, lists=False):
         super().__init__(_Handler)
         self.folder = Path(folder)
         self.delay = delay
+        self.lists = lists
 
     @property
     def bytes_sent(self):

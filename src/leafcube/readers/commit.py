@@ -32,14 +32,14 @@ class Commit:
 
     @property
     def coverage(self) -> Coverage | None:
-        return self.stamp and self.stamp.coverage
+        return self.stamp.coverage if self.stamp else None
 
     def confirm(self) -> None:
         """Raise unless the stamp is as it was, so that all read since belongs to one version."""
         if self.stamp is None:
             return
         try:
-            unchanged = self._document.read() == self._content
+            unchanged = bytes(self._document.read()) == self._content
         except ObjectChangedError:
             unchanged = False
         if not unchanged:

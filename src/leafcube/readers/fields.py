@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import itertools
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from leafcube._warnings import warn
 from leafcube.errors import FormatError, NoListingError, ObjectChangedError
 from leafcube.formats import vlen
 from leafcube.formats.compression import Buffer
@@ -92,7 +92,7 @@ class CellArray:
             if digits.isascii() and digits.isdecimal() and len(digits) < 19:
                 numbers.append(int(digits))
             elif folder:
-                warnings.warn(f"{self.name}: skipping the stray key {folder}/{name}", stacklevel=2)
+                warn(f"{self.name}: skipping the stray key {folder}/{name}")
         return np.unique(np.array(numbers, np.int64))
 
     def _objects(self, cells: Ranges) -> list[int]:

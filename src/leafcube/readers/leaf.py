@@ -1,7 +1,6 @@
 """One leaf, opened: its fields, where its cells lie on the sphere, and which were observed."""
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import morton
+from leafcube._warnings import warn
 from leafcube.errors import FormatError
 from leafcube.formats.hive import ranges
 from leafcube.formats.hive.ranges import Indices, Ranges
@@ -63,7 +63,7 @@ def open_fields(
     if commit.stamp is None and is_leaf and not allow_uncommitted:
         raise commit.uncommitted()
     if commit.stamp is not None and commit.stamp.record.get("complete") is False:
-        warnings.warn(f"{store.name}: its commit stamp says it is not complete", stacklevel=2)
+        warn(f"{store.name}: its commit stamp says it is not complete")
     return paths[0], arrays, found[-1] if beside else None
 
 
@@ -141,10 +141,9 @@ class Leaf:
         name, data = self.store.object(coverage.sidecar).name, self.store.read(coverage.sidecar)
         if data is None:
             self._commit.confirm()
-            warnings.warn(
+            warn(
                 f"the coverage sidecar {name} is declared but missing, so masks cannot tell "
-                "observed cells from unobserved ones",
-                stacklevel=2,
+                "observed cells from unobserved ones"
             )
         elif not depth_of(self.length):
             raise FormatError(f"{name}: a bitmap cannot describe an axis of {self.length} cells")
@@ -269,7 +268,7 @@ class Leaf:
             )
         cells = self.cells_among(np.array([[index, index + 1]]) << 2 * (self.cell_order - order))
         if not cells.size:
-            warnings.warn(f"subtree {decimal} lies outside {self.name}", stacklevel=3)
+            warn(f"subtree {decimal} lies outside {self.name}")
         return cells
 
 

@@ -165,7 +165,7 @@ def sweep(
 
     def open_and_plan(source: Source) -> Sequence[Piece] | None:
         leaf = open_source(source, fields, coverage=coverage)
-        return leaf and plan_leaf(leaf, leaf.cells_among(source.ranges))
+        return plan_leaf(leaf, leaf.cells_among(source.ranges)) if leaf else None
 
     sources = iter(sources)
     if (first := next(sources, None)) is None:

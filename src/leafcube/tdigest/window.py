@@ -12,7 +12,7 @@ FITS = ("raise", "degrade_resolution", "collapse_bins")
 
 def _checked_window(z_window: Any) -> tuple[float, float]:
     try:
-        z0, dz = () if isinstance(z_window, str | bytes) else z_window
+        z0, dz = (None, None) if isinstance(z_window, str | bytes) else z_window
         return _checks.finite("z0", z0), _checks.positive("dz", dz)
     except (TypeError, ValueError):
         raise ValueError(

@@ -1,0 +1,70 @@
+"""What only a new process shows: import time, the first tensor, and a sweep's memory."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+from benchmarks import harness
+from benchmarks.bench_remote import LEAVES, served_hive
+from benchmarks.bench_tensors import FIELD, leaf_path
+
+_FIRST_TENSOR = f"""
+import sys, leafcube as lc
+next(lc.read_tensors(sys.argv[1], {FIELD!r}, fit="degrade_resolution"))
+"""
+_SWEEP = f"""
+import re, sys, leafcube as lc
+def memory(kind):
+    return 1024 * int(re.search(kind + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+blocks = lc.open_hive(sys.argv[1]).read_tensors({FIELD!r}, fit="degrade_resolution")
+next(blocks)
+after_first = memory("VmRSS")
+for block in blocks:
+    pass
+print(memory("VmHWM") - after_first)
+"""
+
+
+def run(script, argument, **environment):
+    command = [sys.executable, "-c", script, str(argument)]
+    return subprocess.check_output(command, env=os.environ | environment)
+
+
+def timeraw_import():
+    return "import leafcube"
+
+
+class FirstTensor:
+    """From starting Python to having a tensor, and exiting."""
+
+    timeout = 300
+    number = 1
+
+    def setup(self):
+        self.leaf = leaf_path("atl03")
+        self.time_warm_cache()
+
+    def time_warm_cache(self):
+        run(_FIRST_TENSOR, self.leaf)
+
+    def time_cold_cache(self):
+        with tempfile.TemporaryDirectory() as empty:
+            run(_FIRST_TENSOR, self.leaf, NUMBA_CACHE_DIR=empty)
+
+
+class SweepMemory:
+    params = (["local", "http"],)
+    param_names = ("storage",)
+    timeout = 900
+
+    def setup(self, storage):
+        if sys.platform != "linux":
+            raise harness.UnavailableError("it reads /proc")
+        local = harness.synthetic_hive("atl03", LEAVES)
+        self.hive = local if storage == "local" else served_hive(0.0)
+
+    def track_peak_above_first_tensor(self, storage):
+        return int(run(_SWEEP, self.hive))
+
+    track_peak_above_first_tensor.unit = "bytes"

@@ -1,0 +1,130 @@
+"""The main job: a production-sized leaf to height tensors, every block consumed."""
+
+import collections
+import functools
+
+import numpy as np
+import zstandard
+
+import leafcube as lc
+from benchmarks import harness
+from leafcube import pool
+
+FIELD, SHARD = "19/h_tdigest", "4331422411"
+ONE_BLOCK = SHARD + "2323"
+KINDS = ["atl03", "gedi", "dense"]
+WIDE = {"fit": "degrade_resolution"}
+
+
+def leaf_path(kind):
+    return harness.synthetic_hive(kind).joinpath(*SHARD, f"{SHARD}.zarr")
+
+
+def consume(blocks):
+    collections.deque(blocks, maxlen=0)
+
+
+def _against_moczarr(kind, **options):
+    moczarr = harness.peer("moczarr")
+    options = WIDE | {"dtype": "float32" if kind == "gedi" else "uint32"} | options
+    if harness.QUICK:
+        options["subtree"] = SHARD + "232"
+    leaf = moczarr.open_leaf(str(harness.synthetic_hive(kind)), SHARD)
+    return (
+        lambda: consume(lc.read_tensors(leaf, FIELD, **options)),
+        {"moczarr": lambda: consume(moczarr.read_tensors(leaf, FIELD, **options))},
+    )
+
+
+def _rows_against_moczarr():
+    moczarr = harness.peer("moczarr")
+    leaf = moczarr.open_leaf(str(harness.synthetic_hive("atl03")), SHARD)
+    return (
+        lambda: consume(lc.read_ragged(leaf, FIELD)),
+        {"moczarr": lambda: consume(moczarr.read_ragged(leaf, FIELD))},
+    )
+
+
+def _comparison(name, kind, target=None, rounds=3, **options):
+    prepare = functools.partial(_against_moczarr, kind, **options)
+    return harness.Comparison(f"read_tensors, {name}", prepare, target, rounds)
+
+
+COMPARISONS = (
+    _comparison("atl03 leaf", "atl03", 100),
+    _comparison("gedi leaf", "gedi", 40),
+    _comparison("dense leaf", "dense", 150, rounds=2),
+    _comparison(
+        "atl03 leaf in order-12 blocks", "atl03", n_bins=64, resolution=1.0, block_order=12
+    ),
+    harness.Comparison("read_ragged, atl03 leaf", _rows_against_moczarr, rounds=3),
+)
+
+
+class TensorRatios(harness.Ratios):
+    comparisons = COMPARISONS
+
+
+class ReadTensors:
+    params = (KINDS,)
+    param_names = ("leaf",)
+    timeout = 300
+
+    def setup(self, kind):
+        self.leaf = leaf_path(kind)
+        self.out = np.empty((64, 64, 128), "float32" if kind == "gedi" else "uint32")
+        for binning in ("cdf", "histogram"):
+            next(lc.read_tensors(self.leaf, FIELD, binning=binning, **WIDE))
+
+    def time_cdf(self, kind):
+        consume(lc.read_tensors(self.leaf, FIELD, **WIDE))
+
+    def time_histogram(self, kind):
+        consume(lc.read_tensors(self.leaf, FIELD, binning="histogram", **WIDE))
+
+    def time_one_thread(self, kind):
+        consume(lc.read_tensors(self.leaf, FIELD, threads=1, **WIDE))
+
+    def time_reused_buffer(self, kind):
+        consume(lc.read_tensors(self.leaf, FIELD, out=self.out, **WIDE))
+
+    def peakmem_cdf(self, kind):
+        self.time_cdf(kind)
+
+    def track_times_the_floor(self, kind):
+        """Our time over that of only decompressing the chunks and zeroing their tensors."""
+        shard = (self.leaf / FIELD / "c" / "0").read_bytes()
+        index = np.frombuffer(shard[-4100:-4], "<u8").reshape(-1, 2).tolist()
+        chunks = [shard[offset : offset + size] for offset, size in index if size < 2**63]
+
+        def floor(span):
+            decompressor = zstandard.ZstdDecompressor()
+            for chunk in chunks[slice(*span)]:
+                decompressor.decompress(chunk)
+                np.zeros(self.out.shape, self.out.dtype)
+
+        jobs = lambda: self.time_cdf(kind), lambda: pool.each(floor, pool.spans(len(chunks), 1))
+        ours, least = (min(harness.seconds(job) for _ in range(10)) for job in jobs)
+        return ours / least
+
+    track_times_the_floor.unit = "times"
+
+
+class ReadRows:
+    timeout = 300
+
+    def setup(self):
+        self.leaf = leaf_path("atl03")
+        self.time_read_cell()
+
+    def time_read_ragged(self):
+        consume(lc.read_ragged(self.leaf, FIELD))
+
+    def peakmem_read_ragged(self):
+        self.time_read_ragged()
+
+    def time_read_cell(self):
+        lc.read_cell(self.leaf, FIELD, lc.cell_index(self.leaf, FIELD, ONE_BLOCK, 5, 5))
+
+    def peakmem_read_cell(self):
+        self.time_read_cell()
