@@ -28,7 +28,7 @@ def _checked(
     table = np.array(plan, np.int64, order="C", ndmin=2)
     if table.ndim != 2 or table.shape[1] % 3 != 2:
         raise ValueError(f"a plan needs 2 + 3 * ndim columns, got shape {table.shape}")
-    if min(source_itemsize, target_itemsize) < 1:
+    if source_itemsize < 1 or target_itemsize < 1:
         raise ValueError("the items of a tile must be at least one byte long")
     sizes = source_bytes.size, source_itemsize, target_bytes.size, target_itemsize
     if (stray := kernels.first_stray_tile(table, *sizes)) >= 0:
@@ -99,6 +99,7 @@ def _cast(source: np.dtype[Any], target: np.dtype[Any]) -> _Cast:
     return _Cast(like, swap, from_half or None, limits, substitutes, floats, to_half or None)
 
 
+@functools.lru_cache(256)
 def check_conversion(source: np.dtype[Any], target: np.dtype[Any]) -> None:
     """Raise ``TypeError`` unless :func:`convert_tiles` can make ``target`` of ``source``."""
     number = target.kind in "iufc" and target.itemsize <= (16 if target.kind == "c" else 8)

@@ -23,6 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Rows of a tile lie too far apart for the processor to guess the next, so it is told.
 _ROWS_AHEAD = 16
+_SMALL_PLANE = 128
 _HINTED_BYTES = 512
 _CACHE_LINE = 64
 
@@ -174,8 +175,12 @@ def _fold(plan: Plan, tile: int) -> tuple[int, int, int, int, int, int, int, int
 
 
 @kernel
-def _plane_start(plan: Plan, tile: int, axes: int, plane: int) -> tuple[int, int]:
+def _plane_after(plan: Plan, tile: int, axes: int, plane: int, planes: int) -> tuple[int, int]:
+    """Return where the next plane starts in source and target; after the last, the next tile."""
     ndim = plan.shape[1] // 3
+    plane += 1
+    if plane == planes:
+        tile, plane, axes = min(tile + 1, plan.shape[0] - 1), 0, 0
     start, at = plan[tile, 0], plan[tile, 1]
     for axis in range(axes - 1, -1, -1):
         index = plane % plan[tile, 2 + axis]
@@ -183,6 +188,12 @@ def _plane_start(plan: Plan, tile: int, axes: int, plane: int) -> tuple[int, int
         start += index * plan[tile, 2 + ndim + axis]
         at += index * plan[tile, 2 + 2 * ndim + axis]
     return start, at
+
+
+@kernel
+def _lookahead(rows: int, pitch: int, to_next_plane: int) -> int:
+    """Return how far ahead of a row to hint: in a small plane, to the same row of the next."""
+    return to_next_plane if to_next_plane and rows <= _SMALL_PLANE else _ROWS_AHEAD * pitch
 
 
 @kernel
@@ -197,11 +208,9 @@ def copy_tiles(source: Bytes, target: Bytes, plan: Plan, itemsize: int) -> None:
         following = plan[tile, 0], plan[tile, 1]
         for plane in range(planes):
             start, at = following
-            ahead, target_ahead = _ROWS_AHEAD * pitch, _ROWS_AHEAD * target_pitch
-            if plane + 1 < planes:
-                following = _plane_start(plan, tile, axes, plane + 1)
-                if rows <= 4 * _ROWS_AHEAD:  # in small planes, look to the same row of the next
-                    ahead, target_ahead = following[0] - start, following[1] - at
+            following = _plane_after(plan, tile, axes, plane, planes)
+            ahead = _lookahead(rows, pitch, following[0] - start)
+            target_ahead = _lookahead(rows, target_pitch, following[1] - at)
             for _ in range(rows):
                 for line in range(0, hinted, _CACHE_LINE):
                     _hint(source, start + ahead + line)
@@ -287,12 +296,15 @@ def convert_tiles(
         axes, planes, rows, pitch, target_pitch, count, step, target_step = _fold(plan, tile)
         hinted = min(count * stored.itemsize, _HINTED_BYTES) + _CACHE_LINE - 1
         all_fit = True
+        following = plan[tile, 0], plan[tile, 1]
         for plane in range(planes):
-            start, at = _plane_start(plan, tile, axes, plane)
+            start, at = following
+            following = _plane_after(plan, tile, axes, plane, planes)
+            ahead = _lookahead(rows, pitch, following[0] - start)
             for _ in range(rows):
                 if step == stored.itemsize and target_step == substitutes.itemsize:
                     for line in range(0, hinted, _CACHE_LINE):
-                        _hint(source, start + _ROWS_AHEAD * pitch + line)
+                        _hint(source, start + ahead + line)
                     for i in range(count):  # steps known when compiling: vector instructions
                         all_fit &= convert(start, at, i)
                 else:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from leafcube import pool
 from leafcube._checks import integer
-from leafcube.formats.asdf.tiling import select
+from leafcube.formats.indexing import select
 from leafcube.formats.zarr.arguments import grid_index
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES

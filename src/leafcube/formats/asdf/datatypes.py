@@ -1,5 +1,6 @@
 """ASDF datatypes to NumPy dtypes and back."""
 
+import re
 import reprlib
 import sys
 from typing import Any
@@ -106,6 +107,8 @@ def to_datatype(dtype: np.dtype[Any], *, ordered: bool = True) -> Any:
         raise TypeError(f"ASDF has no datatype for {dtype}")
     fields = []
     for name in dtype.names:
+        if not re.search("[A-Za-z_]", name):
+            raise ValueError(f"ASDF needs a letter or an underscore in the field name {name!r}")
         kind = dtype[name]
         field = {"name": name, "datatype": to_datatype(kind.base, ordered=ordered)}
         if ordered:

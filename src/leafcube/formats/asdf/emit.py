@@ -12,15 +12,15 @@ from leafcube.formats.asdf import limits, paths
 from leafcube.formats.asdf.tree import ASDF_TAG, COMPLEX_TAG, YAML_TAG
 
 ROOT_TAG = f"{ASDF_TAG}core/asdf-1.1.0"
-INTEGERS = range(-(2**63), 2**63)
-"""What the standard allows as a literal."""
+INTEGERS = range(-(2**63) + 2, 2**63)
+"""What Python asdf allows as a literal."""
 _PLAIN_TYPES = (type(None), bool, int, float, str, bytes, datetime.datetime, datetime.date)
 _REPRESENTER = SafeRepresenter()
 
 
 def scalar_node(value: Any, path: str) -> yaml.Node:
     """Return the node of one plain value. ``path`` is for messages."""
-    if isinstance(value, np.number | np.bool_):
+    if isinstance(value, np.generic) and value.dtype.kind in "biufc":
         value = value.item()
     if isinstance(value, complex):
         return yaml.ScalarNode(COMPLEX_TAG, repr(complex(value)))
@@ -35,7 +35,9 @@ def scalar_node(value: Any, path: str) -> yaml.Node:
         style = "'" if text[:1] in "+-.0123456789" else None
         return yaml.ScalarNode(getattr(value, "tag", f"{YAML_TAG}str"), text, style=style)
     if kind is int and int(value) not in INTEGERS:
-        raise ValueError(f"{path}: {value} does not fit the 64 signed bits that ASDF allows")
+        raise ValueError(
+            f"{path}: {value} is too large for a literal, which ASDF holds to 64 signed bits"
+        )
     plain = kind(value) if kind in (int, float) else value
     return _REPRESENTER.yaml_representers[kind](_REPRESENTER, plain)
 
@@ -64,7 +66,7 @@ def to_node(value: Any, path: str, expand: Callable[[Any, str], Any], depth: int
             node = yaml.MappingNode(getattr(value, "tag", f"{YAML_TAG}map"), children)
             built[id(original)] = original, node
             for key, item in value.items():
-                if not isinstance(key, str | int | np.integer | np.bool_ | None):
+                if not isinstance(key, str | int | np.integer | np.bool_):
                     raise TypeError(f"{path or '/'}: a key must be a str, int or bool, got {key!r}")
                 place = f"{path}/{paths.spell(key)}".lstrip("/")
                 children.append((scalar_node(key, place), build(item, place, depth + 1)))

@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from leafcube._checks import choice, integer
 from leafcube.errors import FormatError
-from leafcube.formats.asdf import tiling
 from leafcube.formats.asdf.layout import BlockHeader
-from leafcube.formats.asdf.tiling import Box
+from leafcube.formats.indexing import Box, select
 from leafcube.formats.tiles import check_conversion
 from leafcube.readers.asdf import masks
 from leafcube.readers.asdf.block import Block
@@ -194,7 +193,7 @@ class AsdfArray:
         """Return the tile of ``shape`` at ``origin``. Both give the slowest axis first."""
         corner, lengths = self._per_axis("origin", origin), self._per_axis("shape", shape, 0)
         self._check_inside(corner, lengths)
-        return self._read(Box(corner, lengths, [1] * len(lengths)), lengths, dtype, out, overflow)
+        return self._read(Box(corner, lengths, (1,) * len(lengths)), lengths, dtype, out, overflow)
 
     def read_tiles(
         self,
@@ -219,7 +218,7 @@ class AsdfArray:
         for axis in range(self.ndim if len(corners) else 0):
             for extreme in corners[:, axis].argmin(), corners[:, axis].argmax():
                 self._check_inside(corners[extreme].tolist(), lengths)
-        box = Box(corners.astype(np.int64), lengths, [1] * len(lengths))
+        box = Box(corners.astype(np.int64), lengths, (1,) * len(lengths))
         return self._read(box, (len(corners), *lengths), dtype, out, overflow)
 
     def read_tile_2d(
@@ -246,7 +245,7 @@ class AsdfArray:
         size = integer("height", height, 0), integer("width", width, 0)
         corner, lengths = (*plane, integer("y", y), integer("x", x)), (*[1] * len(plane), *size)
         self._check_inside(corner, lengths)
-        return self._read(Box(corner, lengths, [1] * self.ndim), size, dtype, out, overflow)
+        return self._read(Box(corner, lengths, (1,) * self.ndim), size, dtype, out, overflow)
 
     def read_at(
         self,
@@ -264,9 +263,11 @@ class AsdfArray:
         """Select as NumPy does. Index arrays and masks read the whole box that holds them."""
         if isinstance(selection, str):
             return self.read_all()[selection].copy()
-        box, rest = tiling.select(selection, self.shape)
-        result = self._read(box, tuple(box.shape), None, None, "raise")[rest]
-        return result if result.flags.c_contiguous else result.copy()
+        box, rest = select(selection, self.shape)
+        result = self._read(box, box.shape, None, None, "raise")[rest]
+        if self.dtype.itemsize == 0 and result.itemsize:  # NumPy widens these, and sets no bytes
+            return np.zeros_like(result)
+        return result if result.flags.c_contiguous else result.copy(order="C")
 
     def __len__(self) -> int:
         if not self.shape:
@@ -282,8 +283,11 @@ class AsdfArray:
         self, name: str, values: Any, least: int | None = None, axes: int | None = None
     ) -> tuple[int, ...]:
         axes = len(self.shape) if axes is None else axes
-        listed = values if np.iterable(values) else [values]
-        numbers = tuple([integer(name, value, least) for value in listed])
+        numbers = tuple(values) if np.iterable(values) else (values,)
+        for number in numbers:
+            if type(number) is not int or number < 0:  # the usual case needs no more looking at
+                numbers = tuple(integer(name, number, least) for number in numbers)
+                break
         if len(numbers) != axes:
             raise ValueError(f"{name} needs {axes} entries for shape {self.shape}, got {numbers}")
         return numbers

@@ -12,8 +12,8 @@ from leafcube.formats.asdf import codecs, layout, tiling
 from leafcube.formats.asdf.codecs import Chunk
 from leafcube.formats.asdf.layout import BlockHeader, Buffer
 from leafcube.formats.asdf.tiling import Plan, Window
-from leafcube.readers.asdf.cache import Cache
 from leafcube.readers.asdf.source import Source, pieces
+from leafcube.readers.cache import Cache
 from leafcube.store.objects import REMOTE_GAP, REQUEST_BYTES
 
 T = TypeVar("T")

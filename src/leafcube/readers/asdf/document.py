@@ -1,24 +1,21 @@
 """One parsed ASDF file, and the way from it to the nodes, blocks and files that it refers to."""
 
 import contextlib
-import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from leafcube.errors import FormatError
 from leafcube.formats.asdf import limits, paths, tree
 from leafcube.formats.asdf.datatypes import brief
 from leafcube.readers.asdf.block import Block, Settings
-from leafcube.readers.asdf.cache import Cache
+from leafcube.readers.asdf.locating import locate
 from leafcube.readers.asdf.source import Source
 from leafcube.readers.asdf.table import BlockTable
-from leafcube.store import Store, open_store
+from leafcube.readers.cache import Cache
+from leafcube.store import Store
 
 _OPEN_EXTERNAL_FILES = 64
 """Each local one holds a file descriptor."""
-_ABSOLUTE = re.compile(r"[A-Za-z][-+.\w]*:|/").match
 
 
 @contextlib.contextmanager
@@ -91,44 +88,12 @@ class Document:
     def _other(self, uri: str) -> "Document":
         mapped = self.opened()[0].mapped
         if (other := self._others.get((self.name, uri))) is None:
-            location = self._locate(uri, local=mapped is not None)
+            location = locate(
+                uri, self.location.split()[0], mapped is not None, self._allow_outside
+            )
             other = Document(location, self.settings, self._allow_outside, self)
             self._others.put((self.name, uri), other, 1)
         return other
-
-    def _locate(self, uri: str, local: bool) -> Store:
-        """Return the file at ``uri``, without touching anything that the caller has not allowed."""
-        if uri.startswith("fits:"):
-            raise FormatError(f"{brief(uri)} is in an enclosing FITS file, which is not supported")
-        folder = self.location.split()[0]
-        address = unquote(uri.removeprefix("file://") if local else uri)
-        address = address.removeprefix(f"{folder.name}/")
-        parts: list[str] = []
-        for part in address.split("/"):
-            if part == ".." and parts and parts[-1] != "..":
-                parts.pop()
-            elif part not in ("", "."):
-                parts.append(part)
-        climbs = parts.count("..")
-        if "\0" in address or len(parts) == climbs:
-            raise FormatError(f"{brief(uri)} does not name a file")
-        outside = bool(climbs or _ABSOLUTE(address))
-        if local and not outside:  # a link may lead out too
-            outside = (
-                not Path(folder.name, *parts).resolve().is_relative_to(Path(folder.name).resolve())
-            )
-        if outside and not self._allow_outside:
-            raise FormatError(
-                f"{brief(uri)} is outside the folder of the file that names it; "
-                "open with allow_outside=True if you trust that file"
-            )
-        if _ABSOLUTE(address):  # the caller's credentials are for their own storage
-            if not local and "://" not in uri:
-                raise FormatError(f"{brief(uri)} is a local path in a file that is not local")
-            return open_store(address if "://" not in address else uri)
-        for _ in range(climbs):
-            folder = folder.split()[0]
-        return folder.child("/".join(parts[climbs:]))
 
     def find(
         self, node: Any, steps: list[paths.Step], *, leave: bool = True

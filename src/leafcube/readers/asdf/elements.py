@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from leafcube.errors import FormatError
 from leafcube.formats.asdf import ndarray
 from leafcube.formats.asdf.layout import Buffer
 from leafcube.formats.asdf.ndarray import View, c_strides
-from leafcube.formats.asdf.tiling import Box, Plan
+from leafcube.formats.asdf.tiling import Plan
+from leafcube.formats.indexing import Box
 from leafcube.formats.tiles import convert_tiles
 from leafcube.readers.asdf.block import Block, place_from_memory
 from leafcube.readers.asdf.document import Document
@@ -48,7 +50,7 @@ class Elements:
     def check_size(self, count: int) -> None:
         """Refuse to make far more of a block than its file holds, before memory is taken."""
         itemsize, limit = self.description.dtype.itemsize, self.document.settings.max_decoded_bytes
-        nbytes = min(count, math.prod(self.view.shape)) * max(itemsize, 1)
+        nbytes = min(count, math.prod(self.view.shape)) * (itemsize or 1)
         if nbytes > limit and (block := self.block()) and nbytes > block.header.used_size:
             raise FormatError(
                 f"this read would decode {nbytes:,} bytes, past the limit of {limit:,} "
@@ -77,14 +79,23 @@ class Elements:
         return np.asarray(self.description.values).tobytes()
 
 
+@functools.lru_cache(64)
+def _plan_at_zero(
+    strides: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...], target_itemsize: int
+) -> Plan:
+    """Cached, since a caller who reads tile after tile mostly keeps to one shape."""
+    stepped = map(operator.mul, strides, steps)
+    return np.array([(0, 0, *shape, *stepped, *c_strides(shape, target_itemsize))], np.int64)
+
+
 def plan_for(view: View, box: Box, target_itemsize: int) -> Plan:
     """Return the plan that packs ``box``, or each box of a batch in turn, in C order."""
-    strides = [stride * step for stride, step in zip(view.strides, box.steps, strict=True)]
-    row = (view.offset, 0, *box.shape, *strides, *c_strides(box.shape, target_itemsize))
-    if not isinstance(box.origin, np.ndarray):
-        start = sum(i * stride for i, stride in zip(box.origin, view.strides, strict=True))
-        return np.array([(view.offset + start, *row[1:])], np.int64)
-    plan = np.tile(np.array(row, np.int64), (len(box.origin), 1))
-    plan[:, 0] += box.origin @ np.array(view.strides, np.int64)
+    row = _plan_at_zero(view.strides, box.shape, box.steps, target_itemsize)
+    if isinstance(box.origin, tuple):
+        plan = row.copy()
+        plan[0, 0] = sum(map(operator.mul, box.origin, view.strides), view.offset)
+        return plan
+    plan = row.repeat(len(box.origin), axis=0)
+    plan[:, 0] = view.offset + box.origin @ np.array(view.strides, np.int64)
     plan[:, 1] = np.arange(len(plan)) * (math.prod(box.shape) * target_itemsize)
     return plan

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from leafcube.errors import FormatError
 from leafcube.formats.asdf import ndarray, tree
 from leafcube.formats.asdf.datatypes import brief
-from leafcube.formats.asdf.tiling import Box
+from leafcube.formats.indexing import Box
 from leafcube.formats.tiles import convert_tiles, copy_tiles
 from leafcube.readers.asdf.elements import Elements, plan_for
 

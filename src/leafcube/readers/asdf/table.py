@@ -12,6 +12,7 @@ from leafcube.readers.asdf.source import Source
 _MAGIC = re.compile(layout.MAGIC)
 _NOT_BLANK = re.compile(rb"[^\s\0]")
 _INDEX_TEXT = re.compile(rb"[-0-9\s,.\]]+\0*")
+_SOURCE = re.compile(rb"source: +([0-9]{1,18})")
 _TAIL_SIZES = 2**14, 2**19, 2**24
 _CHEAP_HOPS = 4
 """So few requests cost no more than fetching the index and checking it."""
@@ -48,7 +49,7 @@ class BlockTable:
 
     @functools.cached_property
     def _index(self) -> list[int] | None:
-        """Every block's position and then the index's own, if the file's two ends agree."""
+        """Every block's position and then the index's own, if the file and its tree agree."""
         source = self._source
         for nbytes in _TAIL_SIZES:
             start = max(source.size - nbytes, source.front.end)
@@ -59,7 +60,14 @@ class BlockTable:
         known = [header.position for header in self._hopped]
         if offsets is None or offsets[:-1][: len(known)] != known:
             return None
-        return offsets if self._listed(offsets, len(offsets) - 2) else None
+        # An entry lost or gained in the middle would renumber the blocks after it, and both
+        # ends would still agree. The last number that the tree uses shows it.
+        last, used = len(offsets) - 2, set(map(int, _SOURCE.findall(source.front.tree)))
+        return (
+            offsets
+            if last in used and last + 1 not in used and self._listed(offsets, last)
+            else None
+        )
 
     def _listed(self, offsets: list[int], number: int) -> BlockHeader | None:
         """Return the block that an index lists, if it is there and ends where the next starts."""

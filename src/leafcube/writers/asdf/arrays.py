@@ -152,12 +152,16 @@ def _why_not_inline(values: NDArray[Any]) -> str | None:
         return "an empty array of several dimensions"
     if values.size > limits.EXPANSION:
         return f"an array of over {limits.EXPANSION:,} items"
-    if values.dtype.names is not None:
-        return next(
-            filter(None, (_why_not_inline(values[name]) for name in values.dtype.names)), None
-        )
-    if values.dtype.kind == "u" and int(values.max(initial=0)) not in emit.INTEGERS:
-        return "an integer above 2**63 - 1"
+    if names := values.dtype.names:
+        # Python asdf guesses which level of lists holds the records, and errs on these.
+        fields = [values[name] for name in names]
+        if len(values) == len(names) or any(one.ndim > 1 or one.dtype.names for one in fields):
+            return "a table with as many rows as fields, or with more than one level of either,"
+        return next(filter(None, map(_why_not_inline, fields)), None)
+    if values.dtype.kind in "iu" and not all(
+        int(extreme) in emit.INTEGERS for extreme in (values.min(initial=0), values.max(initial=0))
+    ):
+        return "an integer that needs all 64 bits"
     if values.dtype.kind == "S" and not values.tobytes().isascii():
         return "a byte string that is not ASCII"
     return None

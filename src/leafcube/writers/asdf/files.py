@@ -15,8 +15,8 @@ from leafcube.formats.asdf import edit, emit, layout, limits, paths
 from leafcube.formats.asdf.layout import Buffer
 from leafcube.formats.asdf.tree import ASDF_TAG, NDARRAY_TAG, TaggedDict
 from leafcube.readers.asdf.block import Block, Settings
-from leafcube.readers.asdf.cache import Cache
 from leafcube.readers.asdf.document import Document, blaming
+from leafcube.readers.cache import Cache
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 from leafcube.writers.asdf.arrays import EMPTY_BLOCK, ArrayNodes, NewBlock, check_options
 
