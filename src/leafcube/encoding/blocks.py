@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from leafcube import pool
+from leafcube.kernels import as_input
 
 R = TypeVar("R")
 Array = NDArray[Any]
 Block = tuple[slice, Array]
 """A piece of an array, after its place among the array's elements in C order."""
 
-BLOCK_SIZE = 1 << 16
-_BLOCKS_PER_THREAD = 4
+BLOCK_SIZE = 1 << 17
+_BLOCKS_PER_THREAD = 6
 _LANES = 768
 
 
@@ -44,15 +45,6 @@ def in_runs(work: Callable[[list[Block]], R], data: Array, columns: int = 1) -> 
     return pool.each(work, [blocks[start:stop] for start, stop in spans])
 
 
-def flat(piece: Array, dtype: DTypeLike) -> Array:
-    """Return ``piece`` as kernels take it: flat, aligned and, to compile once, read-only."""
-    values = np.ascontiguousarray(piece, dtype).reshape(-1)
-    if not values.flags.aligned:
-        values = values.copy()
-    values.flags.writeable = False
-    return values
-
-
 def float_type(dtype: np.dtype[Any]) -> type[np.floating[Any]]:
     """Return the type in which kernels see values of ``dtype``."""
     return np.float32 if np.can_cast(dtype, np.float32) else np.float64
@@ -60,7 +52,7 @@ def float_type(dtype: np.dtype[Any]) -> type[np.floating[Any]]:
 
 def floats(piece: Array) -> Array:
     """Return ``piece`` flat, as float32 if that holds its every value and else as float64."""
-    return flat(piece, float_type(piece.dtype))
+    return as_input(piece, float_type(piece.dtype))
 
 
 def lanes(per_column: Array) -> Array:

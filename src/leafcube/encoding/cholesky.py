@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from leafcube import pool
-from leafcube.encoding.blocks import BLOCK_SIZE, Array, flat
+from leafcube.encoding.blocks import BLOCK_SIZE, Array
 from leafcube.encoding.kinds import EncodingMode
 from leafcube.encoding.quantizers import Quantizer
 from leafcube.encoding.request import Request
 from leafcube.encoding.scheme import Plan
 from leafcube.encoding.selection import CHOLESKY_HALVES, choose, plan_with
+from leafcube.kernels import as_input
 from leafcube.kernels.statistics import covariance_errors
 
 _SAMPLE = 1 << 18
@@ -41,7 +42,7 @@ def _certified_error(halves: list[Request], bits: int) -> float:
             after[at] = np.empty_like(before[at])
             codes = np.empty(sample.size, scheme.stored_dtype)
             scheme.forward(sample, codes)
-            inverse(flat(codes, codes.dtype), after[at].reshape(-1))
+            inverse(as_input(codes, codes.dtype), after[at].reshape(-1))
         covariance_errors(before[0], before[1], after[0], after[1], errors[start : start + step])
 
     pool.each(measure, range(0, len(rows), step))

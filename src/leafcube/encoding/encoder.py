@@ -1,6 +1,5 @@
 """``ArrayEncoder``: check, choose, then write or leave everything as it was."""
 
-import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,6 +9,7 @@ import zarr
 from numpy.typing import ArrayLike, NDArray
 
 from leafcube._checks import integer
+from leafcube._warnings import warn
 from leafcube.encoding import references
 from leafcube.encoding.cholesky import plan_split
 from leafcube.encoding.kinds import EncodingMode, SemanticType
@@ -302,7 +302,7 @@ def _write(group: zarr.Group, writers: dict[str, Writer]) -> tuple[EncodingRepor
     """Write every array to its path, or none of them."""
     for path, writer in writers.items():
         if writer.plan.warning:  # first, since the caller may have made warnings errors
-            warnings.warn(f"{path}: {writer.plan.warning}", UserWarning, stacklevel=3)
+            warn(f"{path}: {writer.plan.warning}")
     reports = []
     with Transaction(group) as transaction:
         for path, writer in writers.items():

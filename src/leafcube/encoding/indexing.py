@@ -10,6 +10,7 @@ import numpy as np
 
 from leafcube.encoding.attributes import Attributes
 from leafcube.encoding.blocks import Array
+from leafcube.encoding.chunks import read_box
 
 Axis = range | Array
 
@@ -83,8 +84,9 @@ class Selection:
             return np.empty(self.shape, array.dtype)
         index = tuple(_ascending(axis) if isinstance(axis, range) else axis for axis in self.axes)
         try:
-            basic = all(isinstance(axis, range) for axis in self.axes)
-            stored = np.asarray(array[index] if basic else array.oindex[index])
+            box = tuple(span for span in index if isinstance(span, slice) and span.step == 1)
+            basic = len(box) == len(index)
+            stored = read_box(array, box) if basic else np.asarray(array.oindex[index])
         except Exception as error:  # each codec has its own way to refuse a chunk
             if isinstance(error, OSError | MemoryError) and not isinstance(error, gzip.BadGzipFile):
                 raise

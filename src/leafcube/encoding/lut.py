@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from leafcube.encoding.attributes import Attributes
-from leafcube.encoding.blocks import Array, Block, flat, floats, in_runs, pieces
+from leafcube.encoding.blocks import Array, Block, floats, in_runs, pieces
 from leafcube.encoding.kinds import SemanticType
 from leafcube.encoding.ranges import EXACT_INTEGERS
 from leafcube.encoding.scheme import Scheme
+from leafcube.kernels import as_input
 from leafcube.kernels.lut import number_rows, take_rows
 
 _WIDEST_ROW = 4
@@ -22,7 +23,8 @@ class _Numbering:
 
     def __init__(self, width: int, limit: int) -> None:
         self.width = width
-        self.slots = np.zeros(1 << max(13, (2 * limit).bit_length()), np.uint32)
+        # Mostly empty, because every collision is a mispredicted branch.
+        self.slots = np.zeros(1 << max(16, (2 * limit).bit_length()), np.uint32)
         self.keys = np.empty(limit * width, np.uint64)
         self.count = 0
 
@@ -167,7 +169,7 @@ class Lut(Scheme):
         if self.columns > _WIDEST_ROW:  # each width is compiled, and others are not worth it
             self.table.take(codes, axis=0, out=out.reshape(codes.size, -1))
         else:
-            table = as_bits(flat(self.table, self.table.dtype))
+            table = as_bits(as_input(self.table, self.table.dtype))
             take_rows(codes, table, (0,) * self.columns, as_bits(out))
 
     def error_bound(self, magnitude: Array) -> Array:

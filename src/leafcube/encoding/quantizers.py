@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from leafcube.encoding.attributes import Attributes
-from leafcube.encoding.blocks import Array, flat, floats, lanes
+from leafcube.encoding.blocks import Array, floats, lanes
 from leafcube.encoding.lut import as_bits
 from leafcube.encoding.ranges import Doubles, Ranges, channels
-from leafcube.encoding.scheme import Inverse, Scheme, cast_error
+from leafcube.encoding.scheme import Inverse, Scheme, cast_error, restore
 from leafcube.kernels import quantize as kernels
 from leafcube.kernels.lut import take_by_column
 
@@ -56,6 +56,7 @@ class Quantizer(Scheme):
     """The encoding's name, short of its 8 or 16."""
     anchor_keys: ClassVar[tuple[str, str]] = ("col_lo", "col_hi")
     per_channel: ClassVar[bool] = True
+    linear: ClassVar[bool] = False
     least_span: ClassVar[float] = 1e-30
 
     @classmethod
@@ -114,6 +115,13 @@ class Quantizer(Scheme):
     def _lanes(self) -> tuple[Doubles, Doubles, Doubles]:
         return lanes(self.low), lanes(self.high), lanes(self.span)
 
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether a code's place on the scale is its value, and the kernel can store it."""
+        if not self.linear or self.dtype.name not in ("float32", "float64"):
+            return False
+        return max(-self.low.min(), self.high.max()) <= float(np.finfo(self.dtype).max)
+
     def _to_scale(self, values: Array) -> Array:
         return values
 
@@ -130,8 +138,10 @@ class Quantizer(Scheme):
 
     def inverse(self, codes: Array, out: Array) -> None:
         low, _, span = self._lanes
-        places = np.empty(codes.size)
+        places = out if self._is_plain else np.empty(codes.size)
         kernels.dequantize(codes, float(self.zero_level), low, span, self.steps, places)
+        if self._is_plain:
+            return
         with np.errstate(over="ignore", under="ignore"):
             values = self._from_scale(places)
             if self.zero_level:
@@ -157,21 +167,19 @@ class Quantizer(Scheme):
     def inverse_for(self, count: int) -> Inverse:
         """Decode every code once and look the values up, if that is less work."""
         entries = self.code_count * self.columns
-        if entries > min(count // 2, _LARGEST_TABLE):
+        if self._is_plain or entries > min(count // 4, _LARGEST_TABLE):
             return self.inverse
-        every_code = flat(np.arange(self.code_count), self.stored_dtype)
-        tables = np.empty((self.columns, self.code_count), self.dtype.newbyteorder("="))
-        for column, table in enumerate(tables):
-            self.take_columns(np.array([column])).inverse(every_code, table)
-        joined = as_bits(tables.reshape(-1))
-        starts = lanes(np.arange(0, entries, self.code_count, dtype=np.uint32))
-        return lambda codes, out: take_by_column(codes, joined, starts, as_bits(out))
+        every_code = np.arange(self.code_count, dtype=self.stored_dtype).repeat(self.columns)
+        table = as_bits(restore(self, every_code).astype(self.dtype.newbyteorder("="), copy=False))
+        columns = lanes(np.arange(self.columns, dtype=np.uint32))
+        return lambda codes, out: take_by_column(codes, table, self.columns, columns, as_bits(out))
 
 
 class LinearPerChannel(Quantizer):
     """A linear scale from each column's minimum to its maximum."""
 
     stem = "linear_perchannel_u"
+    linear = True
 
     @classmethod
     def fit(cls, ranges: Ranges, bits: int, dtype: np.dtype[Any]) -> Self:
@@ -187,6 +195,7 @@ class BoundedScalar(Quantizer):
 
     stem = "bounded_scalar_uint"
     anchor_keys = ("min", "max")
+    linear = True
     per_channel = False
     least_span = 0.0
 

@@ -15,12 +15,14 @@ import xxhash
 import zarr
 
 from leafcube.encoding.attributes import Attributes
-from leafcube.encoding.blocks import Array, flat
+from leafcube.encoding.blocks import Array
+from leafcube.encoding.chunks import Objects
 from leafcube.encoding.direct import Direct
 from leafcube.encoding.indexing import Selection
 from leafcube.encoding.scheme import Coder, Plan, worst
 from leafcube.encoding.storage import slabs
-from leafcube.encoding.transaction import Objects, Transaction
+from leafcube.encoding.transaction import Transaction
+from leafcube.kernels import as_input
 
 CHECKSUM = "leafcube_checksum"
 
@@ -31,7 +33,7 @@ def checksum(target: Attributes, parts: Iterable[Array]) -> str:
     described = json.dumps([target.document, array.shape, array.dtype.name], sort_keys=True)
     digest = xxhash.xxh3_64(described.encode())
     for part in parts:
-        digest.update(flat(part, part.dtype.newbyteorder("<")).view(np.uint8).data)
+        digest.update(as_input(part, part.dtype.newbyteorder("<")).view(np.uint8).data)
     return f"xxh3:{digest.hexdigest()}"
 
 
@@ -40,8 +42,8 @@ def is_within(path: str, node: str) -> bool:
 
 
 def mark_target(transaction: Transaction, plan: Plan) -> None:
-    """If ``plan`` is a reference, give its target the same checksum."""
-    if CHECKSUM not in plan.other_attributes:
+    """If ``plan`` is a reference, give its target the same checksum, if the store can."""
+    if CHECKSUM not in plan.other_attributes or not transaction.store.supports_deletes:
         return
     key = f"{plan.encoding['target']}/{transaction.attributes_key}"
     (document,) = transaction.get([key])

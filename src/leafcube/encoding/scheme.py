@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from leafcube.encoding.attributes import Attributes
-from leafcube.encoding.blocks import Array, Block, flat, floats, in_runs
+from leafcube.encoding.blocks import Array, Block, floats, in_runs
 from leafcube.encoding.ranges import EXACT_INTEGERS
+from leafcube.kernels import as_input
 from leafcube.kernels.statistics import worst_errors
 
 Inverse = Callable[[Array, Array], None]
@@ -34,11 +35,18 @@ def worst(errors: Iterable[Errors]) -> Errors:
     return Errors(*map(max, zip(NO_ERROR, NO_ERROR, *errors, strict=True)))
 
 
+def _split(values: Array) -> tuple[Array, Array]:
+    """Return two float64 parts that add up to each value exactly, even to a 64-bit integer."""
+    fine = values % 2048 if values.dtype.kind in "iu" and values.itemsize == 8 else 0 * values
+    return (values - fine).astype(np.float64), fine.astype(np.float64)
+
+
 def compare(values: Array, restored: Array) -> Errors:
     """Return how far one block's ``restored`` values lie from its ``values``."""
     seen = floats(values)
     if values.dtype.kind != "f" and values.itemsize == 8 and abs(seen).max() >= EXACT_INTEGERS:
-        errors = abs(values.astype(np.longdouble).ravel() - restored.ravel())
+        (coarse, fine), (new_coarse, new_fine) = _split(values.ravel()), _split(restored.ravel())
+        errors = abs((new_coarse - coarse) + (new_fine - fine))
         with np.errstate(divide="ignore", invalid="ignore"):
             return Errors(float(errors.max()), float(np.nanmax(errors / abs(seen))))
     return Errors(*worst_errors(seen, floats(restored)))
@@ -129,10 +137,10 @@ class Coder:
         if self.inverse is None:
             self.scheme.forward(piece, codes)
             return NO_ERROR
-        piece = flat(piece, piece.dtype.newbyteorder("="))
+        piece = as_input(piece, piece.dtype.newbyteorder("="))
         restored = np.empty(piece.size, self.scheme.dtype.newbyteorder("="))
         self.scheme.forward(piece, codes)
-        self.inverse(flat(codes, codes.dtype), restored)
+        self.inverse(as_input(codes, codes.dtype), restored)
         return compare(piece, restored)
 
     def encode(self, rows: slice = slice(None)) -> tuple[Array, Errors]:
@@ -175,7 +183,7 @@ def restore(scheme: Scheme, codes: Array) -> Array:
 
     def decode(blocks: list[Block]) -> None:
         for at, piece in blocks:
-            inverse(flat(piece, code_type), out[at.start * per_code : at.stop * per_code])
+            inverse(as_input(piece, code_type), out[at.start * per_code : at.stop * per_code])
 
     if values.size:
         in_runs(decode, codes, scheme.columns // per_code)

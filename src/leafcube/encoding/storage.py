@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.core.buffer import default_buffer_prototype
-from zarr.storage import MemoryStore, StorePath
+from zarr.storage import MemoryStore
 
 from leafcube import pool
 from leafcube._checks import integer
+from leafcube.encoding.chunks import Objects, encode_rows
 from leafcube.encoding.compression import resolve_compressor
 from leafcube.encoding.delta import LuxarDelta, LuxarDeltaV3
 from leafcube.encoding.scheme import Coder, Errors, Plan, worst
-from leafcube.encoding.transaction import Objects, Transaction, to_buffer
+from leafcube.encoding.transaction import Transaction, to_buffer
 
-_SLABS = 8
 _SMALLEST_SLAB = 1 << 18
 _LARGEST_SLAB = 1 << 23
 _LARGEST_PADDED_CHUNK = 1 << 28  # elements
@@ -61,7 +61,7 @@ def slabs(shape: tuple[int, ...], chunk_rows: int) -> list[slice]:
     size = math.prod(shape)
     if size == 0:
         return []
-    wanted = min(max(size // _SLABS, _SMALLEST_SLAB), _LARGEST_SLAB)
+    wanted = min(max(size // max(8, 4 * pool.thread_count()), _SMALLEST_SLAB), _LARGEST_SLAB)
     step = chunk_rows * max(1, wanted // (size // shape[0] * chunk_rows))
     return [slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step)]
 
@@ -86,13 +86,6 @@ def _chunk_shape(chunks: Any, plan: Plan, shape: tuple[int, ...]) -> tuple[int, 
     if math.prod(result) > max(_LARGEST_PADDED_CHUNK, math.prod(shape)):
         raise ValueError(f"chunks {result} are far larger than the array, {shape}")
     return result
-
-
-def _encode_chunks(metadata: Any, rows: slice, codes: Any) -> Objects:
-    """Have zarr cut and compress some rows, in memory."""
-    chunks: Objects = {}
-    zarr.Array(zarr.AsyncArray(metadata, StorePath(MemoryStore(chunks))))[rows] = codes
-    return chunks
 
 
 def _size(objects: Objects) -> int:
@@ -138,7 +131,7 @@ class Writer:
 
         def compressed_size(trial: Any) -> int:
             metadata = self._metadata(codes.shape, codes.shape, trial)
-            return _size(_encode_chunks(metadata, slice(None), codes))
+            return _size(encode_rows(metadata, slice(0, len(codes)), codes))
 
         plain, filtered = pool.each(compressed_size, (None, delta))
         return delta if plain > _FILTER_GAIN * filtered else None
@@ -155,7 +148,7 @@ class Writer:
                 codes, errors = self.coder.encode(rows)
                 if not np.isfinite(errors.absolute):
                     raise ValueError(f"values would overflow {self.plan.scheme.dtype} on decoding")
-                put(chunks := _encode_chunks(self.metadata, rows, codes))
+                put(chunks := encode_rows(self.metadata, rows, codes))
                 return _size(chunks), errors
 
             # A third of the slabs at most are in memory; with few, threads share each one.

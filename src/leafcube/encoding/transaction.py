@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from functools import partial
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -11,11 +11,9 @@ import zarr
 from zarr.core.buffer import Buffer, default_buffer_prototype
 from zarr.core.sync import sync
 
-from leafcube.pool import WAITING_THREADS
+from leafcube.encoding.chunks import Objects, for_each
 
 R = TypeVar("R")
-Objects = dict[str, Buffer]
-"""Stored objects, by their keys below some node."""
 
 UNFINISHED = "unfinished"
 """The encoding that an array claims while it is being replaced, so that none misreads it."""
@@ -27,26 +25,6 @@ _DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
 
 def to_buffer(document: Any) -> Buffer:
     return default_buffer_prototype().buffer.from_bytes(json.dumps(document, indent=2).encode())
-
-
-async def _each(action: Callable[[str], Awaitable[R]], keys: Iterable[str]) -> list[R]:
-    """Act on several keys at once. After a failure, start no more but let the others end."""
-    waiting = list(enumerate(keys))[::-1]
-    results: dict[int, R] = {}
-    failures: list[Exception] = []
-
-    async def work() -> None:
-        while waiting and not failures:
-            at, key = waiting.pop()
-            try:
-                results[at] = await action(key)
-            except Exception as error:
-                failures.append(error)
-
-    await asyncio.gather(*(work() for _ in range(min(len(waiting), WAITING_THREADS))))
-    if failures:
-        raise failures[0]
-    return [results[at] for at in range(len(results))]
 
 
 class Transaction:
@@ -84,7 +62,7 @@ class Transaction:
         return self._run(self._contents(path))
 
     def get(self, keys: list[str]) -> list[Buffer | None]:
-        return self._run(_each(self._get, keys))
+        return self._run(for_each(self._get, keys))
 
     def put(self, key: str, value: Buffer) -> None:
         """Write one metadata document."""
@@ -158,18 +136,18 @@ class Transaction:
 
     async def _contents(self, path: str) -> Objects:
         keys = await self._keys(path)
-        values = await _each(lambda key: self._get(f"{path}/{key}"), keys)
+        values = await for_each(lambda key: self._get(f"{path}/{key}"), keys)
         return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
 
     async def _set(self, path: str, objects: Objects) -> None:
-        await _each(lambda key: self.store.set(f"{path}/{key}", objects[key]), objects)
+        await for_each(lambda key: self.store.set(f"{path}/{key}", objects[key]), objects)
 
     async def _prune(self, path: str, kept: Iterable[str]) -> None:
         stale = set(await self._keys(path)).difference(kept)
-        await _each(lambda key: self.store.delete(f"{path}/{key}"), stale)
+        await for_each(lambda key: self.store.delete(f"{path}/{key}"), stale)
         # A file system keeps emptied folders, which zarr would take for broken members.
         folders = {key.split("/")[0] for key in stale if "/" in key}
-        await _each(
+        await for_each(
             lambda folder: self.store.delete_dir(f"{path}/{folder}"),
             folders - {key.split("/")[0] for key in kept},
         )
@@ -199,7 +177,7 @@ class Transaction:
         async def restore() -> None:
             chunks = [key for key in old if key not in _DOCUMENTS]
             for keys in (chunks, *([key] for key in _DOCUMENTS if key in old)):
-                await _each(lambda key: self._restore_object(f"{path}/{key}", old[key]), keys)
+                await for_each(lambda key: self._restore_object(f"{path}/{key}", old[key]), keys)
 
         await self._prune(path, {*old, self.attributes_key})
         try:

@@ -11,6 +11,8 @@ Unsigned = NDArray[np.unsignedinteger[Any]]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
+# Round numbers differ only in their top bits, so each column is turned to bits of its own.
+_TURN, _TURN_BACK = np.uint64(17), np.uint64(47)
 
 
 @inline
@@ -41,9 +43,8 @@ def number_rows(
         at = np.uint64(i * width)
         mixed = np.uint64(0)
         for c in range(width):
-            mixed += _bits(values[at + np.uint64(c)])
-            mixed = (mixed ^ (mixed >> _HALF)) * _GOLDEN
-        slot = (mixed >> _HALF) & mask
+            mixed = (mixed >> _TURN | mixed << _TURN_BACK) + _bits(values[at + np.uint64(c)])
+        slot = ((mixed ^ mixed >> _HALF) * _GOLDEN >> _HALF) & mask
         while True:
             entry = np.int64(slots[slot]) - 1
             if entry < 0:
@@ -82,14 +83,14 @@ def take_rows(codes: Unsigned, table: Unsigned, row: tuple[int, ...], out: Unsig
 
 @kernel
 def take_by_column(
-    codes: Unsigned, table: Unsigned, starts: NDArray[np.uint32], out: Unsigned
+    codes: Unsigned, table: Unsigned, width: int, columns: NDArray[np.uint32], out: Unsigned
 ) -> None:
-    """Fill ``out`` from one table per column, or from the last entry past their end.
+    """Fill ``out`` from a table with a row of ``width`` values per code; past it, its last value.
 
-    Element ``j`` and every ``starts.size``-th after it use the table at ``starts[j]``.
+    Element ``j`` and every ``columns.size``-th after it take the row's value ``columns[j]``.
     """
-    last = np.uint64(table.size - 1)
-    for start in range(0, codes.size, starts.size):
-        run, values = codes[start : start + starts.size], out[start : start + starts.size]
+    last, stride = np.uint64(table.size - 1), np.uint32(width)
+    for start in range(0, codes.size, columns.size):
+        run, values = codes[start : start + columns.size], out[start : start + columns.size]
         for j in range(run.size):
-            values[j] = table[min(np.uint64(starts[j]) + np.uint64(run[j]), last)]
+            values[j] = table[min(np.uint64(run[j]) * stride + columns[j], last)]

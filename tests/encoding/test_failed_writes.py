@@ -1,0 +1,111 @@
+"""Whichever write fails, the store and the encoder end as they began."""
+
+import itertools
+
+import numpy as np
+import pytest
+import zarr
+from zarr.storage import LocalStore, MemoryStore, ZipStore
+
+import leafcube as lc
+from tests.encoding.helpers import Watched, decode
+
+pytestmark = pytest.mark.kernels
+
+OLD, NEW = np.random.default_rng(0).random((2, 60, 3)).astype("float32")
+
+
+def put(encoder, root, name, data, rows=30):
+    return encoder.encode(data, root, name, "cholesky", chunks=rows)
+
+
+CALLS = {
+    "new, in new groups": lambda encoder, root: put(encoder, root, "p/q/new", NEW),
+    "fewer chunks": lambda encoder, root: put(encoder, root, "x", NEW[:20]),
+    "fewer axes": lambda encoder, root: put(encoder, root, "x", NEW[:, 0]),
+    "more axes": lambda encoder, root: put(encoder, root, "g/flat", NEW),
+    "over a group": lambda encoder, root: put(encoder, root, "g", NEW),
+    "over a target": lambda encoder, root: put(encoder, root, "target", NEW),
+    "a reference": lambda encoder, root: put(encoder, root, "g/flat", OLD),
+    "a split": lambda encoder, root: encoder.encode_cholesky_split(
+        root, NEW + 1, NEW, 3, diag_name="x", offdiag_name="off"
+    ),
+}
+
+
+def files(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def scene(store, zarr_format):
+    root, encoder = zarr.group(store, zarr_format=zarr_format), lc.encoding.ArrayEncoder()
+    for name, data in {"x": OLD, "g/flat": OLD[:, 0], "target": -OLD, "ref": -OLD}.items():
+        put(encoder, root, name, data)
+    return root, encoder
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("call", CALLS)
+def test_any_one_failure_is_taken_back(call, zarr_format, tmp_path):
+    store = Watched(LocalStore(tmp_path))
+    root, encoder = scene(store, zarr_format)
+    before, state = files(tmp_path), encoder.snapshot()
+    for failing in itertools.count():
+        steps = itertools.count()
+        store.fails = lambda key, steps=steps, failing=failing: next(steps) == failing
+        try:
+            CALLS[call](encoder, root)
+        except OSError:
+            assert (files(tmp_path), encoder.snapshot()) == (before, state)
+        else:
+            break
+    assert failing >= 2
+    clean, clean_encoder = scene(MemoryStore(), zarr_format)
+    CALLS[call](clean_encoder, clean)
+    members = dict(root.members(max_depth=None))
+    assert members.keys() == dict(clean.members(max_depth=None)).keys()
+    for name, node in members.items():
+        if isinstance(node, zarr.Array):
+            np.testing.assert_array_equal(decode(root, name), decode(clean, name))
+            assert node.nbytes_stored() == clean[name].nbytes_stored()
+
+
+@pytest.mark.parametrize("refused", ["", "/c/", "zarr.json"])
+def test_a_store_that_keeps_refusing_loses_nothing(refused, tmp_path):
+    store = Watched(LocalStore(tmp_path))
+    root, encoder = scene(store, 3)
+    before, store.fails = files(tmp_path), lambda key: refused in key
+    with pytest.raises(OSError, match="no room"):
+        CALLS["fewer axes"](encoder, root)
+    assert files(tmp_path) == before
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_store_that_dies_part_way_leaves_no_mixture_to_be_read(zarr_format):
+    store, steps = Watched(MemoryStore()), itertools.count()
+    root, encoder = scene(store, zarr_format)
+    store.fails = lambda key: next(steps) >= 2
+    with pytest.raises(OSError, match="'x' could not be put back"):
+        put(encoder, root, "x", NEW)
+    with pytest.raises(lc.FormatError, match="stopped part-way"):
+        decode(root)
+
+
+def test_an_all_zero_chunk_does_not_show_the_old_one():
+    root, encoder = scene(MemoryStore(), 3)
+    put(encoder, root, "x", data := NEW * (np.arange(60) >= 30)[:, None])
+    np.testing.assert_array_equal(decode(root), data)
+
+
+@pytest.mark.filterwarnings("error")
+def test_stores_that_cannot_be_changed(tmp_path):
+    with ZipStore(tmp_path / "scene.zip", mode="w") as store:
+        root, encoder = zarr.group(store), lc.encoding.ArrayEncoder()
+        assert [put(encoder, root, name, OLD).encoding for name in "xy"] == ["float32", "array_ref"]
+        with pytest.raises(ValueError, match="cannot replace"):
+            put(encoder, root, "x", NEW)
+    with ZipStore(tmp_path / "scene.zip") as store:
+        root = zarr.open_group(store, mode="r")
+        np.testing.assert_array_equal(decode(root, "y"), OLD)
+        with pytest.raises(ValueError, match="read-only"):
+            put(encoder, root, "z", NEW)
