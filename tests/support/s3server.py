@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -95,8 +96,9 @@ def s3_server(folder):
 
 
 if __name__ == "__main__":
-    # python -m tests.support.s3server COMMAND...: one server for several test runs.
-    importlib.import_module("tests.conftest")
+    # One server for several test runs: print its endpoint, and serve until terminated.
+    importlib.import_module("tests.conftest")  # the dummy keys
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with tempfile.TemporaryDirectory() as files, s3_server(Path(files)) as url:
-        status = subprocess.call(sys.argv[1:], env=os.environ | {ENDPOINT_VARIABLE: url})
-    sys.exit(status)
+        print(url, flush=True)
+        signal.pause()

@@ -1,0 +1,34 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        stages: [lint docs installs, test, newest bounds, lowest, benchmarks]
+    env:
+      # The outside test data is not in this repository. Where the runner has it, name its folder
+      # in the repository variable LEAFCUBE_TEST_DATA; otherwise the tests that read it skip.
+      LEAFCUBE_TEST_DATA: ${{ vars.LEAFCUBE_TEST_DATA || 'no-test-data' }}
+      LEAFCUBE_TEST_NO_SKIPS: ${{ vars.LEAFCUBE_TEST_DATA && '1' || '' }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
+      - run: PATH="$RUNNER_TEMP/bin:$PATH" .ci/run ${{ matrix.stages }}
