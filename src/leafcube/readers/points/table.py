@@ -31,6 +31,7 @@ _NOT_TABLES = {
     b"LASF": "a LAS point cloud",
     b"PAR1": "a Parquet file",
 }
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _NOT_METRES = re.compile(r"(^|[\W_])(ft|feet|foot|km|cm|mm)($|\W)", re.IGNORECASE)
 
 
@@ -81,6 +82,8 @@ class _Rows:
         text, separator = "".join(block), self.header.separator
         if '"' in text or text.isspace() or (self.decimal == "," and "." in text):
             return None
+        if _TOTAL.match(text.rstrip().rpartition("\n")[2]):  # a spreadsheet's last row
+            return None
         if self.decimal == "," != separator:
             block = text.replace(",", ".").split("\n")
         # Every column is declared, so that a row with one too many or too few is noticed.
@@ -96,7 +99,7 @@ class _Rows:
         except ValueError:
             return None
         values = np.stack([rows[f"f{i}"] for i in self.wanted], axis=1)
-        if (np.abs(values[:, :2]) > list(_LIMITS.values())).any() or "\n#" in f"\n{text}":
+        if (np.abs(values[:, :2]) > list(_LIMITS.values())).any():
             return None
         self.line += text.count("\n")
         self.has_begun = True
@@ -121,6 +124,8 @@ class _Rows:
         text = "".join(fields).strip(" \t\x1a")
         if not text or (text.startswith(("#", "```")) and len(fields) != len(names)):
             return None
+        if _TOTAL.fullmatch(fields[0].strip()) or not (self.has_begun or text.strip("-: ")):
+            return None  # sums below the table, or a rule below its header
         if len(fields) < len(names) or any(field.strip() for field in fields[len(names) :]):
             hint = "; are decimal commas unquoted?" * (
                 self.header.separator == "," and len(fields) > len(names)

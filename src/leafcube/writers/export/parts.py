@@ -164,11 +164,12 @@ def make_part(job: Job, folder: Store, source: sweep.Source) -> Part:
         commit, state = _looked_at(source)
         return _stored_part(folder, leaf, state) or _new_part(job, folder, source, commit, state)
     except _BadLeafError as bad:
-        if job.skip_bad_leaves:
-            return Part(leaf, state, None, np.empty(0, _ROW), str(bad.cause))
-        if leaf not in str(bad.cause):
-            bad.cause.args = (f"leaf {leaf}: {bad.cause}",)
-        raise bad.cause from None
+        error = bad.cause
+    if job.skip_bad_leaves:
+        return Part(leaf, state, None, np.empty(0, _ROW), str(error))
+    if leaf not in str(error):
+        error.args = (f"leaf {leaf}: {error}",)
+    raise error
 
 
 def common_form(parts: Sequence[Part], job: Job) -> BlockForm:

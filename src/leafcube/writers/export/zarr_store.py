@@ -1,7 +1,6 @@
 """An export as a sharded Zarr group, with a record of whose it is and how far along."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,6 +32,11 @@ _ROWS_PER_CHUNK = 2**16
 _FLAT_KEYS = {"chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}}}
 
 
+def _is_draft(name: str) -> bool:
+    """Tell the file that a local store writes before it gives it its name."""
+    return name.startswith(".") and name.endswith(".partial")
+
+
 def _own_record(store: Store) -> Document | None:
     """Return the record of the export at ``store``, None if nothing is there, or refuse."""
     data = store.read(DOCUMENT)
@@ -42,7 +46,7 @@ def _own_record(store: Store) -> Document | None:
                 store.object().read_upto(0, 1)
             except (FileNotFoundError, IsADirectoryError):
                 return None
-        elif all(name.startswith(".") and name.endswith(".partial") for name in names):
+        elif all(map(_is_draft, names)):
             return None  # a run was killed in its very first write
         record = None
     else:
@@ -137,6 +141,7 @@ class ZarrExport:
     ) -> None:
         """Pack the parts into arrays, and only then mark the export complete."""
         store, small = self._store, columns(parts)
+        self._check_shared(parts)
         self._mark({"complete": False})
         store.overlap(store.delete, [*STACKS, *small])
         blocks = len(small["ids"])
@@ -147,9 +152,7 @@ class ZarrExport:
         with progress_bar("Packing", len(tasks), "shards", shown=progress) as done:
             run(functools.partial(_write_shard, store, self.parts, documents), tasks, done)
         for stack in STACKS:
-            self._check_shards(
-                stack, ArrayMetadata(documents[stack]), math.ceil(blocks / per_shard)
-            )
+            self._remove_drafts(stack)
         written = store.overlap(lambda name: _write_column(store.child(name), small[name]), small)
         documents = documents | dict(zip(small, written, strict=True))
         store.overlap(
@@ -158,15 +161,17 @@ class ZarrExport:
         self._mark({"complete": True, **summary}, documents)
         self.remove_parts()
 
-    def _check_shards(self, stack: str, meta: ArrayMetadata, count: int) -> None:
-        folder, expected = self._store.child(stack), {_key(meta, k) for k in range(count)}
-        found = folder.list().keys()
-        if missing := expected - found:
+    def _check_shared(self, parts: Sequence[Part]) -> None:
+        if missing := {part.state for part in parts if part.form} - self.parts.list().keys():
             raise OSError(
-                f"{folder.name} lacks {len(missing)} of the shards that were written; on a "
-                "cluster, the output must be storage that every worker shares with this machine"
+                f"{self._store.name} lacks the parts of {len(missing)} leaves; on a cluster, the "
+                "output must be storage that every worker shares with this machine"
             )
-        folder.overlap(folder.delete, found - expected)  # drafts of a worker that was killed
+
+    def _remove_drafts(self, stack: str) -> None:
+        """Remove what a worker that was killed had half written."""
+        folder = self._store.child(stack)
+        folder.overlap(folder.delete, filter(_is_draft, folder.list()))
 
     def remove_parts(self) -> None:
         self._store.delete(_PARTS)

@@ -88,22 +88,30 @@ def _checked_field(field: Any, orders: Orders) -> str:
     return name
 
 
+def _occupied(root: Root, field: str, jobs: list[_Job], which: str) -> FileExistsError:
+    others = f" and {len(jobs) - 1:,} more" * (len(jobs) > 1)
+    return FileExistsError(
+        f"{root.store.name} already has {which} points in field {field!r} of leaf "
+        f"{root.shard_id(jobs[0].site.shard)}{others}; set if_exists (--if-exists) to replace or "
+        "append, or name another field"
+    )
+
+
 def _unwritten(jobs: list[_Job], root: Root, field: str, if_exists: str) -> list[_Job]:
-    """Return the jobs that are still to do, or refuse the write before it changes anything."""
+    """Return the jobs that no earlier run has done, or refuse the write."""
     if if_exists == "replace":
         return jobs
-    unwritten = [job for job in jobs if job.fingerprint not in job.site.batches.get(field, ())]
-    taken = [job for job in unwritten or jobs if field in job.site.batches]
+    unwritten, done = [], []
+    for job in jobs:
+        (done if job.fingerprint in job.site.batches.get(field, ()) else unwritten).append(job)
+    taken = [job for job in unwritten if field in job.site.batches]
     if taken and if_exists == "error":
-        raise FileExistsError(
-            f"{root.store.name} already has {'other' if unwritten else 'these'} points in field "
-            f"{field!r} of leaf {root.shard_id(taken[0].site.shard)}"
-            + f" and {len(taken) - 1:,} more" * (len(taken) > 1)
-            + "; set if_exists (--if-exists) to replace or append, or name another field"
-        )
-    if not unwritten:
-        message = f"{root.store.name} already has these points; they were not added again"
-        warn(message)
+        raise _occupied(root, field, taken, "other")
+    was_cut_off = any(root.store.overlap(lambda job: job.site.tidy(), done))
+    if not unwritten and not was_cut_off:
+        if if_exists == "error":
+            raise _occupied(root, field, done, "these")
+        warn(f"{root.store.name} already has these points; they were not added again")
     return unwritten
 
 
@@ -212,7 +220,9 @@ def write_hive(
     if weight_kind == "counts" and not are_whole:
         raise ValueError("weight_kind='counts' needs whole weights of at most 2**24")
     is_new_field = name not in hive.weight_kinds
-    hive = hive.with_field(name, weight_kind, "counts" if are_whole else "flux")
+    # Whole weights suit either kind, but points with no weight are no flux unless so declared.
+    needed = weight_kind or ("counts" if weights is None else None if are_whole else "flux")
+    hive = hive.with_field(name, needed)
     by_leaf = points.split(grid.shard)
     sites = hive.store.overlap(lambda shard: LeafSite.survey(hive, shard), by_leaf)
     jobs = [_Job(s, by_leaf[s.shard], by_leaf[s.shard].fingerprint()) for s in sites]
@@ -225,8 +235,6 @@ def write_hive(
     if is_new_field:
         _declare(hive, name, set(hive.listed() or ()) - by_leaf.keys())
     hive.announce(by_leaf)
-    to_write = {job.site.shard for job in unwritten}
-    hive.store.overlap(LeafSite.tidy, [site for site in sites if site.shard not in to_write])
     to_go = sum(len(job.points) for job in unwritten)
     with progress_bar("Writing", to_go, "points", shown=progress) as done:
         for count in _write_leaves(unwritten, hive, name, delta, if_exists == "append", threads):
@@ -234,5 +242,5 @@ def write_hive(
     hive.cover(by_leaf)  # again, in case a writer of another area stored its list over ours
     leaves = tuple(map(hive.shard_id, by_leaf))
     return HiveWritten(
-        hive.store.name, name, len(points), dropped, leaves, len(jobs) - len(to_write)
+        hive.store.name, name, len(points), dropped, leaves, len(jobs) - len(unwritten)
     )

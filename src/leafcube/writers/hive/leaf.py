@@ -172,19 +172,21 @@ class LeafSite:
             self._write_statistics(record)
         self._remove_other_versions(record)
 
-    def tidy(self) -> None:
-        """Do what follows a commit, which a killed run may have left undone."""
+    def tidy(self) -> bool:
+        """Do what follows a commit, and tell whether a killed run had left any of it undone."""
         assert self.record is not None
-        if self._node.read(_STATISTICS) is None:
+        if lacks_statistics := self._node.read(_STATISTICS) is None:
             self._write_statistics(self.record)
-        self._remove_other_versions(self.record)
+        return self._remove_other_versions(self.record) or lacks_statistics
 
-    def _remove_other_versions(self, record: Document) -> None:
-        for name in self.store.list():
-            if name.startswith("run-") and name != f"run-{record['run_id']}":
-                # A reader of that version must find it gone, and not merely empty.
-                self.store.delete(f"{name}/{DOCUMENT}")
-                self.store.delete(name)
+    def _remove_other_versions(self, record: Document) -> bool:
+        current = f"run-{record['run_id']}"
+        others = [name for name in self.store.list() if name.startswith("run-") and name != current]
+        for name in others:
+            # A reader of that version must find it gone, and not merely empty.
+            self.store.delete(f"{name}/{DOCUMENT}")
+            self.store.delete(name)
+        return bool(others)
 
     def _write_statistics(self, record: Document) -> None:
         shared = {key: record.get(key) for key in ("run_id", "cells_with_data", "content_hashes")}

@@ -72,16 +72,16 @@ class Root:
                 )
         return cls(store, manifest, orders, latitude, own["fields"], stored)
 
-    def with_field(self, name: str, asked: str | None, natural: str) -> Self:
-        """Register a field whose weights the caller ``asked`` for, or else are ``natural``ly."""
+    def with_field(self, name: str, needed: str | None) -> Self:
+        """Register a field for points that need this kind of weight, or None if either will do."""
         for other in self.weight_kinds:
             if other != name and other.casefold() == name.casefold():
                 raise ValueError(f"field {name!r} differs from the hive's {other!r} only in case")
-        kind = self.weight_kinds.get(name, asked or natural)
-        if kind != (asked or kind) or (kind, natural) == ("counts", "flux"):
+        kind = self.weight_kinds.get(name, needed or "counts")
+        if needed not in (kind, None):
             raise ValueError(
                 f"field {name!r} of {self.store.name} holds {kind}, and these points carry "
-                f"{asked or natural}; write them to a field of another name"
+                f"{needed}; write them to a field of another name"
             )
         return replace(self, weight_kinds=self.weight_kinds | {name: kind})
 

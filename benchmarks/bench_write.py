@@ -1,0 +1,164 @@
+"""Points into a hive: arrays, tables, and the sort that they rest on."""
+
+import functools
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import leafcube as lc
+from benchmarks import harness
+from leafcube.readers.points.table import read_table
+from leafcube.writers.hive.points import CellPoints
+
+POINTS = 100_000 if harness.QUICK else 5_000_000
+ROWS = POINTS // 10
+SHAPES = ["photons", "granule", "cloud"]
+
+
+@functools.cache
+def points(shape, count=POINTS):
+    """``photons`` is a production leaf's worth along tracks, 45 to a cell, and ``granule`` one
+    pass of six beams over many leaves. ``cloud`` is scattered over four, one or two to a cell."""
+    rng = np.random.default_rng(0)
+    z = rng.normal(20, 8, count)
+    if shape == "cloud":
+        return rng.uniform(-76.66, -76.45, count), rng.uniform(38.8, 39.0, count), z
+    if shape == "granule":
+        along = np.tile(np.linspace(0, count / 1e6, count // 6 + 1), 6)[:count]
+        across = np.array([0, 1, 38, 39, 76, 77])[np.arange(count) * 6 // count] * 1e-3
+        return -76 + across - 0.12 * along, 35 + along, z
+    tracks = count // 23_000
+    along, track = np.modf(np.linspace(0, tracks, count, endpoint=False))
+    across = rng.uniform(-0.043, 0.043, tracks)[track.astype(int)]
+    return -76.5527 + across, 38.76 + 0.095 * along, z
+
+
+def write(shape, count=POINTS):
+    with tempfile.TemporaryDirectory() as root:
+        return lc.write_hive(root, *points(shape, count))
+
+
+def table():
+    def save(path):
+        values = np.transpose(points("photons"))[:ROWS]
+        np.savetxt(path, values, "%.8f,%.8f,%.3f", header="lon,lat,z", comments="")
+
+    return harness.generated(f"points-{ROWS}.csv", save)
+
+
+def _against_zagg():
+    """The peer only builds the digests; leafcube also compresses, hashes and stores them."""
+    build = harness.peer("zagg.stats.tdigest").build_tdigest
+    geo2mort = harness.peer("mortie").geo2mort
+    lon, lat, z = points("photons")
+
+    def theirs():
+        words = np.asarray(geo2mort(lat, lon, order=19))
+        order = np.argsort(words)
+        cells = np.split(z[order], np.flatnonzero(np.diff(words[order])) + 1)
+        return [build(heights, 4096) for heights in cells]
+
+    return lambda: write("photons"), {"mortie and a loop over zagg's build_tdigest": theirs}
+
+
+def unsorted(shape):
+    lon, lat, z = points(shape)
+    return lc.morton.from_lonlat(lon, lat, 19), np.stack([z, z], axis=1).astype("f4")
+
+
+def _sort_against_numpy(shape):
+    words, pairs = unsorted(shape)
+
+    def theirs(kind):
+        order = np.argsort(words, kind=kind)
+        return words[order], pairs.view("u8").ravel()[order]
+
+    peers = {f"NumPy's {kind}": functools.partial(theirs, kind) for kind in ("quicksort", "stable")}
+    return lambda: CellPoints.sorted(words.copy(), pairs.copy()), peers
+
+
+def _table_against_pandas():
+    read_csv, path = harness.peer("pandas").read_csv, table()
+    return lambda: read_table(path), {"pandas": lambda: read_csv(path)}
+
+
+COMPARISONS = (
+    harness.Comparison("write_hive, a leaf of photons", _against_zagg, rounds=1),
+    *(
+        harness.Comparison(
+            f"sort by cell, {shape}", functools.partial(_sort_against_numpy, shape), rounds=1
+        )
+        for shape in ("photons", "cloud")
+    ),
+    harness.Comparison("read a CSV of points", _table_against_pandas, rounds=2),
+)
+
+
+class WriteRatios(harness.Ratios):
+    comparisons = COMPARISONS
+
+
+class WriteHive:
+    params = (SHAPES,)
+    param_names = ("points",)
+
+    def setup(self, shape):
+        write(shape)
+
+    def time_write(self, shape):
+        write(shape)
+
+    def peakmem_write(self, shape):
+        write(shape)
+
+    def track_points_a_second(self, shape):
+        """The target is 3 million."""
+        return POINTS / min(harness.seconds(lambda: write(shape)) for _ in range(3))
+
+    track_points_a_second.unit = "points/s"
+
+
+class Append:
+    number, warmup_time = 1, 0
+
+    def setup(self):
+        self.root = Path(tempfile.mkdtemp())
+        lc.write_hive(self.root, *points("photons"))
+        lc.write_hive(self.root, [-76.5527], [38.8], [1.0], if_exists="append")
+
+    def teardown(self):
+        shutil.rmtree(self.root)
+
+    def time_append_a_tenth(self):
+        lc.write_hive(
+            self.root, *(values[::10] for values in points("photons")), if_exists="append"
+        )
+
+
+class Kernels:
+    def setup(self):
+        self.words, self.pairs = unsorted("cloud")
+        self.points = CellPoints.sorted(self.words.copy(), self.pairs.copy())
+        self.points.fingerprint()
+
+    def time_sort(self):
+        CellPoints.sorted(self.words.copy(), self.pairs.copy())
+
+    def peakmem_sort(self):
+        CellPoints.sorted(self.words.copy(), self.pairs.copy())
+
+    def time_fingerprint(self):
+        self.points.fingerprint()
+
+
+class Table:
+    def setup(self):
+        self.path = table()
+
+    def time_read(self):
+        read_table(self.path)
+
+    def peakmem_read(self):
+        read_table(self.path)
