@@ -1,0 +1,126 @@
+"""A plan as Dask arrays. Each task makes one tile, on one thread, from the hive's address."""
+
+import math
+import operator
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from leafcube import _checks
+from leafcube.analysis.measures import Variable
+from leafcube.analysis.plan import POSITIONS, Arrays, Plan
+from leafcube.formats.hive.ranges import Indices
+from leafcube.kernels.grid import Box
+
+MOST_TILES = 10**6
+_TILE_BYTES = 128 * 2**20
+_DIMENSIONS = ("y", "x", "z", "quantile", "percentile")
+
+
+def _dask(module: str) -> Any:
+    return _checks.optional_module(module, "dask", "chunks=")
+
+
+def tile_side(plan: Plan) -> int:
+    """Return the power of two that makes a square tile of a comfortable size and reach."""
+    side = math.sqrt(_TILE_BYTES / plan.pixel_bytes)
+    return 1 << int(math.log2(max(min(side, 4096 * plan.grid.plane.stretch), 1)))
+
+
+def _box(rows: Indices, columns: Indices) -> Box:
+    if not rows.size:
+        return 0, 0, 0, 0
+    return int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1
+
+
+def _values(plan: Plan, rows: Indices, columns: Indices) -> Arrays:
+    return plan.tile(_box(rows, columns), 1)
+
+
+def _positions(plan: Plan, rows: Indices, columns: Indices) -> Arrays:
+    return plan.grid.locate(_box(rows, columns), 1)
+
+
+def _length(value: Any) -> int | None:
+    if value is None or (isinstance(value, str) and value == "auto"):
+        return None
+    try:
+        length = _checks.integer("chunks", value)
+    except TypeError:
+        raise TypeError(
+            f"chunks must be 'auto', a size in pixels, (y, x) or a dict by dimension, got {value!r}"
+        ) from None
+    if length < 1 and length != -1:
+        raise ValueError(f"chunks must be at least 1, or -1 for a whole dimension, got {length}")
+    return length
+
+
+@dataclass(frozen=True, slots=True)
+class Chunks:
+    """A caller's ``chunks``: a length by dimension, -1 for all of it and None to choose."""
+
+    lengths: Mapping[str, int | None]
+
+    @classmethod
+    def checked(cls, chunks: Any) -> Self:
+        _dask("dask.array")
+        if isinstance(chunks, tuple | list):
+            if len(chunks) not in (2, 3):
+                raise ValueError(f"chunks must be (y, x) or (y, x, z), got {chunks!r}")
+            chunks = dict(zip("yxz", chunks, strict=False))
+        elif not isinstance(chunks, Mapping):
+            chunks = dict.fromkeys("yx", chunks)
+        for dim in chunks:
+            _checks.choice("a dimension in chunks", dim, _DIMENSIONS)
+        return cls({dim: _length(value) for dim, value in chunks.items()})
+
+    def tile_shape(self, plan: Plan) -> tuple[int, int]:
+        height, width = (
+            whole
+            if (length := self.lengths.get(dim)) == -1
+            else min(length or tile_side(plan), whole)
+            for dim, whole in zip("yx", plan.grid.shape, strict=True)
+        )
+        return height, width
+
+    def dataset(self, plan: Plan) -> xr.Dataset:
+        array, shape, tile = _dask("dask.array"), plan.grid.shape, self.tile_shape(plan)
+        counts = [-(-whole // max(part, 1)) for whole, part in zip(shape, tile, strict=True)]
+        if math.prod(counts) > MOST_TILES:
+            raise ValueError(
+                f"{shape[0]:,} x {shape[1]:,} pixels make {math.prod(counts):,} chunks, more than "
+                f"the limit of {MOST_TILES:,}; ask for larger chunks or pixels, or a smaller area"
+            )
+        # A random name: a hash of the plan would be a hash of its credentials too.
+        token = uuid.uuid4().hex
+        shared = _dask("dask").delayed(plan, name=f"leafcube-plan-{token}", traverse=False)
+        rows, columns = (
+            array.arange(whole, chunks=max(part, 1))
+            for whole, part in zip(shape, tile, strict=True)
+        )
+
+        def split(make: Any, variables: Mapping[str, Variable]) -> dict[str, Any]:
+            tiles = array.blockwise(
+                *(make, ("y", "x"), shared, None, rows, ("y",), columns, ("x",)),
+                name=f"leafcube{make.__name__.replace('_', '-')}-{token}",
+                meta=np.empty((0, 0), object),
+            )
+            return {
+                name: array.blockwise(
+                    *(operator.getitem, variable.dims, tiles, ("y", "x"), name, None),
+                    new_axes={
+                        dim: variable.length for dim in variable.dims if dim not in ("y", "x")
+                    },
+                    name=f"leafcube-{name}-{token}",
+                    meta=np.empty((0,) * len(variable.dims), variable.dtype),
+                )
+                for name, variable in variables.items()
+            }
+
+        dataset = plan.dataset(split(_values, plan.variables) | split(_positions, POSITIONS))
+        third = {d: n for d, n in self.lengths.items() if n and d in dataset.dims and d not in "yx"}
+        return dataset.chunk(third) if third else dataset

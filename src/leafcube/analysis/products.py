@@ -1,0 +1,80 @@
+"""The arguments of each gridded result, checked into the layers to read and what to measure."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from leafcube.analysis.ground import Ground
+from leafcube.analysis.layers import Layer
+from leafcube.analysis.measures import Canopy, Cube, Measure, Quantiles
+from leafcube.analysis.occupancy import common_order
+from leafcube.analysis.planning import Options, result
+from leafcube.readers.hive import Catalog
+
+__all__ = ["Options", "canopy", "cube", "pair", "quantiles", "result"]
+
+Area = tuple[Any, Any, Any]
+"""bbox, geometry and ids."""
+Request = tuple[dict[str, Layer], Measure]
+
+
+def _layer(catalog: Catalog, field: Any, area: Area) -> Layer:
+    return Layer.checked(catalog, field, catalog.select(*area))
+
+
+def _ground(layer: Layer, percentile: Any, surface: Any) -> Ground:
+    return Ground.checked(percentile, surface, layer.selection.cell_order, layer.catalog.latitude)
+
+
+def _cube(
+    layer: Layer,
+    resolution: Any,
+    z_range: Any,
+    above_ground: Any,
+    ground_percentile: Any,
+    ground: Any,
+    binning: Any,
+) -> Cube:
+    if above_ground not in (True, False):
+        raise TypeError(f"above_ground must be True or False, got {above_ground!r}")
+    base = _ground(layer, ground_percentile, ground)
+    relative = above_ground or ground is not None
+    return Cube.checked(resolution, z_range, binning, base if relative else None)
+
+
+def cube(catalog: Catalog, field: Any, area: Area, *heights: Any) -> Request:
+    layer = _layer(catalog, field, area)
+    return {"": layer}, _cube(layer, *heights)
+
+
+def quantiles(catalog: Catalog, field: Any, area: Area, q: Any, rule: Any) -> Request:
+    return {"": _layer(catalog, field, area)}, Quantiles.checked(q, rule)
+
+
+def canopy(
+    catalog: Catalog,
+    field: Any,
+    area: Area,
+    ground_percentile: Any,
+    top_percentile: Any,
+    percentiles: Any,
+    min_count: Any,
+    ground: Any,
+) -> Request:
+    layer = _layer(catalog, field, area)
+    base = _ground(layer, ground_percentile, ground)
+    return {"": layer}, Canopy.checked(base, top_percentile, percentiles, min_count)
+
+
+def pair(sides: Sequence[tuple[Catalog, Any]], names: Any, area: Area, *heights: Any) -> Request:
+    listed = list(names) if isinstance(names, tuple | list) else []
+    words = {
+        name for name in listed if isinstance(name, str) and f"_{name}".isidentifier() and name
+    }
+    if not len(listed) == len(words) == 2:
+        raise ValueError(f"names must be two different words, such as ('a', 'b'), got {names!r}")
+    selection = sides[0][0].select(*area, order=common_order(sides[0][0], sides[1][0]))
+    layers = {
+        f"_{name}": Layer.checked(catalog, field, selection)
+        for name, (catalog, field) in zip(names, sides, strict=True)
+    }
+    return layers, _cube(layers[f"_{names[0]}"], *heights)
