@@ -8,9 +8,9 @@ import leafcube as lc
 from benchmarks import harness
 
 PATCHES = 20 if harness.QUICK else 1000
-LEAVES = 1 if harness.QUICK else 4
+LEAVES = 1 if harness.QUICK else 16
 FIELD = "19/h_tdigest"
-SMALL_CACHE = 2**21
+SMALL_CACHE = 2**23
 """Holds the opened leaves but next to no chunk, as in a hive far larger than memory."""
 
 
@@ -70,7 +70,7 @@ class Indexing:
 def _random_chunks():
     """moczarr reads nothing smaller than a chunk, so both sides read 64 x 64 x 128."""
     moczarr, root = harness.peer("moczarr"), harness.synthetic_hive("atl03")
-    patches = lc.CubeDataset(root, FIELD, 64, binning="cdf", cache_bytes=SMALL_CACHE // 4)
+    patches = lc.CubeDataset(root, FIELD, 64, binning="cdf", cache_bytes=2**19)
     indices = np.random.default_rng(0).integers(0, len(patches), 1 if harness.QUICK else 4)
     ids = [patches[index]["id"] for index in indices]
     leaf = moczarr.open_leaf(str(root), lc.open_hive(root).leaves()[0].id)

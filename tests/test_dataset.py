@@ -89,6 +89,13 @@ def test_plain_geometry_gives_the_same_patches(forest, tmp_path):
         assert_same(*(lc.CubeDataset(root, "h_tdigest", side) for root in (tmp_path, forest[0])))
 
 
+def test_an_open_hive_will_do_for_a_root(forest):
+    hive = lc.open_hive(forest[0])
+    assert_same(lc.CubeDataset(hive, "h_tdigest"), lc.CubeDataset(forest[0], "h_tdigest"))
+    with pytest.raises(ValueError, match="window goes to open_hive"):
+        lc.CubeDataset(hive, "h_tdigest", window="2020")
+
+
 def test_z_first_and_a_fixed_axis(forest):
     options = {"n_bins": 8, "z_window": (18, 0.25), "dtype": "uint16"}
     last = lc.CubeDataset(forest[0], "h_tdigest", 4, **options)[3]

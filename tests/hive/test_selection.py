@@ -4,8 +4,10 @@ import json
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
+import pyproj
 import pytest
 import shapely
 from hypothesis import given
@@ -109,6 +111,18 @@ def test_every_spelling_of_geojson_selects_alike(tmp_path, encoding):
     bundle = shapely.GeometryCollection([shape])
     for spelling in (TRIANGLE, feature, collection, path, str(path), json.dumps(feature), bundle):
         assert np.array_equal(selected(geometry=spelling), in_shape(shape))
+
+
+def test_a_frame_must_be_in_degrees_and_may_be_empty():
+    def frame(code):
+        return SimpleNamespace(
+            __geo_interface__=TRIANGLE, crs=pyproj.CRS(pyproj.CRS(code).to_wkt())
+        )
+
+    assert np.array_equal(selected(geometry=frame(4326)), selected(geometry=TRIANGLE))
+    with pytest.raises(ValueError, match="reproject"):
+        selected(geometry=frame(32618))
+    assert not selected(geometry=shapely.Polygon()).any()
 
 
 def test_an_edge_the_long_way_round_is_read_as_drawn_with_a_warning():

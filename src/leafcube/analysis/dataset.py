@@ -3,7 +3,7 @@
 import hashlib
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -17,6 +17,9 @@ from leafcube.readers.hive import Catalog, open_catalog
 from leafcube.readers.selection import Selection
 from leafcube.readers.tensor_options import TensorOptions
 from leafcube.store import StorageOptions, StoreLike
+
+if TYPE_CHECKING:
+    from leafcube.hive import Hive
 
 __all__ = ["CubeDataset"]
 
@@ -53,6 +56,14 @@ def _census(source: sweep.Source, field: str, depth: int, options: TensorOptions
         counts.append(found[found > 0])
     patches = leaf.first_index + np.concatenate(starts) >> 2 * depth
     return _Census(patches, np.concatenate(counts), leaf.exact_occupancy or not pieces)
+
+
+def _catalog_of(root: Any, **choices: Any) -> Catalog:
+    if not isinstance(catalog := getattr(root, "_catalog", None), Catalog):
+        return open_catalog(root, **choices)
+    if given := [name for name, choice in choices.items() if choice]:
+        raise ValueError(f"{given[0]} goes to open_hive; the hive given here is already open")
+    return catalog
 
 
 def _shards(catalog: Catalog, selection: Selection) -> Indices:
@@ -99,7 +110,7 @@ class CubeDataset:
     Parameters
     ----------
     root, product, window, latitude, listing, storage_options
-        The hive, as for `open_hive`.
+        The hive, as for `open_hive`. ``root`` may also be a `Hive`.
     field
         A t-digest field.
     side
@@ -139,7 +150,7 @@ class CubeDataset:
 
     def __init__(
         self,
-        root: StoreLike,
+        root: "StoreLike | Hive",
         field: str,
         side: int = 32,
         *,
@@ -190,10 +201,10 @@ class CubeDataset:
         edges, seed = _split_edges(fractions), _checks.integer("seed", seed)
         cache_bytes = _checks.integer("cache_bytes", cache_bytes, 0)
 
-        self._catalog = catalog = open_catalog(
+        self._catalog = catalog = _catalog_of(
             root,
-            product,
-            window,
+            product=product,
+            window=window,
             latitude=latitude,
             listing=listing,
             storage_options=storage_options,

@@ -29,7 +29,7 @@ def _check_crs(crs: Any) -> None:
     if isinstance(crs, Mapping):
         properties = crs.get("properties")
         crs = properties.get("name") if isinstance(properties, Mapping) else None
-    if crs is not None and not _DEGREES.search(str(crs)):
+    if crs is not None and not getattr(crs, "is_geographic", _DEGREES.search(str(crs))):
         raise ValueError(f"geometry is in {crs!s:.60}; reproject it to EPSG:4326 first")
 
 

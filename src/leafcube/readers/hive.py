@@ -44,8 +44,12 @@ class HiveLeaf:
     """The same as a packed word."""
     path: str
     """Its key below the hive's root."""
-    store: Store = field(repr=False, compare=False)
-    """What `read_tensors`, `read_ragged` and the other readers of one leaf take."""
+    _root: Store = field(repr=False, compare=False)
+
+    @property
+    def store(self) -> Store:
+        """What `read_tensors`, `read_ragged` and the other readers of one leaf take."""
+        return self._root.child(self.path)
 
 
 def _nested(ids: list[str]) -> Indices:
@@ -70,7 +74,7 @@ class Catalog:
         ids = morton.to_decimal(words).tolist()
         paths = (self.manifest.leaf_path(shard, self.window) for shard in ids)
         return [
-            HiveLeaf(shard, word, path, self.store.child(path))
+            HiveLeaf(shard, word, path, self.store)
             for shard, word, path in zip(ids, words.tolist(), paths, strict=True)
         ]
 
