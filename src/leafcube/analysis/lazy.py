@@ -1,5 +1,6 @@
-"""A plan as Dask arrays. Each task makes one tile, on one thread, from the hive's address."""
+"""A plan as lazy arrays. Each task makes one tile, on one thread, from the hive's address."""
 
+import itertools
 import math
 import operator
 import uuid
@@ -9,10 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
+from xarray.backends import BackendArray
+from xarray.core import indexing
 
 from leafcube import _checks
 from leafcube.analysis.measures import Variable
-from leafcube.analysis.plan import POSITIONS, Arrays, Plan
+from leafcube.analysis.plan import POSITIONS, Arrays, Plan, format_size
 from leafcube.formats.hive.ranges import Indices
 from leafcube.kernels.grid import Box
 
@@ -67,6 +71,8 @@ class Chunks:
 
     @classmethod
     def checked(cls, chunks: Any) -> Self:
+        if isinstance(chunks, cls):
+            return chunks
         _dask("dask.array")
         if isinstance(chunks, tuple | list):
             if len(chunks) not in (2, 3):
@@ -87,8 +93,9 @@ class Chunks:
         )
         return height, width
 
-    def dataset(self, plan: Plan) -> xr.Dataset:
+    def dataset(self, plan: Plan, max_bytes: int) -> xr.Dataset:
         array, shape, tile = _dask("dask.array"), plan.grid.shape, self.tile_shape(plan)
+        plan.check_size(tile, max_bytes, is_chunk=True)
         counts = [-(-whole // max(part, 1)) for whole, part in zip(shape, tile, strict=True)]
         if math.prod(counts) > MOST_TILES:
             raise ValueError(
@@ -124,3 +131,54 @@ class Chunks:
         dataset = plan.dataset(split(_values, plan.variables) | split(_positions, POSITIONS))
         third = {d: n for d, n in self.lengths.items() if n and d in dataset.dims and d not in "yx"}
         return dataset.chunk(third) if third else dataset
+
+
+class _TiledArray(BackendArray):
+    """One variable of a plan. Indexing it makes just the tiles that are needed, one at a time."""
+
+    def __init__(self, plan: Plan, name: str, variable: Variable, max_bytes: int) -> None:
+        self._plan, self._name, self._dims, self._max_bytes = plan, name, variable.dims, max_bytes
+        self.shape, self.dtype = variable.shape(*plan.grid.shape), np.dtype(variable.dtype)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> NDArray[Any]:
+        picks = [np.arange(length)[part] for length, part in zip(self.shape, key, strict=True)]
+        lines = dict(zip(self._dims, map(np.atleast_1d, picks), strict=True))
+        shape = [line.size for line in lines.values()]
+        if (nbytes := math.prod(shape) * self.dtype.itemsize) > self._max_bytes:
+            raise ValueError(
+                f"{self._name} of shape {tuple(shape)} would take {format_size(nbytes)}, more than "
+                f"max_bytes of {format_size(self._max_bytes)}. Index it first, open the hive with "
+                "chunks={}, or raise max_bytes"
+            )
+        out = np.empty(shape, self.dtype)
+        make, side = _positions if self._name in POSITIONS else _values, tile_side(self._plan)
+        groups = (
+            np.split(np.arange(line.size), np.flatnonzero(np.diff(line // side)) + 1)
+            for line in (lines["y"], lines["x"])
+        )
+        for down, across in itertools.product(*groups) if out.size else ():
+            rows, columns = lines["y"][down], lines["x"][across]
+            tile = make(self._plan, rows, columns)[self._name]
+            source = lines | {"y": rows - rows[0], "x": columns - columns[0]}
+            target = {dim: np.arange(line.size) for dim, line in lines.items()}
+            target |= {"y": down, "x": across}
+            out[np.ix_(*target.values())] = tile[np.ix_(*source.values())]
+        return out.reshape([pick.size for pick in picks if pick.ndim])
+
+
+class OnDemand(Chunks):
+    """Stands for ``chunks`` to ask for xarray's own lazy arrays, which need no Dask."""
+
+    def dataset(self, plan: Plan, max_bytes: int) -> xr.Dataset:
+        arrays = {
+            name: indexing.LazilyIndexedArray(_TiledArray(plan, name, variable, max_bytes))
+            for name, variable in (plan.variables | POSITIONS).items()
+        }
+        dataset = plan.dataset(arrays)
+        for name in arrays:
+            dataset[name].encoding["preferred_chunks"] = dict.fromkeys("yx", tile_side(plan))
+        return dataset

@@ -5,6 +5,7 @@ An eager result is one tile; a lazy one is many.
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from leafcube import morton, pool
 from leafcube.analysis.grid import Grid, cells_near, overlapping
 from leafcube.analysis.landing import Landing
 from leafcube.analysis.layers import Layer, Narrow, Visit
-from leafcube.analysis.measures import Canvas, Measure, Variable
+from leafcube.analysis.measures import Canvas, Cube, Measure, Variable
 from leafcube.errors import ObjectChangedError
 from leafcube.formats.hive import ranges
 from leafcube.formats.hive.ranges import Indices, Ranges
@@ -45,6 +46,11 @@ POSITIONS = {
     "lon": Variable(("y", "x"), np.float64, {"long_name": "longitude", "units": "degrees_east"}),
     "lat": Variable(("y", "x"), np.float64, {"long_name": "latitude", "units": "degrees_north"}),
 }
+
+
+def format_size(nbytes: float) -> str:
+    power = min(int(math.log2(max(nbytes, 1)) // 10), 5)
+    return f"{nbytes / 1024**power:,.1f} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +120,25 @@ class Plan:
     def pixel_bytes(self) -> int:
         variables = (self.variables | POSITIONS).values()
         return sum(variable.length * np.dtype(variable.dtype).itemsize for variable in variables)
+
+    def check_size(
+        self, shape: tuple[int, int], limit: int, *, is_chunk: bool = False, is_whole: bool = True
+    ) -> None:
+        """Refuse ``shape`` pixels if they take too much. Unless ``is_whole``, more may come."""
+        if (nbytes := math.prod(shape) * self.pixel_bytes) <= limit:
+            return
+        extent = f"{shape[0]:,} x {shape[1]:,} pixels"
+        ways = ["a smaller area", "larger pixels (pixel_size=)", "a lazy result (chunks='auto')"]
+        ways = ["smaller chunks"] if is_chunk else ways
+        if isinstance(self.measure, Cube):
+            ways.append("fewer bins (z_range=, resolution=, above_ground=True)")
+            extent += f" x {self.measure.axis.count:,} bins" if self.measure.axis else ""
+            is_whole &= self.measure.axis is not None
+        raise ValueError(
+            f"{'one chunk' if is_chunk else 'the result'} would take "
+            f"{'' if is_whole else 'at least '}{format_size(nbytes)} ({extent}), more than "
+            f"max_bytes of {format_size(limit)}. Ask for {' or '.join(ways)}, or raise max_bytes"
+        )
 
     def dataset(self, arrays: Mapping[str, Any]) -> xr.Dataset:
         """Label the arrays of the whole grid, which may be lazy."""

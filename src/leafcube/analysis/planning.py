@@ -1,7 +1,6 @@
 """From a caller's request to a result: survey the leaves, lay out the grid, check the size."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -20,8 +19,6 @@ from leafcube.analysis.plan import FILLED, Opened, Plan, Survey
 from leafcube.analysis.projected import ProjectedPlane, checked_crs
 from leafcube.formats.hive.ranges import Indices
 from leafcube.readers.sweep import Piece
-
-MAX_BYTES = 2 * 1024**3
 
 _LEAVES_AT_ONCE = 64
 _HELD_BYTES = 512 * 2**20
@@ -50,28 +47,6 @@ class Options:
             int(_checks.positive("max_bytes", max_bytes)),
             pool.thread_count(threads),
         )
-
-
-def _size(nbytes: float) -> str:
-    power = min(int(math.log2(max(nbytes, 1)) // 10), 5)
-    return f"{nbytes / 1024**power:,.1f} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
-
-
-def check_size(plan: Plan, shape: tuple[int, int], limit: int, *, what: str, whole: bool) -> None:
-    """Refuse ``shape`` pixels of a plan if they are too many. Unless ``whole``, more may come."""
-    if (nbytes := math.prod(shape) * plan.pixel_bytes) <= limit:
-        return
-    ways = "a smaller area, larger pixels (pixel_size=), "
-    extent = f"{shape[0]:,} x {shape[1]:,} pixels"
-    if isinstance(plan.measure, Cube):
-        ways += "fewer bins (z_range=, resolution=, above_ground=True), "
-        extent += f" x {plan.measure.axis.count:,} bins" if plan.measure.axis else ""
-        whole &= plan.measure.axis is not None
-    chunks = "smaller chunks" if what == "one chunk" else "chunks='auto' for a lazy result"
-    raise ValueError(
-        f"{what} would take {'' if whole else 'at least '}{_size(nbytes)} ({extent}), more than "
-        f"max_bytes of {_size(limit)}. Ask for {ways}{chunks}, or raise max_bytes"
-    )
 
 
 class _Surveyor:
@@ -148,7 +123,7 @@ def _surveyed(
         grid = Grid.around(plane, np.concatenate([survey.boxes for survey in surveys]))
         plan = Plan(grid, measure, surveys)
         if eager:
-            check_size(plan, grid.shape, options.max_bytes, what="the result", whole=whole)
+            plan.check_size(grid.shape, options.max_bytes, is_whole=whole)
         if whole:
             return plan, [surveyor.visits for surveyor in surveyors]
 
@@ -173,8 +148,8 @@ def _lacks_axis(plan: Plan) -> bool:
     return isinstance(plan.measure, Cube) and plan.measure.axis is None
 
 
-def lazy_plan(layers: Mapping[str, Layer], measure: Measure, options: Options) -> Plan:
-    """Lay out a result, holding on to no leaf. ``layers`` go by the suffix of their variables."""
+def _lazy_plan(layers: Mapping[str, Layer], measure: Measure, options: Options) -> Plan:
+    """Lay out a result, holding on to no leaf."""
     plan, _ = _surveyed(layers, measure, options, eager=False)
     for survey in plan.surveys:
         if not survey.shards.size:
@@ -197,7 +172,7 @@ def _eager(layers: Mapping[str, Layer], measure: Measure, options: Options) -> x
         if held := nbytes <= _HELD_BYTES:
             pieces = [list(own) for own in pieces]
         plan = _with_axis(plan, pieces if held else fetched(), options.threads)
-        check_size(plan, plan.grid.shape, options.max_bytes, what="the result", whole=True)
+        plan.check_size(plan.grid.shape, options.max_bytes)
     opened: list[Opened] = list(zip(visits, pieces, strict=True))
     everything = (0, 0, *plan.grid.shape)
     arrays = plan.tile(everything, options.threads, opened)
@@ -208,10 +183,7 @@ def _eager(layers: Mapping[str, Layer], measure: Measure, options: Options) -> x
 
 
 def result(layers: Mapping[str, Layer], measure: Measure, options: Options) -> xr.Dataset:
-    """Return the Dataset, lazy if the options have chunks."""
+    """Return the Dataset, lazy if asked. ``layers`` go by the suffix of their variables."""
     if options.chunks is None:
         return _eager(layers, measure, options)
-    plan = lazy_plan(layers, measure, options)
-    shape = options.chunks.tile_shape(plan)
-    check_size(plan, shape, options.max_bytes, what="one chunk", whole=True)
-    return options.chunks.dataset(plan)
+    return options.chunks.dataset(_lazy_plan(layers, measure, options), options.max_bytes)

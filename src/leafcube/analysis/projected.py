@@ -151,7 +151,7 @@ class ProjectedPlane:
         return corners
 
     def boxes(self, cells: Indices, order: int) -> Indices:
-        """Return (top, left, bottom, right) of the pixels under each cell; loose if it is coarse."""
+        """Return (top, left, bottom, right) of the pixels under each cell; loose if coarse."""
         if order == self.order:
             corners, slack = self._cell_corners(cells), 0
         elif order >= _FLAT_ORDER:

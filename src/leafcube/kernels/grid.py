@@ -62,7 +62,7 @@ def _in_one_pixel(corners: Floats, c: int) -> bool:
 def _pixel_at(corners: Floats, c: int, up: float, along: float) -> int:
     near = corners[0, c] + along * (corners[1, c] - corners[0, c])
     far = corners[2, c] + along * (corners[3, c] - corners[2, c])
-    return int(math.floor(near + up * (far - near)))
+    return math.floor(float(near + up * (far - near)))
 
 
 @kernel
