@@ -125,6 +125,12 @@ def test_a_bad_digest_is_named_after_the_blocks_before_it(tmp_path, digest, mess
         next(blocks)
 
 
+def test_a_partial_row_is_refused_even_beside_the_cells_asked_for(tmp_path):
+    write_leaf(tmp_path, {0: bytes(7), 5: GOOD})
+    with pytest.raises(lc.FormatError, match="cell 0: its 7 bytes"):
+        read(tmp_path, subtree="43314112")
+
+
 @pytest.mark.parametrize("binning", ["cdf", "histogram"])
 @pytest.mark.parametrize(("dtype", "largest"), [("uint16", 65535), ("uint32", 2**32 - 256)])
 def test_a_count_too_large_for_the_dtype(tmp_path, dtype, largest, binning):

@@ -258,7 +258,9 @@ class RaggedArray(CellArray):
             pairs, starts, lengths = rows.reshape(-1), edges[:-1], np.diff(edges)
         if cells is not None or first + self.chunk_size > self.length:
             own = first + self._ranks
-            lengths *= ranges.overlaps(self.everything if cells is None else cells, own, own + 1)
+            wanted = ranges.overlaps(self.everything if cells is None else cells, own, own + 1)
+            # A partial row shifts every later cell, so it is kept, to be refused.
+            lengths *= wanted | (lengths % self.element.row_bytes != 0)
         try:
             return Digests.from_bytes(pairs, starts, lengths, first)
         except BadDigestError as error:
