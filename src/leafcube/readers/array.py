@@ -15,7 +15,8 @@ from leafcube.formats.zarr.arguments import grid_index
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES
 from leafcube.formats.zarr.grids import Axis
-from leafcube.formats.zarr.planning import Box, Wanted, add_box, scattered
+from leafcube.formats.zarr.layout import Shape
+from leafcube.formats.zarr.planning import Ranges, plan_read, scattered, within_one_chunk
 from leafcube.readers.chunks import read_metadata
 from leafcube.readers.gather import Gatherer
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
@@ -63,6 +64,8 @@ class ZarrArray:
         self._name = store.name
         self._layout = layout_of(meta)
         self._gatherer = Gatherer(store, meta, threads, limit)
+        regular = zip(meta.shape, meta.inner_shape or (), meta.chunk_shape or (), strict=False)
+        self._axes = [(extent, inner, outer // inner) for extent, inner, outer in regular]
 
     def __repr__(self) -> str:
         return f"<ZarrArray {self.dtype} {self.shape} at {self._name}>"
@@ -95,28 +98,38 @@ class ZarrArray:
             raise ValueError("a stored array cannot be read without making a copy")
         return np.asarray(self[...], dtype)
 
-    def _read(self, boxes: Sequence[Box], shape: Sequence[int]) -> NDArray[Any]:
+    def _read(self, boxes: Sequence[Sequence[Ranges]], shape: Sequence[int]) -> NDArray[Any]:
         """Return an array of ``shape`` that holds the boxes back to back."""
-        out, offset = _empty(shape, self.dtype), 0
-        wanted: Wanted = {}
-        for box in boxes:
-            offset += math.prod(add_box(wanted, self._layout, box, offset))
-        self._gatherer.gather(wanted, out)
+        out = _empty(shape, self.dtype)
+        if out.size:
+            self._gatherer.gather(plan_read(self._layout, boxes), out)
         return out
+
+    def _read_within(self, index: Shape, position: int, inside: tuple[Any, ...]) -> Any:
+        shape = self.metadata.inner_shape or ()
+        chunk = self._gatherer.chunk(index, position, shape)
+        if not chunk.ndim:
+            lengths = [item.stop - item.start for item in inside if isinstance(item, slice)]
+            chunk, inside = np.broadcast_to(chunk, lengths), ()
+        values = chunk[inside]
+        return values.copy() if isinstance(values, np.ndarray | np.void) else values
 
     def __getitem__(self, selection: Any) -> Any:
         """Read what NumPy would select, from only the chunks that it crosses."""
+        items = selection if type(selection) is tuple else (selection,)
+        if len(items) == len(self._axes) > 0 and (found := within_one_chunk(items, self._axes)):
+            return self._read_within(*found)
         (origin, counts, steps), taken = select(selection, self.shape)
-        ranges = [
-            [range(start, start + count * step, step)]
+        ranges: list[Ranges] = [
+            (range(start, start + count * step, step),)
             for start, count, step in zip(origin, counts, steps, strict=True)
         ]
         if np.ndarray in map(type, taken):
             taken = self._narrow(ranges, taken)
-            counts = [sum(map(len, parts)) for parts in ranges]
+            counts = tuple(sum(map(len, parts)) for parts in ranges)
         return self._read([ranges], counts)[taken]
 
-    def _narrow(self, ranges: list[list[range]], taken: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _narrow(self, ranges: list[Ranges], taken: tuple[Any, ...]) -> tuple[Any, ...]:
         """Leave the chunks between scattered indices out of ``ranges``, and renumber those."""
         items, axis = list(taken), 0
         on_axes = [
@@ -152,7 +165,7 @@ class ZarrArray:
                     f"a tile of shape {tuple(lengths)} at {tuple(origin)} leaves the array "
                     f"of shape {self.shape}"
                 )
-            boxes.append([[part] for part in box])
+            boxes.append([(part,) for part in box])
         return self._read(boxes, [len(boxes), *lengths])
 
     def read_chunks(self, indices: Iterable[Sequence[int]]) -> list[NDArray[Any]]:
@@ -166,7 +179,7 @@ class ZarrArray:
         spans = [list(map(_chunk_range, grid, place, self.shape)) for place in places]
         shapes = [tuple(map(len, span)) for span in spans]
         ends = list(itertools.accumulate(map(math.prod, shapes), initial=0))
-        flat = self._read([[[part] for part in span] for span in spans], ends[-1:])
+        flat = self._read([[(part,) for part in span] for span in spans], ends[-1:])
         return [flat[ends[i] : ends[i + 1]].reshape(shape) for i, shape in enumerate(shapes)]
 
 

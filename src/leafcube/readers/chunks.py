@@ -55,7 +55,8 @@ class _Shard:
         self.children: dict[int, _Shard] = {}
 
     def sources(self, slots: Sequence[int], depth: int) -> list[Source]:
-        rows = self.extents.take(slots, axis=0).tolist()
+        extents = self.extents
+        rows = [extents[slots[0]].tolist()] if len(slots) == 1 else extents.take(slots, 0).tolist()
         start, body = self.start, self.body
         if body is None:
             return [depth + 1 if size < 0 else (start + at, size) for at, size in rows]
@@ -84,7 +85,7 @@ class StoredChunks:
         self._object = store.object(meta.chunk_key(index))
         self._limit = limit
         self._margin = 0
-        self._tail_start, self._tail = 0, memoryview(b"")
+        self._tail_start, self._tail = 2**63, memoryview(b"")
         self._root: _Shard | Source = 0
         shape = layout.object_shape(index)
         inner_shape = layout.levels[-1].inner_shape if layout.levels else shape
@@ -177,7 +178,7 @@ class StoredChunks:
                 wanted[i] = whole[0] + (whole[1] - index.size) * index.at_end, index.size
         fetched = self.read(wanted, gap=0)
         for (shard, slot), whole, part, data in zip(parents, wholes, wanted, fetched, strict=True):
-            assert data is not None
+            assert not isinstance(data, int)
             if isinstance(whole, tuple) and part is not whole:
                 shard.children[slot] = self._open(depth, shape, data, whole[1], whole[0])
             else:
@@ -225,27 +226,30 @@ class StoredChunks:
             ):
                 found[i] = shard.children.get(slots[i], source)
 
-    def read(self, sources: Sequence[Source], *, gap: int | None = None) -> list[memoryview | None]:
-        """Return the bytes at each source, or None, in as few requests as is sensible."""
-        bodies: list[memoryview | None] = [None] * len(sources)
-        owners, ranges = [], []
-        for i, source in enumerate(sources):
-            if isinstance(source, memoryview):
-                bodies[i] = source
-            elif isinstance(source, tuple):
-                at = source[0] - self._tail_start
-                if self._tail and at >= 0:
-                    bodies[i] = self._tail[at : at + source[1]]
-                else:
-                    owners.append(i)
-                    ranges.append(source)
-        if len(ranges) == 1:
-            bodies[owners[0]] = self._object.read_range(*ranges[0], margin=self._margin)
-        elif ranges:
-            fetched = self._object.read_ranges(ranges, margin=self._margin, gap=gap)
-            for i, body in zip(owners, fetched, strict=True):
-                bodies[i] = body
-        return bodies
+    def read_one(self, source: Source) -> memoryview | int:
+        """Return the bytes at a source. That of an absent chunk is returned as it is."""
+        if not isinstance(source, tuple):
+            return source
+        if source[0] >= self._tail_start:
+            return self._tail[source[0] - self._tail_start :][: source[1]]
+        return self._object.read_range(*source, margin=self._margin)
+
+    def read(self, sources: Sequence[Source], gap: int | None = None) -> list[memoryview | int]:
+        """Return :meth:`read_one` of each source. Ranges up to ``gap`` apart share a request."""
+        held_from = self._tail_start
+        ranges = [
+            source for source in sources if isinstance(source, tuple) and source[0] < held_from
+        ]
+        if len(ranges) < 2:
+            return list(map(self.read_one, sources))
+        bodies = self._object.read_ranges(ranges, margin=self._margin, gap=gap)
+        fetched = dict(zip(ranges, bodies, strict=True))
+        return [
+            fetched[source]
+            if isinstance(source, tuple) and source[0] < held_from
+            else self.read_one(source)
+            for source in sources
+        ]
 
     def thrifty_gap(self, sources: Sequence[Source]) -> int:
         """Return the least ``gap`` that leaves few requests: none, unless the ranges are many."""
@@ -257,7 +261,8 @@ class StoredChunks:
 
     def fetch(self, positions: Sequence[int], *, gap: int | None = None) -> list[memoryview | None]:
         """Return the encoded bytes of each chunk, or None for an absent one."""
-        return self.read(self.locate(positions), gap=gap)
+        bodies = self.read(self.locate(positions), gap)
+        return [None if isinstance(body, int) else body for body in bodies]
 
     def sizes(self) -> NDArray[np.int64]:
         """Return the encoded length of the chunk at every position, or -1 for an absent one."""

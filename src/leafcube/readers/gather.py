@@ -1,10 +1,9 @@
 """Carrying out the plan of a Zarr read: fetch its chunks, decode them, and place their pieces."""
 
 import functools
-import itertools
 import math
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -13,17 +12,18 @@ from leafcube import pool
 from leafcube.errors import FormatError, ObjectChangedError
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.layout import Shape
-from leafcube.formats.zarr.placing import STAGE_BYTES, Placer
-from leafcube.formats.zarr.planning import Piece, Wanted
+from leafcube.formats.zarr.placing import Placer
+from leafcube.formats.zarr.planning import Plan
 from leafcube.readers.chunks import Source, StoredChunks
 from leafcube.store import Store
 
 INDEX_CACHE_BYTES = 2**26
 READ_AHEAD_BYTES = 2**29
-_FETCH_BYTES = 2**27
-"""Decoded bytes whose requests are planned together, where requests are slow."""
-_JOB_BYTES = 2**22
-"""The most decoded bytes that a thread takes on at once."""
+# The next four count decoded bytes.
+_REMOTE_BATCH_BYTES = 2**27
+_LOCAL_BATCH_BYTES = 2**20
+_JOB_BYTES = 2**18, 2**23
+"""The least and the most that a thread takes on at once."""
 _THREADED_CHUNK_BYTES = 2**14
 """Smaller chunks spend their time under the GIL, where threads only get in each other's way."""
 
@@ -43,39 +43,62 @@ class _Visit:
 
 
 class _Batch(NamedTuple):
+    """The chunks ``first..stop`` of a plan, all in one object."""
+
     visit: _Visit
-    positions: list[int]
-    pieces: list[list[Piece]]
-    bodies: list[Source] | None = None
+    first: int
+    stop: int
+    bodies: Sequence[memoryview | int] = ()
     """Once fetched: encoded bytes, or for an absent chunk which fill value it has."""
 
     @property
     def nbytes(self) -> int:
-        return len(self.positions) * self.visit.nbytes
+        return (self.stop - self.first) * self.visit.nbytes
 
-    def cut(self, nbytes: int) -> Iterator["_Batch"]:
-        count = max(nbytes // self.visit.nbytes, 1)
-        for first in range(0, len(self.positions), count):
-            part = slice(first, first + count)
-            bodies = self.bodies and self.bodies[part]
-            yield _Batch(self.visit, self.positions[part], self.pieces[part], bodies)
+    def cut(self, nbytes: int) -> tuple["_Batch", "_Batch | None"]:
+        """Return about ``nbytes`` of these chunks, and the rest if there is any."""
+        visit, first, stop, bodies = self
+        count = max(nbytes // visit.nbytes, 1)
+        if first + count >= stop:
+            return self, None
+        middle = first + count
+        return _Batch(visit, first, middle, bodies[:count]), _Batch(
+            visit, middle, stop, bodies[count:]
+        )
 
 
-def _jobs(batches: Iterable[_Batch], job_bytes: int) -> Iterator[list[_Batch]]:
-    """Regroup batches into jobs of about equal work."""
-    job, nbytes = [], 0
-    for batch in itertools.chain.from_iterable(batch.cut(STAGE_BYTES) for batch in batches):
-        job.append(batch)
-        nbytes += batch.nbytes
-        if nbytes >= job_bytes:
-            yield job
-            job, nbytes = [], 0
+def _at_most(nbytes: int, batches: Iterable[_Batch]) -> Iterator[_Batch]:
+    rest: _Batch | None
+    for rest in batches:
+        while rest is not None:
+            batch, rest = rest.cut(nbytes)
+            yield batch
+
+
+def _jobs(batches: Iterable[_Batch], left: int, threads: int) -> Iterator[list[_Batch]]:
+    """Regroup batches into jobs that shrink towards the end, so that the threads end together."""
+    least, most = _JOB_BYTES
+    job: list[_Batch] = []
+    room = 0
+    rest: _Batch | None
+    for rest in batches:
+        while rest is not None:
+            room = room if job else min(max(left // (2 * threads), least), most)
+            batch, rest = rest.cut(min(room, _LOCAL_BATCH_BYTES))
+            job.append(batch)
+            room, left = room - batch.nbytes, left - batch.nbytes
+            if room < batch.visit.nbytes:
+                yield job
+                job = []
     if job:
         yield job
 
 
 class Gatherer:
-    """Reads the chunks of one array, and keeps the shard indexes that it meets."""
+    """Reads the chunks of one array, and keeps the shard indexes that it meets.
+
+    A read that finds a shard rewritten since it was indexed starts over, once.
+    """
 
     def __init__(self, store: Store, meta: ArrayMetadata, threads: int | None, limit: int) -> None:
         self._arguments = store, meta, threads, limit
@@ -87,85 +110,100 @@ class Gatherer:
     def __reduce__(self) -> tuple[Any, ...]:
         return Gatherer, self._arguments
 
-    def gather(self, wanted: Wanted, out: NDArray[Any]) -> None:
-        """Carry out a plan. If a shard was rewritten since it was indexed, start over."""
+    def chunk(self, index: Shape, position: int, shape: Shape) -> NDArray[Any]:
+        """Return one innermost chunk of ``shape``, read-only; a 0-d fill value if it is absent."""
         try:
-            self._gather(wanted, out)
+            chunks, (source,) = self._open(index, [position])
+            body = chunks.read_one(source)
         except ObjectChangedError:
             self._indexes.clear()
-            self._gather(wanted, out)
+            chunks, (source,) = self._open(index, [position])
+            body = chunks.read_one(source)
+        if isinstance(body, int):
+            return self._layout.fills[body]
+        try:
+            return self._layout.chain(shape, self._limit).decode(body)
+        except FormatError as error:
+            raise FormatError(f"{chunks.label(position)}: {error}") from None
 
-    def _gather(self, wanted: Wanted, out: NDArray[Any]) -> None:
-        batches: Iterable[_Batch] = itertools.starmap(self._batch, wanted.items())
-        count = sum(map(len, wanted.values()))
-        if count < 2:
-            return self._work(out, batches)
+    def gather(self, plan: Plan, out: NDArray[Any]) -> None:
+        """Carry out a plan."""
+        try:
+            self._gather(plan, out)
+        except ObjectChangedError:
+            self._indexes.clear()
+            self._gather(plan, out)
+
+    def _gather(self, plan: Plan, out: NDArray[Any]) -> None:
+        batches: Iterable[_Batch] = (
+            _Batch(self._visit(index), first, stop) for index, first, stop in plan.objects
+        )
         if self._store.waits:
             batches = pool.ordered(
-                self._fetch,
-                itertools.chain.from_iterable(batch.cut(_FETCH_BYTES) for batch in batches),
+                functools.partial(self._fetch, plan),
+                _at_most(_REMOTE_BATCH_BYTES, batches),
                 waits=True,
                 cost=lambda batch: batch.nbytes,
                 budget=READ_AHEAD_BYTES,
             )
-        chunk_bytes = self._batch(next(iter(wanted)), {}).visit.nbytes
-        alone = chunk_bytes < _THREADED_CHUNK_BYTES or out.dtype.hasobject
+        chunk_bytes = self._visit(plan.objects[0][0]).nbytes
+        total = chunk_bytes * len(plan.positions)
+        alone = chunk_bytes < _THREADED_CHUNK_BYTES or total <= _JOB_BYTES[0] or out.dtype.hasobject
         threads = 1 if alone else pool.thread_count(self._threads)
-        jobs = _jobs(batches, min(count * chunk_bytes // (16 * threads), _JOB_BYTES))
         # A waiting job holds fetched bytes, unless it is local and fetches when it runs.
-        ahead = None if self._store.waits else 64 * threads
-        work = functools.partial(self._work, out)
-        for _ in pool.ordered(work, jobs, threads=threads, ahead=ahead):
+        ahead = None if self._store.waits else 16 * threads
+        work = functools.partial(self._work, plan, out)
+        for _ in pool.ordered(work, _jobs(batches, total, threads), threads=threads, ahead=ahead):
             pass
-        return None
 
-    def _batch(self, index: Shape, pieces: dict[int, list[Piece]]) -> _Batch:
+    def _visit(self, index: Shape) -> _Visit:
         shape = self._meta.inner_shape or self._layout.object_shape(index)
-        visit = _Visit(index, shape, self._meta.dtype.itemsize)
-        return _Batch(visit, list(pieces), list(pieces.values()))
+        return _Visit(index, shape, self._meta.dtype.itemsize)
 
-    def _open(self, visit: _Visit, positions: list[int]) -> tuple[StoredChunks, list[Source]]:
-        with visit.lock:
-            if visit.chunks is None and (kept := self._indexes.pop(visit.index, None)):
-                self._indexes[visit.index] = kept  # now the last to be dropped
-                sources = kept.locate(positions)
-                # Only fetching a chunk shows a rewrite. Where it is cheap, look again instead.
-                if self._store.waits or tuple in map(type, sources):
-                    visit.chunks = kept
-                    return kept, sources
-            if visit.chunks is None:
-                visit.chunks = StoredChunks(self._store, self._meta, visit.index, limit=self._limit)
-                self._keep(visit.index, visit.chunks)
-        return visit.chunks, visit.chunks.locate(positions)
-
-    def _keep(self, index: Shape, chunks: StoredChunks) -> None:
-        self._indexes.pop(index, None)
+    def _open(self, index: Shape, positions: list[int]) -> tuple[StoredChunks, list[Source]]:
+        chunks = self._indexes.pop(index, None)
+        if chunks is not None:
+            self._indexes[index] = chunks  # now the last to be dropped
+            sources = chunks.locate(positions)
+            # Only fetching a chunk shows a rewrite. Where it is cheap, look again instead.
+            if tuple in map(type, sources) or self._store.waits:
+                return chunks, sources
+            self._indexes.pop(index, None)
+        chunks = StoredChunks(self._store, self._meta, index, limit=self._limit)
         if self._keeps_indexes and chunks.exists:
             room = max(INDEX_CACHE_BYTES // (16 * math.prod(chunks.counts) + 1024), 2)
             if len(self._indexes) >= room:
                 for oldest in list(self._indexes)[: room // 2]:
                     self._indexes.pop(oldest, None)
             self._indexes[index] = chunks
+        return chunks, chunks.locate(positions)
 
-    def _fetch(self, batch: _Batch) -> _Batch:
-        chunks, sources = self._open(batch.visit, batch.positions)
-        fetched = zip(sources, chunks.read(sources, gap=chunks.thrifty_gap(sources)), strict=True)
-        bodies = [source if body is None else body for source, body in fetched]
-        return _Batch(batch.visit, batch.positions, batch.pieces, bodies)
+    def _fetch(self, plan: Plan, batch: _Batch) -> _Batch:
+        visit, first, stop, _ = batch
+        positions, sources = plan.positions[first:stop], None
+        with visit.lock:
+            if visit.chunks is None:
+                visit.chunks, sources = self._open(visit.index, positions)
+        sources = sources or visit.chunks.locate(positions)
+        return _Batch(
+            visit, first, stop, visit.chunks.read(sources, visit.chunks.thrifty_gap(sources))
+        )
 
-    def _work(self, out: NDArray[Any], job: Iterable[_Batch]) -> None:
-        placer = Placer(out)
+    def _work(self, plan: Plan, out: NDArray[Any], job: list[_Batch]) -> None:
+        placer, references = Placer(plan, job[0].first, out), out.dtype.hasobject
+        fills = [fill if references else fill.tobytes() for fill in self._layout.fills]
         for batch in job:
-            visit, positions, pieces, bodies = batch if batch.bodies else self._fetch(batch)
-            assert visit.chunks and bodies  # noqa: PT018
+            visit, first, _, bodies = batch if batch.bodies else self._fetch(plan, batch)
             chain = self._layout.chain(visit.shape, self._limit)
-            for position, its_pieces, body in zip(positions, pieces, bodies, strict=True):
-                if not isinstance(body, memoryview):
-                    assert isinstance(body, int)
-                    placer.fill(self._layout.fills[body], its_pieces)
+            decode = chain.decode if references else chain.decode_bytes
+            for number, body in enumerate(bodies, first):
+                if isinstance(body, int):
+                    placer.add(fills[body], repeated=True)
                     continue
                 try:
-                    placer.decode(chain, body, its_pieces)
+                    placer.add(decode(body))
                 except FormatError as error:
-                    raise FormatError(f"{visit.chunks.label(position)}: {error}") from None
-        placer.flush()
+                    assert visit.chunks is not None
+                    label = visit.chunks.label(plan.positions[number])
+                    raise FormatError(f"{label}: {error}") from None
+        placer.finish()

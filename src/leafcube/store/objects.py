@@ -87,7 +87,8 @@ class StoredObject:
             raise ObjectChangedError(f"{self.name} was removed while it was being read") from None
 
     def _accept(self, reply: Reply, start: int, stop: int | None) -> memoryview:
-        self._pin(reply.size, reply.version)
+        if not self._seen or reply.size != self.known_size or reply.version != self.version:
+            self._pin(reply.size, reply.version)
         data = memoryview(reply.data)
         if reply.whole:
             if (start, stop) != (0, None):

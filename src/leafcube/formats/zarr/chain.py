@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube.errors import FormatError
-from leafcube.formats.compression import Buffer, zstd_into
+from leafcube.formats.compression import Buffer
 from leafcube.formats.zarr.array_codecs import BytesCodec
-from leafcube.formats.zarr.byte_codecs import Compressor
 from leafcube.formats.zarr.codecs import (
     ArrayToArrayCodec,
     ArrayToBytesCodec,
@@ -47,32 +46,15 @@ class ByteChain:
             limit = loose_bound(limit) if size is None else size
         self.encoded_size: int | None = size
         self.encoded_limit: int = limit
-        last = codecs[0] if codecs else None
-        self._ends_in_zstd = isinstance(last, Compressor) and last.library == "zstd"
 
     def decode(self, data: Buffer) -> Buffer:
-        data = self._run(data, self._undo)
-        self._check_size(len(data))
-        return data
-
-    def decode_into(self, data: Buffer, out: memoryview) -> None:
-        """Decode into ``out``, which has the exact size."""
-        if self._ends_in_zstd:
-            self._check_size(zstd_into(self._run(data, self._undo[:-1]), out))
-        else:
-            out[:] = self.decode(data)
-
-    def _check_size(self, size: int) -> None:
-        if self.size is not None and size != self.size:
-            raise FormatError(f"it decodes to {size} bytes where {self.size} are expected")
-
-    @staticmethod
-    def _run(data: Buffer, steps: list[tuple[BytesToBytesCodec, int]]) -> Buffer:
-        for codec, limit in steps:
+        for codec, limit in self._undo:
             try:
                 data = codec.decode(data, limit)
             except _LIBRARY_ERRORS as error:
                 raise _failure(codec, error) from None
+        if len(data) != self.size and self.size is not None:
+            raise FormatError(f"it decodes to {len(data)} bytes where {self.size} are expected")
         return data
 
     def encode(self, data: Buffer) -> bytes:
@@ -103,24 +85,22 @@ class Chain:
             limit = min(limit, loose_bound(self.nbytes) + 2**20)
         self.bytes = ByteChain(after, self.serializer.encoded_size(chunk), limit)
         """Only the bytes-to-bytes codecs."""
-        self.decoded_bytes = math.prod(self.shape) * self.dtype.itemsize
-        serializer = self.serializer
         self._is_verbatim = (
             not self.filters
-            and isinstance(serializer, BytesCodec)
-            and serializer.is_verbatim(chunk)
+            and self.nbytes <= self._limit
+            and isinstance(self.serializer, BytesCodec)
+            and self.serializer.is_verbatim(chunk)
         )
 
-    def _check_limit(self) -> None:
+    def decode(self, data: Buffer) -> NDArray[Any]:
+        """Return the chunk. It may be read-only, strided, or a view of ``data``."""
+        if self._is_verbatim:
+            return np.ndarray(self.shape, self.dtype, self.bytes.decode(data))
         if self.nbytes > self._limit:
             raise FormatError(
                 f"a chunk of shape {self.shape} takes more than the {self._limit} bytes allowed; "
                 "raise max_chunk_bytes to read it"
             )
-
-    def decode(self, data: Buffer) -> NDArray[Any]:
-        """Return the chunk. It may be read-only, strided, or a view of ``data``."""
-        self._check_limit()
         data = self.bytes.decode(data)
         try:
             array = self.serializer.decode(data, self.serialized)
@@ -135,13 +115,11 @@ class Chain:
             raise FormatError(f"it decodes to shape {array.shape} where {self.shape} is expected")
         return array
 
-    def decode_into(self, data: Buffer, out: memoryview) -> None:
-        """Decode a chunk of a fixed-size type into ``decoded_bytes`` of memory, in C order."""
+    def decode_bytes(self, data: Buffer) -> Buffer:
+        """Return the memory of a chunk of a fixed-size type, in C order."""
         if self._is_verbatim:
-            self._check_limit()
-            self.bytes.decode_into(data, out)
-        else:
-            np.ndarray(self.shape, self.dtype, out)[...] = self.decode(data)
+            return self.bytes.decode(data)
+        return self.decode(data).ravel().view(np.uint8).data
 
     def encode(self, array: NDArray[Any]) -> bytes:
         """Return the stored form of a chunk that has this chain's shape and type."""

@@ -93,9 +93,11 @@ class Layout:
 
     def chain(self, shape: Shape, limit: int = MAX_CHUNK_BYTES) -> Chain:
         """Return the codecs for an innermost chunk of ``shape``."""
-        if (shape, limit) not in self._chains:
-            self._chains[shape, limit] = Chain(self._codecs, Chunk(shape, self._data_type), limit)
-        return self._chains[shape, limit]
+        chain = self._chains.get((shape, limit))
+        if chain is None:
+            chain = Chain(self._codecs, Chunk(shape, self._data_type), limit)
+            self._chains[shape, limit] = chain
+        return chain
 
     def wrapping(self, depth: int, shard_shape: Shape, limit: int) -> ByteChain:
         """Return the codecs that encode a whole shard, bounded by what it could hold."""

@@ -1,4 +1,4 @@
-"""Decoding chunks and copying their pieces into the output of a read."""
+"""Copying the pieces of decoded chunks into the output of a read."""
 
 import functools
 import threading
@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from leafcube.formats.compression import Buffer
 from leafcube.formats.tiles import copy_tiles
-from leafcube.formats.zarr.chain import Chain
-from leafcube.formats.zarr.planning import Piece
+from leafcube.formats.zarr.planning import Integers, Plan
 
 STAGE_BYTES = 2**19
-"""Small chunks are decoded side by side into this much memory, which stays in a core's cache."""
+"""Small chunks are gathered in this much memory, which stays in a core's cache."""
 
 
 class _Stages(threading.local):
@@ -24,73 +23,69 @@ _stages = _Stages()
 
 
 @functools.cache
-def _in_bytes(ndim: int, itemsize: int) -> NDArray[np.int64]:
-    """Return the factors that turn a piece's offsets and strides into bytes."""
+def _in_bytes(ndim: int, itemsize: int) -> Integers:
+    """Return the factors that turn a tile's offsets and strides from items into bytes."""
     return np.array([itemsize] * 2 + [1] * ndim + [itemsize] * 2 * ndim)
 
 
-def _positions(first: int, shape: Piece, strides: Piece) -> NDArray[np.int64]:
-    positions = np.array([first])
+def _items(first: int, shape: Integers, strides: Integers) -> Integers:
+    items = np.array([first])
     for length, stride in zip(shape, strides, strict=True):
-        positions = np.add.outer(positions, stride * np.arange(length)).ravel()
-    return positions
+        items = np.add.outer(items, stride * np.arange(length)).ravel()
+    return items
 
 
 class Placer:
-    """Fills a C-ordered output. Each call that frees the GIL may have to wait to get it back,
-    so the pieces of many small chunks are placed together, at the latest by :meth:`flush`."""
+    """Takes the chunks of a plan in turn, from number ``first``, and fills a C-ordered output.
 
-    __slots__ = ("_out", "_rows", "_stage", "_used")
+    A call that frees the GIL may have to wait to get it back, so many small chunks are placed
+    with one, at the latest by :meth:`finish`.
+    """
 
-    def __init__(self, out: NDArray[Any]) -> None:
-        self._out = out
-        self._rows: list[Piece] = []
+    def __init__(self, plan: Plan, first: int, out: NDArray[Any]) -> None:
+        self._plan, self._first, self._out = plan, first, out
+        self._starts: list[int] = []
+        self._repeated: list[bool] = []
         self._used = 0
         self._stage, _stages.spare = _stages.spare or memoryview(bytearray(STAGE_BYTES)), None
 
-    def decode(self, chain: Chain, body: Buffer, pieces: list[Piece]) -> None:
-        """Decode a chunk and place its pieces."""
-        if chain.nbytes > STAGE_BYTES or self._out.dtype.hasobject:
-            self._copy(np.asarray(chain.decode(body), order="C"), pieces)
+    def add(self, values: Buffer | NDArray[Any], repeated: bool = False) -> None:
+        """Take a chunk, or one value to repeat: as bytes, or as an array if it holds objects."""
+        staged = not isinstance(values, np.ndarray) and 2 * len(values) <= STAGE_BYTES
+        if not staged or self._used + len(values) > STAGE_BYTES:
+            self._place(self._stage)
+        start = self._used
+        self._starts.append(start)
+        self._repeated.append(repeated)
+        if staged:
+            self._used += len(values)
+            self._stage[start : self._used] = values
         else:
-            chain.decode_into(body, self._reserve(chain.decoded_bytes, pieces))
+            self._place(values)
 
-    def fill(self, value: NDArray[Any], pieces: list[Piece]) -> None:
-        """Set the pieces of an absent chunk to a 0-d value."""
-        ndim = len(pieces[0]) // 3
-        repeated = [(0, *row[1 : 2 + ndim], *[0] * ndim, *row[2 + 2 * ndim :]) for row in pieces]
-        if value.nbytes > STAGE_BYTES or value.dtype.hasobject:
-            self._copy(value, repeated)
-        else:
-            self._reserve(value.nbytes, repeated)[:] = value.tobytes()
-
-    def _reserve(self, nbytes: int, pieces: list[Piece]) -> memoryview:
-        if self._used + nbytes > STAGE_BYTES:
-            self._place_staged()
-        start, self._used = self._used, self._used + nbytes
-        first = start // self._out.itemsize
-        self._rows += [(first + row[0], *row[1:]) for row in pieces] if first else pieces
-        return self._stage[start : self._used]
-
-    def _place_staged(self) -> None:
-        if self._rows:
-            self._copy(self._stage, self._rows)
-        self._rows, self._used = [], 0
-
-    def flush(self) -> None:
+    def finish(self) -> None:
         """Place what is left, and leave the stage to this thread's next placer."""
-        self._place_staged()
+        self._place(self._stage)
         _stages.spare = self._stage
 
-    def _copy(self, source: Any, rows: list[Piece]) -> None:
-        out, ndim = self._out, len(rows[0]) // 3
-        if not out.dtype.hasobject:
-            return copy_tiles(
-                source, out, np.multiply(rows, _in_bytes(ndim, out.itemsize)), out.itemsize
-            )
-        # References cannot be moved as bytes.
-        for row in rows:
-            shape, strides, out_strides = (row[2 + i * ndim : 2 + (i + 1) * ndim] for i in range(3))
-            values = source.reshape(-1)[_positions(row[0], shape, strides)]
-            out.reshape(-1)[_positions(row[1], shape, out_strides)] = values
-        return None
+    def _place(self, source: Any) -> None:
+        if not self._starts:
+            return
+        out, ndim = self._out, self._plan.tiles.shape[1] // 3
+        edges = self._plan.edges[self._first : self._first + len(self._starts) + 1]
+        unit = 1 if out.dtype.hasobject else out.itemsize
+        tiles = self._plan.tiles[edges[0] : edges[-1]] * _in_bytes(ndim, unit)
+        counts = edges[1:] - edges[:-1]
+        if any(self._repeated):
+            fills = np.array(self._repeated).repeat(counts)
+            tiles[fills, 0] = tiles[fills, 2 + ndim : 2 + 2 * ndim] = 0
+        tiles[:, 0] += np.array(self._starts).repeat(counts)
+        if out.dtype.hasobject:  # references cannot be moved as bytes
+            for tile in tiles:
+                shape, strides, out_strides = tile[2:].reshape(3, ndim)
+                values = source.reshape(-1)[_items(tile[0], shape, strides)]
+                out.reshape(-1)[_items(tile[1], shape, out_strides)] = values
+        else:
+            copy_tiles(source, out, tiles, unit)
+        self._first += len(self._starts)
+        self._starts, self._repeated, self._used = [], [], 0
