@@ -1,0 +1,133 @@
+"""``leafcube demo``: the main job, on a made-up hive."""
+
+import hashlib
+import io
+import json
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from leafcube import _checks
+from leafcube.hive import open_hive
+from leafcube.store import open_store
+from leafcube.writers.demo import DemoHive, write_demo_hive
+from leafcube.writers.export import export_tensors
+
+_HIVE, _TENSORS, _PICTURE = "hive", "tensors.npz", "canopy.png"
+_RECORD = ".leafcube-demo.json"
+_UNFINISHED = "unfinished"
+
+
+def _fingerprint(path: Path) -> str:
+    """Return a hash of a file or a folder. Hidden files, which file managers leave, don't count."""
+    digest = hashlib.sha256()
+    for file in sorted(path.rglob("[!.]*")) if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb") as content:
+                digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()
+
+
+class _Folder:
+    """The output folder. A record in it tells the demo's own files from anyone else's."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._store = path, open_store(path)
+        try:
+            self._record = dict(json.loads(self._store.read(_RECORD) or "{}"))
+        except (ValueError, TypeError):
+            self._record = {}
+        for name in (_HIVE, _TENSORS, _PICTURE):
+            known = self._record.get(name)
+            if (path / name).exists() and known not in (_UNFINISHED, _fingerprint(path / name)):
+                fault = "has changed since the demo made it" if known else "is not the demo's own"
+                raise FileExistsError(
+                    f"{path / name} {fault}; move it, or choose another folder with --output"
+                )
+
+    def _note(self, name: str, state: str) -> None:
+        self._record[name] = state
+        self._store.write(_RECORD, json.dumps(self._record).encode())
+
+    @contextmanager
+    def making(self, name: str) -> Iterator[Path]:
+        self._note(name, _UNFINISHED)
+        yield self._path / name
+        self._note(name, _fingerprint(self._path / name))
+
+
+def _picture(root: Path, demo: DemoHive) -> bytes:
+    from matplotlib.figure import Figure
+
+    from leafcube import plot
+
+    hive = open_hive(root)
+    west, south, east, north = demo.bbox
+
+    def place(across: float, up: float) -> tuple[float, float]:
+        return west + across * (east - west), south + up * (north - south)
+
+    start, end, cell = place(0.15, 0.95), place(0.42, 0.2), place(0.42, 0.699)
+    canopy, cube = hive.canopy(demo.field), hive.cube(demo.field)
+    figure = Figure((11, 8.5), dpi=120, layout="constrained")
+    figure.suptitle("A made-up forest, from a million photons in four leaves", size="x-large")
+    axes = figure.subplot_mosaic("MP;TT", width_ratios=(2, 1), height_ratios=(2, 1))
+    plot.map(canopy, ax=axes["M"], title="Canopy height (grey: no photons)", cmap="YlGn", vmin=0)
+    axes["M"].set_facecolor("0.55")
+    axes["M"].plot(*zip(start, end, strict=True), color="crimson")
+    for name, (lon, lat) in {"A": start, "B": end, "C": cell}.items():
+        box = {"boxstyle": "circle", "facecolor": "white", "edgecolor": "crimson"}
+        axes["M"].text(lon, lat, name, ha="center", va="center", bbox=box)
+    plot.profile(cube, cell, ax=axes["P"], title="The cell at C", color="seagreen")
+    plot.transect(cube, start, end, width=40, ax=axes["T"], title="The cube from A to B")
+    figure.savefig(picture := io.BytesIO(), format="png")
+    return picture.getvalue()
+
+
+def _next_steps(root: Path, field: str) -> str:
+    word, text = shlex.quote(str(root)), json.dumps(str(root), ensure_ascii=False)
+    return f"""
+Try next:
+  leafcube info {word}
+  leafcube canopy {word} {field} -o ground.png --variable ground
+or, in Python:
+  import leafcube as lc
+  cube = lc.open_hive({text}).cube("{field}")
+  lc.plot.map(cube).figure.savefig("cube.png")"""
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    default="demo-output",
+    show_default=True,
+    metavar="FOLDER",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where to write. Only the demo's own, unchanged files are ever replaced.",
+)
+def command(output: Path) -> None:
+    """Write a small synthetic hive, its height tensors, and a picture of its canopy."""
+    output = output.expanduser()
+    folder = _Folder(output)
+    click.echo("Making a synthetic forest. The first run also compiles the kernels.")
+    with folder.making(_HIVE) as root:
+        demo = write_demo_hive(root, if_exists="replace")
+    click.echo(
+        f"{root}: {len(demo.leaves)} leaves, with t-digests of photon heights in {demo.field}"
+    )
+    with folder.making(_TENSORS) as path:
+        blocks = export_tensors(root, demo.field, path, compress=True).blocks
+    click.echo(f"{path}: {blocks} height tensors with their masks and windows, for numpy.load")
+    try:
+        _checks.optional_module("matplotlib", "plot", "The picture")
+    except ImportError as error:
+        click.echo(error)
+    else:
+        with folder.making(_PICTURE) as path:
+            open_store(path).write("", _picture(root, demo))
+        click.echo(f"{path}: a canopy map, a transect and one cell's profile")
+    click.echo(_next_steps(root, demo.field))
