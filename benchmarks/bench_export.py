@@ -24,9 +24,8 @@ hive, ids = sys.argv[1], sys.argv[2:]
 with tempfile.TemporaryDirectory() as folder:
     for name, cells in ("warm", [ids[0] + "232"]), ("timed", ids):
         start = time.perf_counter()
-        export_tensors(
-            hive, "h_tdigest", f"{folder}/{name}.zarr", area={"ids": cells}, fit="degrade_resolution"
-        )
+        output, area = f"{folder}/{name}.zarr", {"ids": cells}
+        export_tensors(hive, "h_tdigest", output, area=area, fit="degrade_resolution")
     seconds = time.perf_counter() - start
 try:  # on Linux, ru_maxrss starts at the parent's
     peak = 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])

@@ -241,6 +241,4 @@ def test_real_photons_read_the_same_in_moczarr(sea_ice):
 
 def test_real_photons_are_all_counted(sea_ice):
     root, _, _, z = sea_ice
-    options = {"binning": "histogram", "z_window": (np.floor(z.min()), 1.0)}
-    blocks = lc.open_hive(root).read_tensors("h_tdigest", **options)
-    assert sum(block.tensor.sum() for block in blocks) == z.size == 2909
+    assert lc.open_hive(root).cube("h_tdigest").weight.sum() == z.size == 2909

@@ -51,7 +51,7 @@ def test_each_cell_holds_its_sorted_points(tmp_path, orders, centre, spread):
             st.floats(-360, 360),
             st.floats(-90, 90),
             st.floats(-1e4, 1e4, width=32),
-            st.floats(2**-10, 2**20, width=32),
+            st.floats(0.25, 8, width=32),
         ),
         min_size=1,
         max_size=30,
@@ -167,6 +167,13 @@ def test_unusable_points_are_dropped_and_counted(tmp_path):
     assert caught[0].filename == __file__
     assert (written.points, written.dropped) == (14, 6)
     assert stored(tmp_path) == naive(lon[6:], lat[6:], z.data[6:], weights[6:])
+
+
+@pytest.mark.filterwarnings("error")
+def test_scattered_points_are_warned_of_before_the_long_wait(tmp_path):
+    with pytest.raises(UserWarning, match="2,000 points are scattered"):
+        lc.write_hive(tmp_path, *cloud(spread=60))
+    assert not files(tmp_path)
 
 
 def test_awkward_arrays_are_read_and_left_alone(tmp_path):

@@ -117,7 +117,7 @@ def write_demo_hive(
     Example
     -------
     >>> from leafcube.writers.demo import write_demo_hive
-    >>> demo = write_demo_hive("gedi", sensor="gedi")
+    >>> demo = write_demo_hive("demo_twin", sensor="gedi")
     >>> demo.field, len(demo.leaves)
     ('rx_flux', 4)
     """

@@ -151,10 +151,10 @@ def export_tensors(
     >>> import leafcube as lc
     >>> import numpy as np
     >>> from leafcube.writers.export import export_tensors
-    >>> _ = lc.write_hive("plot", [-76.56] * 3, [38.89] * 3, [2.2, 2.4, 17.0])
-    >>> export_tensors("plot", "h_tdigest", "plot.npz", n_bins=64).blocks
+    >>> _ = lc.write_hive("exported", [-76.56] * 3, [38.89] * 3, [2.2, 2.4, 17.0])
+    >>> export_tensors("exported", "h_tdigest", "exported.npz", n_bins=64).blocks
     1
-    >>> with np.load("plot.npz") as saved:
+    >>> with np.load("exported.npz") as saved:
     ...     saved["tensors"].shape, saved["windows"].tolist()
     ((1, 64, 64, 64), [[2.0, 0.5]])
     """

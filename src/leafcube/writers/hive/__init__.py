@@ -31,6 +31,7 @@ _FIELD_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,127}")
 # The last two are coordinates in moczarr's datasets.
 _RESERVED_NAMES = (*DENSE_ARRAYS, "cells", "cell_ids")
 _WORTH_ALL_THREADS = 500_000
+_MANY_LEAVES, _FEW_POINTS_A_LEAF = 1000, 100
 _UPLOAD_BYTES = 64 * 2**20
 
 
@@ -60,6 +61,9 @@ class _Job(NamedTuple):
     site: LeafSite
     points: CellPoints
     fingerprint: str
+
+    def is_in(self, field: str) -> bool:
+        return self.fingerprint in self.site.batches.get(field, ())
 
 
 def _checked_orders(orders: Any) -> Orders:
@@ -101,9 +105,8 @@ def _unwritten(jobs: list[_Job], root: Root, field: str, if_exists: str) -> list
     """Return the jobs that no earlier run has done, or refuse the write."""
     if if_exists == "replace":
         return jobs
-    unwritten, done = [], []
-    for job in jobs:
-        (done if job.fingerprint in job.site.batches.get(field, ()) else unwritten).append(job)
+    done = [job for job in jobs if job.is_in(field)]
+    unwritten = [job for job in jobs if not job.is_in(field)]
     taken = [job for job in unwritten if field in job.site.batches]
     if taken and if_exists == "error":
         raise _occupied(root, field, taken, "other")
@@ -200,7 +203,7 @@ def write_hive(
     Example
     -------
     >>> import leafcube as lc
-    >>> written = lc.write_hive("hive", [-76.56] * 3, [38.89] * 3, [12.5, 3.0, 20.0])
+    >>> written = lc.write_hive("stand", [-76.56] * 3, [38.89] * 3, [12.5, 3.0, 20.0])
     >>> written.points, written.leaves
     (3, ('4331422233',))
     """
@@ -224,6 +227,11 @@ def write_hive(
     needed = weight_kind or ("counts" if weights is None else None if are_whole else "flux")
     hive = hive.with_field(name, needed)
     by_leaf = points.split(grid.shard)
+    if len(by_leaf) > max(_MANY_LEAVES, len(points) / _FEW_POINTS_A_LEAF):
+        warn(
+            f"{len(points):,} points are scattered over {len(by_leaf):,} leaves, and each is slow "
+            "to write however little it holds; coarser orders make fewer"
+        )
     sites = hive.store.overlap(lambda shard: LeafSite.survey(hive, shard), by_leaf)
     jobs = [_Job(s, by_leaf[s.shard], by_leaf[s.shard].fingerprint()) for s in sites]
     unwritten = _unwritten(jobs, hive, name, if_exists)

@@ -1,7 +1,7 @@
 """From the points of one leaf to its encoded arrays. Nothing here touches a store."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,10 @@ from leafcube.writers.nodes import Document
 
 DENSE_ARRAYS = {"morton": "uint64", "count": "int32"}
 _PAIR_BYTES = 8
+_LENGTH_BYTES = 8
+"""A ragged cell is hashed after its length, so an empty one is this many zeros."""
+_MOST_COUNTED = 2**31 - 1
+_ZEROS = np.zeros(2**20, np.uint8)
 
 
 class Field(NamedTuple):
@@ -67,6 +71,24 @@ def _packed(meta: ArrayMetadata, bodies: Mapping[int, bytes], orders: Orders) ->
     return shard.pack(meta, map(by_slot.get, range(orders.leaf_chunks)))
 
 
+def _add_zeros(content: ContentHash, nbytes: int) -> None:
+    for start in range(0, nbytes, _ZEROS.size):
+        content.add_dense(_ZEROS[: nbytes - start])
+
+
+def _hashing_gaps(
+    content: ContentHash, chunks: Iterable[int], orders: Orders, cell_bytes: int
+) -> Iterator[int]:
+    """Yield ascending ``chunks`` of one leaf, hashing the absent ones around them as zeros."""
+    chunk_bytes, hashed = orders.chunk_cells * cell_bytes, 0
+    for index in chunks:
+        slot = index % orders.leaf_chunks
+        _add_zeros(content, (slot - hashed) * chunk_bytes)
+        yield index
+        hashed = slot + 1
+    _add_zeros(content, (orders.leaf_chunks - hashed) * chunk_bytes)
+
+
 def _digest_array(
     field: Field, orders: Orders, counts: dict[int, NDArray[np.int64]], threads: int
 ) -> EncodedArray:
@@ -76,14 +98,12 @@ def _digest_array(
     chunks = pool.ordered(
         lambda part: _digest_chunk(part, field, orders, meta), parts.values(), threads=threads
     )
-    bodies, content, empty = {}, ContentHash(), np.zeros(orders.chunk_cells, np.int64)
-    for index in orders.chunks_beside(next(iter(parts))):
-        if index in parts:
-            chunk = next(chunks)
-            bodies[index], counts[index] = chunk.body, counts.get(index, empty) + chunk.counts
-            content.add_ragged(chunk.centroids, chunk.lengths)
-        else:
-            content.add_ragged(b"", empty)
+    bodies, content = {}, ContentHash()
+    for index, chunk in zip(
+        _hashing_gaps(content, parts, orders, _LENGTH_BYTES), chunks, strict=True
+    ):
+        bodies[index], counts[index] = chunk.body, counts.get(index, 0) + chunk.counts
+        content.add_ragged(chunk.centroids, chunk.lengths)
     return EncodedArray(document, _packed(meta, bodies, orders), content.hexdigest())
 
 
@@ -94,15 +114,13 @@ def _dense_array(
     document = documents.cell_array(orders, DENSE_ARRAYS[name])
     meta = ArrayMetadata(document)
     chain, ranks = layout_of(meta).chain((orders.chunk_cells,)), np.arange(orders.chunk_cells)
-    bodies, content, empty = {}, ContentHash(), np.zeros(orders.chunk_cells, meta.dtype)
-    for index in orders.chunks_beside(next(iter(counts))):
-        values = empty
-        if index in counts:
-            if name == "morton":
-                values = morton.from_nested(index * orders.chunk_cells + ranks, orders.cell)
-            else:
-                values = np.minimum(counts[index], np.iinfo(np.int32).max).astype(np.int32)
-            bodies[index] = chain.encode(values)
+    bodies, content = {}, ContentHash()
+    for index in _hashing_gaps(content, sorted(counts), orders, meta.dtype.itemsize):
+        if name == "morton":
+            values = morton.from_nested(index * orders.chunk_cells + ranks, orders.cell)
+        else:
+            values = np.minimum(counts[index], _MOST_COUNTED).astype(np.int32)
+        bodies[index] = chain.encode(values)
         content.add_dense(values)
     return EncodedArray(document, _packed(meta, bodies, orders), content.hexdigest())
 
@@ -111,7 +129,7 @@ def _dense_array(
 def empty_array(orders: Orders, weight_kind: str) -> EncodedArray:
     """Return a field with no digest. moczarr needs every leaf of a hive to have every field."""
     content = ContentHash()
-    content.add_ragged(b"", np.zeros(orders.leaf_cells, np.int64))
+    _add_zeros(content, orders.leaf_cells * _LENGTH_BYTES)
     return EncodedArray(documents.digest_array(orders, weight_kind), b"", content.hexdigest())
 
 

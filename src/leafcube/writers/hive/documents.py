@@ -51,11 +51,6 @@ class Orders(NamedTuple):
     def leaf_chunks(self) -> int:
         return 1 << 2 * (self.chunk - self.shard)
 
-    def chunks_beside(self, chunk: int) -> range:
-        """Return the NESTED indices of all chunks in the same leaf as ``chunk``."""
-        first = chunk - chunk % self.leaf_chunks
-        return range(first, first + self.leaf_chunks)
-
 
 def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
