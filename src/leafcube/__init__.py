@@ -18,6 +18,7 @@ _HOMES = {
     "block_rank": "morton",
     "cell_index": "readers.ragged",
     "chunk_z_range": "tdigest",
+    "export_tensors": "writers.export",
     "has_exact_occupancy": "readers.commit",
     "open_array": "readers.array",
     "open_asdf": "readers.asdf",
@@ -31,6 +32,7 @@ _HOMES = {
     "rowcol_to_rank": "morton",
     "update_asdf": "writers.asdf",
     "write_asdf": "writers.asdf",
+    "write_demo_hive": "writers.demo",
     "write_hive": "writers.hive",
 }
 

@@ -84,7 +84,7 @@ class Leaf:
         word: int | None = None,
     ) -> None:
         """Open ``fields``. ``word`` is the shard that the leaf must hold, if that is known."""
-        self._commit = commit
+        self.commit = commit
         self.store, self.name = commit.store, commit.root.name
         self.path, self.fields, document = open_fields(
             commit, fields, allow_uncommitted=allow_uncommitted, beside="morton"
@@ -122,7 +122,7 @@ class Leaf:
     def confirm(self) -> None:
         """Raise if what was fetched so far could be a mixture of two versions of the leaf."""
         if not self._pinned:
-            self._commit.confirm()
+            self.commit.confirm()
 
     def add_field(self, array: RaggedArray) -> None:
         """Read one more array, of the same length, along with the others."""
@@ -134,13 +134,13 @@ class Leaf:
         return self.is_full or self.bitmap is not None
 
     def _read_coverage(self) -> None:
-        coverage = self._commit.coverage
+        coverage = self.commit.coverage
         self.is_full = coverage is not None and coverage.encoding == "full"
         if coverage is None or coverage.sidecar is None:
             return
         name, data = self.store.object(coverage.sidecar).name, self.store.read(coverage.sidecar)
         if data is None:
-            self._commit.confirm()
+            self.commit.confirm()
             warn(
                 f"the coverage sidecar {name} is declared but missing, so masks cannot tell "
                 "observed cells from unobserved ones"
@@ -151,7 +151,7 @@ class Leaf:
             self.bitmap = decode_bitmap(data, self.length, name).copy()
 
     def _check_bitmap_order(self) -> None:
-        declared = self._commit.coverage and self._commit.coverage.cell_order
+        declared = self.commit.coverage and self.commit.coverage.cell_order
         if self.bitmap is not None and self.cell_order not in (None, declared):
             raise FormatError(
                 f"{self.name}: its coverage has cell_order {declared}, "
