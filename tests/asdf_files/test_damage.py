@@ -91,6 +91,8 @@ def test_a_damaged_block(payload, cause):
         (node(byteorder="middle"), "byteorder must"),
         (node("int128"), "not a datatype"),
         (node("[ascii, -1]"), "not a datatype"),
+        (node("[ucs4, 1]", [1]), "0x64636261, which is no Unicode"),
+        (node("[[ucs4, 1]]", [], byteorder="big"), "0x61626364, which is no Unicode"),
         (node("[ucs4, 9999999999]"), "NumPy cannot hold"),
         (node("[{name: x, datatype: int8}, {name: x, datatype: int8}]"), "more than once"),
         (node("&d [*d]"), "record is past the limit"),

@@ -31,6 +31,7 @@ ARRAYS = {
     "record": np.array([(1, 2.5, "x")], [("a", ">i2"), ("b", "<f8"), ("c", "S2")]),
     "nested": np.array([(1, ([2, 3], "é"), True)] * 2, NESTED),
     "table": np.ones((2, 3), "i2,f4"),
+    "recarray": np.rec.array([(1, "m")], [("value", "i4"), ("unit", "U1")]),
     "padded": np.array([(1, 2.5), (3, 4.5)], np.dtype("u1,f8", align=True)),
     "picked": np.array([(1, 2, 3)], "i2,i4,i8")[["f2", "f0"]],
     "fortran": GRID.T,
@@ -172,6 +173,10 @@ v: *v"""
     assert (tree["v"].compression, tree["v"][:].tolist()) == ("zlib", [None, 98, 99, 100])
 
 
+class Quantity(np.ndarray):
+    unit = "m"
+
+
 def nested(depth):
     tree = {}
     for _ in range(depth - 1):
@@ -188,6 +193,7 @@ def nested(depth):
         ({"a": np.zeros(2, object)}, TypeError, "a: ASDF has no datatype"),
         ({"a": np.timedelta64(1, "ns")}, TypeError, "a: ASDF cannot hold"),
         ({"a": np.ones(1, [("1", "i1")])}, ValueError, "a: .* field name '1'"),
+        ({"a": GRID.view(Quantity)}, TypeError, "a: the array has a unit"),
         ({None: 1}, TypeError, "a key must be"),
         ({1.5: 1}, TypeError, "a key must be"),
         ({"a": 2**63}, ValueError, "a: .* 64 signed bits"),

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leafcube.errors import FormatError
 from leafcube.formats.asdf import limits
@@ -82,6 +83,16 @@ def to_dtype(datatype: Any, byteorder: Any) -> np.dtype[Any]:
         raise
     except (TypeError, ValueError, OverflowError) as error:
         raise FormatError(f"NumPy cannot hold the datatype {brief(datatype)}: {error}") from None
+
+
+def check_text(values: NDArray[Any]) -> None:
+    """Refuse native ucs4 values that are no characters, of which Python can make no string."""
+    for name in values.dtype.names or ():
+        check_text(values[name])
+    if values.dtype.kind == "U" and values.nbytes:
+        highest = int(np.frombuffer(np.ascontiguousarray(values), np.uint32).max())
+        if highest > sys.maxunicode:
+            raise FormatError(f"ucs4 text holds {highest:#x}, which is no Unicode code point")
 
 
 def packed(dtype: np.dtype[Any]) -> np.dtype[Any]:

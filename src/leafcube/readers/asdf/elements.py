@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube.errors import FormatError
-from leafcube.formats.asdf import ndarray
+from leafcube.formats.asdf import datatypes, ndarray
 from leafcube.formats.asdf.layout import Buffer
 from leafcube.formats.asdf.ndarray import View, c_strides
 from leafcube.formats.asdf.tiling import Plan
@@ -70,6 +70,8 @@ class Elements:
 
         if block is not None:
             block.place(plan, stored.itemsize, nbytes, put)
+            if stored.kind in "UV":
+                datatypes.check_text(out)
         else:
             threads = self.document.settings.threads
             place_from_memory(self.inline_bytes, plan, stored.itemsize, nbytes, put, threads)

@@ -83,7 +83,7 @@ class AsdfFile:
         except KeyError as error:
             raise KeyError(f"{start.name} has no {path!r}: {error} is not there") from None
         if not is_ndarray(node):
-            kind = getattr(node, "tag", type(node).__name__)
+            kind = "string" if isinstance(node, str) else getattr(node, "tag", type(node).__name__)
             raise TypeError(f"{start.name}: {path!r} is not an ndarray but a {kind}")
         array = AsdfArray(self, path, document, node)
         _ = array.dtype  # a damaged node is reported here

@@ -101,7 +101,7 @@ class ArrayNodes:
         storage = stored.storage or self.storage or "internal"
         if not isinstance(values, AsdfArray) or values.masked or storage == "inline":
             values = np.asanyarray(values.read_all() if isinstance(values, AsdfArray) else values)
-        if getattr(values, "unit", None) is not None:
+        if hasattr(type(values), "unit") and values.unit is not None:  # astropy's quantities
             raise TypeError("the array has a unit, which would be lost; write its .value")
         mask = _mask_of(values) if np.ma.isMaskedArray(values) else None
         values = values if isinstance(values, AsdfArray) else np.asarray(values)
