@@ -1,5 +1,6 @@
 """Whichever write fails, the store and the encoder end as they began."""
 
+import _thread
 import itertools
 
 import numpy as np
@@ -89,6 +90,15 @@ def test_a_store_that_dies_part_way_leaves_no_mixture_to_be_read(zarr_format):
         put(encoder, root, "x", NEW)
     with pytest.raises(lc.FormatError, match="stopped part-way"):
         decode(root)
+
+
+def test_an_interrupt_is_taken_back(tmp_path):
+    store, steps = Watched(LocalStore(tmp_path)), itertools.count()
+    root, encoder = scene(store, 3)
+    before, store.fails = files(tmp_path), lambda key: next(steps) == 2 and _thread.interrupt_main()
+    with pytest.raises(KeyboardInterrupt):
+        put(encoder, root, "x", NEW)
+    assert files(tmp_path) == before
 
 
 def test_an_all_zero_chunk_does_not_show_the_old_one():

@@ -15,7 +15,7 @@ Block = tuple[slice, Array]
 """A piece of an array, after its place among the array's elements in C order."""
 
 BLOCK_SIZE = 1 << 17
-_BLOCKS_PER_THREAD = 6
+_BLOCKS_PER_THREAD = 4
 _LANES = 768
 
 

@@ -120,7 +120,7 @@ class Quantizer(Scheme):
         """Whether a code's place on the scale is its value, and the kernel can store it."""
         if not self.linear or self.dtype.name not in ("float32", "float64"):
             return False
-        return max(-self.low.min(), self.high.max()) <= float(np.finfo(self.dtype).max)
+        return bool(max(-self.low.min(), self.high.max()) <= np.finfo(self.dtype).max)
 
     def _to_scale(self, values: Array) -> Array:
         return values
@@ -314,7 +314,7 @@ class LogPerChannel(Quantizer):
     @property
     def slip(self) -> Doubles:
         anchor_step = 2 * cast_error(np.maximum(abs(self.low), abs(self.high)), _FLOAT32)
-        return np.maximum(super().slip, anchor_step)
+        return np.asarray(np.maximum(super().slip, anchor_step))
 
     def _scale_error(self, magnitude: Array, slip: Doubles) -> Array:
         return np.asarray((1 + magnitude) * np.expm1(slip))

@@ -138,8 +138,8 @@ class Coder:
             self.scheme.forward(piece, codes)
             return NO_ERROR
         piece = as_input(piece, piece.dtype.newbyteorder("="))
-        restored = np.empty(piece.size, self.scheme.dtype.newbyteorder("="))
         self.scheme.forward(piece, codes)
+        restored = np.empty(piece.size, self.scheme.dtype.newbyteorder("="))
         self.inverse(as_input(codes, codes.dtype), restored)
         return compare(piece, restored)
 
