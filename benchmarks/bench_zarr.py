@@ -17,8 +17,7 @@ ZARR_PIPELINES = {
 }
 
 
-def _write_volume(path: Path) -> None:
-    """A smooth field under detector noise, which zstd shrinks to about half."""
+def _write_volume(path: Path, noise: int) -> None:
     import zarr
 
     array = zarr.create_array(
@@ -33,11 +32,13 @@ def _write_volume(path: Path) -> None:
     wave = (300 * np.sin(np.arange(SIDE) / 80) + 400).astype("uint16")
     for z in range(0, SIDE, SHARD):
         field = wave[z : z + SHARD, None, None] + wave[:, None] + wave
-        array[z : z + SHARD] = field + random.integers(0, 16, field.shape, "uint16")
+        array[z : z + SHARD] = field + random.integers(0, noise, field.shape, "uint16")
 
 
-def volume() -> Path:
-    return harness.generated(f"volume-{SIDE}.zarr", _write_volume)
+def volume(kind: str = "noisy") -> Path:
+    """A smooth field. With detector noise zstd halves it, and takes most of any reader's time."""
+    noise = {"noisy": 16, "smooth": 1}[kind]
+    return harness.generated(f"volume-{kind}-{SIDE}.zarr", lambda path: _write_volume(path, noise))
 
 
 def random_corners() -> np.ndarray:
@@ -65,12 +66,12 @@ def _peer_readers(path: Path) -> dict:
     return readers
 
 
-def _reading(selections):
+def _reading(kind, selections):
     """Every contender opens the array once, outside the timing, and must give the same values."""
 
     def prepare():
         wanted = selections()
-        ours, peers = lc.open_array(volume()).__getitem__, _peer_readers(volume())
+        ours, peers = lc.open_array(volume(kind)).__getitem__, _peer_readers(volume(kind))
         for read in peers.values():
             assert np.array_equal(ours(wanted[0]), read(wanted[0]))
 
@@ -117,12 +118,20 @@ def _volume_document() -> dict:
     return json.loads((volume() / "zarr.json").read_bytes())
 
 
+_READS = (
+    ("full read", lambda: [...], 1.1, 3),
+    ("1,000 inner chunks, one at a time", random_chunks, 2, 2),
+    ("one plane", lambda: [SIDE // 2 + 7], 1, 5),
+    ("one plane across rows", lambda: [(..., SIDE // 2 + 7)], 1, 5),
+)
+
 COMPARISONS = (
-    harness.Comparison("Zarr: full read of 512^3 uint16", _reading(lambda: [...]), 1.1, rounds=3),
-    harness.Comparison("Zarr: 1,000 inner chunks, one at a time", _reading(random_chunks), 2, 2),
-    harness.Comparison("Zarr: one plane", _reading(lambda: [SIDE // 2 + 7]), 1),
-    harness.Comparison("Zarr: one plane across rows", _reading(lambda: [(..., SIDE // 2 + 7)]), 1),
-    harness.Comparison("Zarr: 1,000 inner chunks in one batch", _batched),
+    *(
+        harness.Comparison(f"Zarr, {kind} 512^3: {job}", _reading(kind, selections), target, rounds)
+        for kind in ("noisy", "smooth")
+        for job, selections, target, rounds in _READS
+    ),
+    harness.Comparison("Zarr, noisy 512^3: 1,000 inner chunks in one batch", _batched),
     harness.Comparison("Zarr: validate 368 documents", _validating(_verdict_documents), 2),
     harness.Comparison(
         "Zarr: validate a sharded array's document 100 times",

@@ -36,7 +36,8 @@ def command(target: str, deep: bool, as_json: bool, storage_options: StorageOpti
     there are any.
     """
     audit = Audit(deep=deep)
-    problems, warnings = [], []
+    problems: list[dict[str, Any]] = []
+    warnings: list[dict[str, Any]] = []
     for finding in audit.run(open_store(target, storage_options)):
         (warnings if finding.is_warning else problems).append(_record(finding))
         if not as_json:

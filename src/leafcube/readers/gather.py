@@ -21,7 +21,7 @@ INDEX_CACHE_BYTES = 2**26
 READ_AHEAD_BYTES = 2**29
 # The next four count decoded bytes.
 _REMOTE_BATCH_BYTES = 2**27
-_LOCAL_BATCH_BYTES = 2**20
+_LOCAL_BATCH_BYTES = 2**21
 _JOB_BYTES = 2**18, 2**23
 """The least and the most that a thread takes on at once."""
 _THREADED_CHUNK_BYTES = 2**14
@@ -191,17 +191,17 @@ class Gatherer:
 
     def _work(self, plan: Plan, out: NDArray[Any], job: list[_Batch]) -> None:
         placer, references = Placer(plan, job[0].first, out), out.dtype.hasobject
-        fills = [fill if references else fill.tobytes() for fill in self._layout.fills]
+        fills = [fill.ravel() if references else fill.tobytes() for fill in self._layout.fills]
         for batch in job:
-            visit, first, _, bodies = batch if batch.bodies else self._fetch(plan, batch)
-            chain = self._layout.chain(visit.shape, self._limit)
-            decode = chain.decode if references else chain.decode_bytes
-            for number, body in enumerate(bodies, first):
+            visit, first, stop, bodies = batch if batch.bodies else self._fetch(plan, batch)
+            decode = self._layout.chain(visit.shape, self._limit).decode_flat
+            spans = (plan.spans[first:stop] * (1 if references else out.itemsize)).tolist()
+            for number, (body, (start, end)) in enumerate(zip(bodies, spans, strict=True), first):
                 if isinstance(body, int):
                     placer.add(fills[body], repeated=True)
                     continue
                 try:
-                    placer.add(decode(body))
+                    placer.add(decode(body)[start:end])
                 except FormatError as error:
                     assert visit.chunks is not None
                     label = visit.chunks.label(plan.positions[number])

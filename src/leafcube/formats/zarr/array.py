@@ -104,7 +104,9 @@ class ArrayMetadata:
         self.document: dict[str, Any] = document
         self.attributes: dict[str, Any] = document.get("attributes", {})
         names = document.get("dimension_names")
-        self.dimension_names: tuple[str | None, ...] | None = names and tuple(names)
+        self.dimension_names: tuple[str | None, ...] | None = (
+            None if names is None else tuple(names)
+        )
         self.shape: tuple[int, ...] = shape
         self._keys = keys
         try:

@@ -120,7 +120,7 @@ class CastValue(ArrayToArrayCodec):
         numbers = _as_numbers(np.empty(0, target.dtype), "iuf").dtype
         values = _as_numbers(array, "iuf")
         result = casting.cast(values, numbers, self.rounding, self.out_of_range, pairs)
-        return result.view(target.dtype)
+        return np.asarray(result.view(target.dtype))
 
     def encode(self, array: Array, chunk: Chunk) -> Array:
         return self._cast(array, "encode", chunk.data_type, self.target)

@@ -103,7 +103,7 @@ class Chain:
             )
         data = self.bytes.decode(data)
         try:
-            array = self.serializer.decode(data, self.serialized)
+            array = np.asarray(self.serializer.decode(data, self.serialized), self.serialized.dtype)
         except _LIBRARY_ERRORS as error:
             raise _failure(self.serializer, error) from None
         for codec, chunk in reversed(self.filters):
@@ -115,11 +115,12 @@ class Chain:
             raise FormatError(f"it decodes to shape {array.shape} where {self.shape} is expected")
         return array
 
-    def decode_bytes(self, data: Buffer) -> Buffer:
-        """Return the memory of a chunk of a fixed-size type, in C order."""
+    def decode_flat(self, data: Buffer) -> memoryview | NDArray[Any]:
+        """Return a chunk in C order: as bytes, or as a flat array if it holds objects."""
         if self._is_verbatim:
-            return self.bytes.decode(data)
-        return self.decode(data).ravel().view(np.uint8).data
+            return memoryview(self.bytes.decode(data))
+        flat = self.decode(data).ravel()
+        return flat if flat.dtype.hasobject else flat.view(np.uint8).data
 
     def encode(self, array: NDArray[Any]) -> bytes:
         """Return the stored form of a chunk that has this chain's shape and type."""

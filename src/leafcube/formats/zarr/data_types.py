@@ -146,7 +146,7 @@ class Complex(_NumPyNamed):
 
     def scalar(self, value: Any) -> NDArray[Any]:
         halves = np.stack([_float(half, self.dtype.itemsize // 2) for half in value])
-        return halves.view(self.dtype).reshape(())
+        return np.ndarray((), self.dtype, halves)
 
     def default_fill(self) -> Any:
         return [0.0, 0.0]
@@ -173,7 +173,7 @@ class Time(DataType):
             yield problem
 
     def scalar(self, value: Any) -> NDArray[Any]:
-        return np.array(-(2**63) if value == "NaT" else value, np.int64).view(self.dtype)
+        return np.ndarray((), self.dtype, np.array(-(2**63) if value == "NaT" else value, np.int64))
 
     def default_fill(self) -> Any:
         return "NaT"

@@ -21,6 +21,7 @@ ABSENT: Any = object()
 
 _NAME = re.compile(r"[a-z][a-z0-9_.-]+|[A-Za-z][A-Za-z0-9+.-]*:[\w.~:/?#\[\]@!$&'()*+,;=%-]+", re.A)
 _FIELD_KEYS = frozenset(["name", "configuration", "must_understand"])
+_BUILT_IN: set[type] = set()
 
 
 class Configuration:
@@ -285,7 +286,7 @@ def unregister(definition: type[Field]) -> None:
 
 
 def _refuse_built_in(definition: type[Field] | None) -> None:
-    if definition is not None and definition.__module__.startswith("leafcube."):
+    if definition is not None and definition in _BUILT_IN:
         raise ValueError(f"{definition.name!r} is defined by leafcube itself")
 
 
@@ -294,6 +295,7 @@ def built_in(*names: str) -> Callable[[type[F]], type[F]]:
 
     def decorate(definition: type[F]) -> type[F]:
         definition.name = names[0]
+        _BUILT_IN.add(definition)
         definition._definitions.update(dict.fromkeys(names, definition))
         return definition
 

@@ -50,7 +50,7 @@ class Placer:
         self._stage, _stages.spare = _stages.spare or memoryview(bytearray(STAGE_BYTES)), None
 
     def add(self, values: Buffer | NDArray[Any], repeated: bool = False) -> None:
-        """Take a chunk, or one value to repeat: as bytes, or as an array if it holds objects."""
+        """Take a chunk's span, or one value to repeat: bytes, or a flat array of objects."""
         staged = not isinstance(values, np.ndarray) and 2 * len(values) <= STAGE_BYTES
         if not staged or self._used + len(values) > STAGE_BYTES:
             self._place(self._stage)
@@ -83,7 +83,7 @@ class Placer:
         if out.dtype.hasobject:  # references cannot be moved as bytes
             for tile in tiles:
                 shape, strides, out_strides = tile[2:].reshape(3, ndim)
-                values = source.reshape(-1)[_items(tile[0], shape, strides)]
+                values = source[_items(tile[0], shape, strides)]
                 out.reshape(-1)[_items(tile[1], shape, out_strides)] = values
         else:
             copy_tiles(source, out, tiles, unit)

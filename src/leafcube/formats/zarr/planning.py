@@ -23,7 +23,9 @@ class Plan(NamedTuple):
     positions: list[int]
     """Each chunk's position in its object."""
     tiles: Integers
-    """A tile plan, counted in items and not bytes, whose sources are C-ordered chunks."""
+    """A tile plan, counted in items and not bytes, whose sources are the chunks' spans."""
+    spans: Integers
+    """For each chunk, the start and stop of the items in C order that hold all its tiles."""
     edges: Integers
     """Chunk ``i`` has the tiles ``edges[i]:edges[i + 1]``."""
 
@@ -82,7 +84,14 @@ def plan_read(layout: Layout, boxes: Sequence[Sequence[Ranges]]) -> Plan:
     opens = [0, *(changes[1:, edges[1:-1]].any(axis=0).nonzero()[0] + 1).tolist()]
     indices = map(tuple, keys[:0:-1, edges[opens]].T.tolist())
     objects = list(zip(indices, opens, [*opens[1:], len(edges) - 1], strict=True))
-    return Plan(objects, keys[0, edges[:-1]].tolist(), tiles.T[order], edges)
+
+    reaches = (counts - 1) * strides[1] * steps
+    starts = np.minimum.reduceat((sources + reaches.clip(max=0).sum(axis=0))[order], edges[:-1])
+    lasts = np.maximum.reduceat((sources + reaches.clip(min=0).sum(axis=0))[order], edges[:-1])
+    tiles = tiles.T[order]
+    tiles[:, 0] -= starts.repeat(edges[1:] - edges[:-1])
+    spans = np.array([starts, lasts + 1]).T
+    return Plan(objects, keys[0, edges[:-1]].tolist(), tiles, spans, edges)
 
 
 def within_one_chunk(
