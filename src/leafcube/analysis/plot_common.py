@@ -1,5 +1,6 @@
 """What every picture needs: the variables to draw, the axes, and their labels."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -29,10 +30,8 @@ def cubes_in(data: xr.Dataset) -> list[str]:
 
 def _where_observed(data: xr.Dataset, name: str) -> xr.DataArray:
     """Return a variable, with NaN for the zeros that a total has where nothing looked."""
-    kind, bar, sensor = name.partition("_")
-    mask = f"mask{bar}{sensor}"
-    is_total = kind in ("count", "clipped") and mask in data
-    return data[name].where(data[mask] > 0) if is_total else data[name]
+    mask = re.sub("^(total_weight|clipped)", "mask", name)
+    return data[name].where(data[mask] > 0) if mask != name and mask in data else data[name]
 
 
 def chosen(data: Data, variable: str | None, *defaults: Sequence[str]) -> list[xr.DataArray]:
@@ -85,6 +84,12 @@ def bin_edges(data: Data) -> NDArray[np.float64]:
         return np.array([first, *middles, last])
     half = data["z"].attrs.get("resolution", 1) / 2
     return np.array([centres[0] - half, centres[0] + half])
+
+
+def occupied(weights: NDArray[np.float64], edges: NDArray[np.float64]) -> tuple[Any, Any]:
+    """Return (n, bins) weights and their bins' edges, without the empty bins at either end."""
+    low, high = np.flatnonzero((weights > 0).any(axis=0))[[0, -1]]
+    return weights[:, low : high + 1], edges[low : high + 2]
 
 
 def name_of(array: xr.DataArray) -> str:

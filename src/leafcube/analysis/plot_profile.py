@@ -18,8 +18,8 @@ def _fullest(data: common.Data, arrays: list[xr.DataArray], along: str) -> int:
         totals = [array.sum("z").transpose("y", "x").to_numpy() for array in arrays]
         return int(np.prod(totals, axis=0, dtype=np.float64).argmax())
     known = arrays[0].notnull().any(along)
-    if isinstance(data, xr.Dataset) and "count" in data:
-        known = known * data["count"]
+    if isinstance(data, xr.Dataset) and "total_weight" in data:
+        known = known * data["total_weight"]
     return int(known.transpose("y", "x").to_numpy().argmax())
 
 
@@ -59,17 +59,16 @@ def _cell(
 def _draw_weights(
     ax: Any, edges: Floats, arrays: list[xr.DataArray], columns: list[Floats], style: Any
 ) -> None:
-    columns = [np.nan_to_num(column) for column in columns]
-    if is_pair := len(columns) > 1:  # photons and flux share no unit
-        columns = [column / (column.sum() or 1) for column in columns]
-    style = {"fill": True, "alpha": 0.6 if is_pair else 1} | style
-    steps = [ax.stairs(column, edges, orientation="horizontal", **style) for column in columns]
-    used = np.flatnonzero(np.any(columns, axis=0))
-    low, high = sorted(edges[[used[0], used[-1] + 1]])
-    spare = max((high - low) / 20, abs(edges[1] - edges[0]))
-    ax.set_ylim(low - spare, high + spare)
-    if is_pair:
-        common.add_legend(ax, steps, [str(array.name).removeprefix("weight_") for array in arrays])
+    weights, edges = common.occupied(np.nan_to_num(columns), edges)
+    style = {"orientation": "horizontal", "fill": True} | style
+    if len(weights) == 1:
+        ax.stairs(weights[0], edges, **style)
+        return
+    steps, names = [], []
+    for array, column in zip(arrays, weights, strict=True):  # as shares: sensors have no one unit
+        steps.append(ax.stairs(column / (column.sum() or 1), edges, **{"alpha": 0.6} | style))
+        names.append(str(array.name).removeprefix("weight_") + " (no data)" * (not column.any()))
+    common.add_legend(ax, steps, names)
 
 
 def profile(

@@ -98,14 +98,13 @@ def _means(array: xr.DataArray, grid: Pixels, line: _Steps) -> Floats:
 
 
 def _draw_curtain(ax: Any, edges: Floats, heights: Floats, weights: Floats, style: Any) -> Any:
+    weights, heights = common.occupied(weights, heights)
     filled = weights > 0
-    used = np.flatnonzero(filled.any(axis=0))
     if style.get("norm") is None:
         style = {"vmin": 0, "vmax": np.percentile(weights[filled], 98, method="higher")} | style
     style = {"cmap": "viridis_r", "rasterized": True} | style
     mesh = ax.pcolormesh(edges, heights, np.where(filled, weights, np.nan).T, **style)
-    low, high = sorted(heights[[used[0], used[-1] + 1]])
-    ax.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
+    mesh.sticky_edges.y.clear()  # so that the heights get a margin
     return mesh
 
 

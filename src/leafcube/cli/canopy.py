@@ -162,7 +162,8 @@ def _ground(ctx: click.Context, option: click.Parameter, text: str | None) -> fl
     "variables",
     multiple=True,
     metavar="NAME",
-    help="Write only this: canopy_height, ground, top, count, mask, rh25... May be repeated.",
+    help="Write only this: canopy_height, ground, top, total_weight, mask, or such as rh25. "
+    "May be repeated.",
 )
 @click.option("--max-bytes", default=2 * 1024**3, help="A larger result is refused.")
 @click.option("--threads", type=int, help="By default, the usable cores.")

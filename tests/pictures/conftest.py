@@ -1,0 +1,22 @@
+import matplotlib.pyplot as plt
+import pytest
+
+import leafcube as lc
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="session")
+def forest_root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("forest")
+    lc.write_demo_hive(root)
+    return root
+
+
+@pytest.fixture(scope="session")
+def forest(forest_root):
+    return lc.open_hive(forest_root)

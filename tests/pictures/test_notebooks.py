@@ -1,0 +1,34 @@
+import sys
+
+import nbformat
+import pytest
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpecManager
+from nbclient import NotebookClient
+
+from tests.support.needs import REPOSITORY
+
+NOTEBOOKS = ["1_explore_a_leaf", "2_photons_to_canopy", "3_pair_two_sensors"]
+
+
+def test_every_notebook_is_run():
+    assert sorted(path.stem for path in REPOSITORY.glob("examples/*.ipynb")) == NOTEBOOKS
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_notebook_runs_and_draws_without_warnings_or_leftovers(name, tmp_path, monkeypatch):
+    notebook = nbformat.read(REPOSITORY / "examples" / f"{name}.ipynb", as_version=4)
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+    monkeypatch.delenv("MPLBACKEND")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    (folder := tmp_path / "work").mkdir()
+    # With no installed kernels to choose from, Jupyter takes this interpreter's.
+    manager = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    assert manager.kernel_spec.argv[0] in (sys.executable, "python")
+    client = NotebookClient(notebook, manager, timeout=600)
+    client.execute(cwd=str(folder), cleanup_kc=True)
+
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) >= 2
+    assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
+    assert not list(folder.iterdir())
