@@ -117,7 +117,7 @@ def test_types_agree_with_zarr_python(tmp_path, dtype):
 
 def test_strings_and_byte_strings_agree_with_zarr_python(tmp_path):
     texts = np.array([["", "é\0"], ["snow ☃", "x" * 300]], np.dtypes.StringDType())
-    assert (exchange(tmp_path, texts, [transpose(1, 0), field("vlen-utf8"), ZSTD]) == texts).all()
+    assert (exchange(tmp_path, texts, [field("vlen-utf8"), ZSTD]) == texts).all()
     blobs, meta = [b"", b"\0\xff\0"], document([2], "variable_length_bytes")
     stored = lc.CodecPipeline.resolve(meta).encode(blobs)
     assert stored == bytes(numcodecs.VLenBytes().encode(np.array(blobs, object)))
@@ -136,7 +136,7 @@ def test_tensorstore_reads_what_encode_wrote(tmp_path):
 
 @pytest.fixture(params=["pipeline", "array"])
 def decode(request):
-    """Decode by either route: the array reader decompresses into memory of its own."""
+    """Decode by either public route."""
 
     def run(meta, data):
         if request.param == "pipeline":

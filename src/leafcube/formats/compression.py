@@ -98,22 +98,6 @@ def _zstd(data: Buffer, limit: int) -> bytes:
     return b"".join(pieces)
 
 
-def zstd_into(data: Buffer, out: Any) -> int:
-    """Decompress into ``out``, a flat writable buffer of bytes, and return the count written.
-
-    Data that does not fit is a ``FormatError``.
-    """
-    try:
-        _check_zstd_frames(data)
-        reader = _contexts.decompressor.stream_reader(data, read_across_frames=True)
-        written = reader.readinto(out) if len(out) else 0
-        if reader.read(1):
-            raise _too_large("zstd", len(out))
-    except zstandard.ZstdError as error:
-        raise _damaged("zstd", error) from None
-    return written
-
-
 def _streams(codec: str, start: Callable[[], Any], data: Buffer, limit: int) -> bytes:
     """Decompress one or more streams that follow each other."""
     view, pieces, room = memoryview(data), [], limit

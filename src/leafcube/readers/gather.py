@@ -14,6 +14,7 @@ from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.layout import Shape
 from leafcube.formats.zarr.placing import Placer
 from leafcube.formats.zarr.planning import Plan
+from leafcube.readers.cache import Cache
 from leafcube.readers.chunks import Source, StoredChunks
 from leafcube.store import Store
 
@@ -22,7 +23,7 @@ READ_AHEAD_BYTES = 2**29
 # The next four count decoded bytes.
 _REMOTE_BATCH_BYTES = 2**27
 _LOCAL_BATCH_BYTES = 2**21
-_JOB_BYTES = 2**18, 2**23
+_JOB_BYTES = 2**19, 2**23
 """The least and the most that a thread takes on at once."""
 _THREADED_CHUNK_BYTES = 2**14
 """Smaller chunks spend their time under the GIL, where threads only get in each other's way."""
@@ -104,7 +105,7 @@ class Gatherer:
         self._arguments = store, meta, threads, limit
         self._store, self._meta, self._threads, self._limit = self._arguments
         self._layout = layout = layout_of(meta)
-        self._indexes: dict[Shape, StoredChunks] = {}
+        self._indexes: Cache[StoredChunks] = Cache(INDEX_CACHE_BYTES)
         self._keeps_indexes = bool(layout.levels) and not any(lv.after for lv in layout.levels)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -161,21 +162,15 @@ class Gatherer:
         return _Visit(index, shape, self._meta.dtype.itemsize)
 
     def _open(self, index: Shape, positions: list[int]) -> tuple[StoredChunks, list[Source]]:
-        chunks = self._indexes.pop(index, None)
+        chunks = self._indexes.get(index)
         if chunks is not None:
-            self._indexes[index] = chunks  # now the last to be dropped
             sources = chunks.locate(positions)
             # Only fetching a chunk shows a rewrite. Where it is cheap, look again instead.
             if tuple in map(type, sources) or self._store.waits:
                 return chunks, sources
-            self._indexes.pop(index, None)
         chunks = StoredChunks(self._store, self._meta, index, limit=self._limit)
         if self._keeps_indexes and chunks.exists:
-            room = max(INDEX_CACHE_BYTES // (16 * math.prod(chunks.counts) + 1024), 2)
-            if len(self._indexes) >= room:
-                for oldest in list(self._indexes)[: room // 2]:
-                    self._indexes.pop(oldest, None)
-            self._indexes[index] = chunks
+            self._indexes.put(index, chunks, 16 * math.prod(chunks.counts) + 1024)
         return chunks, chunks.locate(positions)
 
     def _fetch(self, plan: Plan, batch: _Batch) -> _Batch:
