@@ -151,7 +151,7 @@ def ordered(
     if not waits and (helpers == 0 or getattr(_role, "computing", False)):
         yield from map(function, items)
         return
-    ahead = ahead or (WAITING_THREADS if waits else 2 * (helpers + 1))
+    ahead = ahead or (WAITING_THREADS if waits else 3 * (helpers + 1))
     crew = _Crew(function, helpers, waits)
     source = iter(items)
     jobs: deque[_Job[R]] = deque()

@@ -105,6 +105,11 @@ def test_a_block_is_a_tuple_of_plain_values_that_pickles(leaf):
 
 def test_tensors_are_the_callers_own(leaf):
     expected = list(lc.read_tensors(leaf, "h_tdigest", n_bins=4096, **WIDE))
+    for block, wanted in zip(
+        lc.read_tensors(leaf, "h_tdigest", n_bins=4096, **WIDE), expected, strict=True
+    ):
+        assert np.array_equal(block.tensor, wanted.tensor)
+        block.tensor[...] = 7  # and dropped, so that its memory serves a later block
     kept = []
     for block, wanted in zip(
         lc.read_tensors(leaf, "h_tdigest", n_bins=4096, **WIDE), expected, strict=True

@@ -1,5 +1,6 @@
 """The framing of ``vlen-bytes`` and ``vlen-utf8`` chunks."""
 
+import struct
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from leafcube.kernels import as_input, ragged
 
 Buffer = bytes | bytearray | memoryview | NDArray[Any]
 _LARGEST = 2**32 - 1
+_COUNT = struct.Struct("<I")
 
 
 def _bytes(buffer: Buffer) -> NDArray[np.uint8]:
@@ -24,7 +26,7 @@ def split(buffer: Buffer, count: int) -> tuple[NDArray[np.int64], NDArray[np.int
     frame = _bytes(buffer)
     if frame.size < 4:
         raise FormatError(f"a vlen frame of {frame.size} bytes is too short to hold its count")
-    declared = int.from_bytes(frame[:4], "little")
+    declared = _COUNT.unpack_from(frame.data)[0]
     if declared != count:
         raise FormatError(f"the vlen frame counts {declared} elements in a chunk of {count}")
     if frame.size < 4 + 4 * count:

@@ -16,14 +16,19 @@ from leafcube.kernels import cache
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Without Numba's runtime a kernel cannot allocate, and passes arrays with no reference counting.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, *, nogil: bool = True) -> F:
     """Compile ``function`` on first use, and cache the result where a cache can be written."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(nogil=nogil, **_OPTIONS)(function)
     cache.enable(compiled)
     return cast(F, compiled)
+
+
+def brief_kernel(function: F) -> F:
+    """A kernel that keeps the GIL, because getting it back would take longer than the work."""
+    return kernel(function, nogil=False)
 
 
 def inline(function: F) -> F:

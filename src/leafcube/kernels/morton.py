@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.kernels import inline, kernel
+from leafcube.kernels import brief_kernel, inline, kernel
 
 U = np.uint64
 Words = NDArray[np.uint64]
@@ -128,7 +128,7 @@ def to_nested(words: Words, indices: Words, orders: Orders) -> None:
         orders[i] = order
 
 
-@kernel
+@brief_kernel
 def word_at(index: int, order: int) -> Any:
     """Return the word of a NESTED index that is known to exist at ``order``."""
     base = index >> 2 * order
@@ -283,15 +283,20 @@ def _flat_place(rank: Any, depth: int) -> Any:
     return _even_bits(rank >> U(1)) << U(depth) | _even_bits(rank)
 
 
-@kernel
+@brief_kernel
 def mark_observed(bits: NDArray[np.uint8], first: int, depth: int, mask: NDArray[np.uint8]) -> None:
     """Set the flat block ``mask`` to 1 for each cell from ``first`` on whose bit is set."""
-    for rank in range(U(mask.size)):
-        cell = U(first) + rank
-        mask[_flat_place(rank, depth)] = bits[cell >> U(3)] >> (~cell & U(7)) & U(1)
+    if mask.size < 8:  # in one cell or four, rank and place are the same
+        for rank in range(mask.size):
+            mask[rank] = bits[first >> 3] >> (~(first + rank) & 7) & 1
+        return
+    for octet in range(U(mask.size >> 3)):
+        byte, corner = bits[U(first >> 3) + octet], _flat_place(octet << U(3), depth)
+        for rank in range(8):
+            mask[corner + _flat_place(U(rank), depth)] = byte >> (7 - rank) & 1
 
 
-@kernel
+@brief_kernel
 def mark_filled(cells: Orders, depth: int, mask: NDArray[np.uint8], places: Orders) -> None:
     """Find each cell's place in its block's flat ``mask``, and set the mask to 2 there."""
     for i in range(cells.size):

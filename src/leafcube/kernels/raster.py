@@ -78,7 +78,7 @@ def cdf_differences(
     totals: Floats,
     z0: float,
     dz: float,
-    rounded: bool,
+    rounder: float,
     limit: float,
     rows: Counts,
     out: NDArray[Any],
@@ -90,14 +90,15 @@ def cdf_differences(
 ) -> int:
     """Write the rise of digest ``d``'s CDF across each bin into the zeroed ``out[rows[d]]``.
 
+    Adding and taking off ``rounder`` rounds half to even if it is 2**52, and not at all if 0.
     Returns a digest with a bin at or above ``limit`` or a row outside ``out``, else -1. The
-    scratch is ``places`` (room), ``lines`` (2, room), ``edges`` and a zeroed ``marks`` (bins + 2),
+    scratch is ``places`` (room), ``lines`` (2, room), ``edges`` and ``marks`` (bins + 2),
     where room is at least the longest digest.
     """
     bins, one = U(out.shape[1]), U(1)
     knots, slopes = lines[0], lines[1]
     for i in range(edges.size):
-        edges[i] = z0 + dz * i
+        edges[i], marks[i] = z0 + dz * i, 0
     first = 0
     while first < totals.size:
         stop = _tile_end(offsets, first, TILE)
@@ -116,17 +117,19 @@ def cdf_differences(
                 marks[U(places[i])] = origin + i
             begin, end = U(places[lowest]), U(places[highest])
             latest, below, underneath, peak = origin + lowest, 0.0, 0.0, 0.0
-            for edge in range(begin, end):
+            if begin == U(0) and end > U(0):
+                latest = max(latest, marks[0])
+                j = latest - origin
+                below = underneath = slopes[j] * (z0 - heights[j]) + knots[j]
+            profile = out[row]
+            for edge in range(max(begin, one), end):
                 latest = max(latest, marks[edge])
                 j = latest - origin
                 here = slopes[j] * (edges[edge] - heights[j]) + knots[j]
-                if edge == U(0):
-                    underneath = here
-                else:
-                    rise = here - below
-                    rise = rise if rise > 0.0 else 0.0
-                    peak = rise if rise > peak else peak
-                    out[row, edge - one] = np.rint(rise) if rounded else rise
+                rise = here - below
+                rise = rise if rise > 0.0 else 0.0
+                peak = peak if peak > rise else rise
+                profile[edge - one] = rise + rounder - rounder
                 below = here
             # At the top mean itself the CDF is still half a centroid short of the total.
             for edge in range(end, bins + one):
@@ -137,7 +140,7 @@ def cdf_differences(
                 else:
                     rise = max(here - below, 0.0)
                     peak = max(peak, rise)
-                    out[row, edge - one] = np.rint(rise) if rounded else rise
+                    profile[edge - one] = rise + rounder - rounder
                 below = here
                 if not at_top:
                     break
@@ -155,7 +158,7 @@ def histogram(
     weights: Reals,
     z0: float,
     dz: float,
-    rounded: bool,
+    rounder: float,
     limit: float,
     rows: Counts,
     out: NDArray[Any],
@@ -181,7 +184,7 @@ def histogram(
                     continue
                 held = held * (target == current) + weights[i]
                 peak = held if held > peak else peak
-                out[row, target] = np.rint(held) if rounded else held
+                out[row, target] = held + rounder - rounder
                 current = target
             if peak >= limit:
                 return d

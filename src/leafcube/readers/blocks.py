@@ -1,9 +1,8 @@
 """From a leaf's fetched pieces to blocks: a tensor, its mask and its window."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from leafcube import morton, pool
 from leafcube.formats.hive.ranges import Ranges
 from leafcube.kernels import morton as kernels
-from leafcube.readers import sweep
+from leafcube.readers import recycling, sweep
 from leafcube.readers.fields import RaggedArray, in_units
 from leafcube.readers.leaf import Leaf
 from leafcube.readers.sweep import Piece
@@ -95,18 +94,35 @@ def _unstored(array: RaggedArray, pieces: list[Piece]) -> Ranges:
     return np.array(gaps, np.int64).reshape(-1, 2)
 
 
+class _Shape(NamedTuple):
+    """What a leaf's blocks look like under one set of options."""
+
+    leaf: Leaf
+    depth: int
+    dtype: np.dtype[Any]
+    cell_bytes: int
+
+
 class BlockMaker:
     """Plans a leaf's pieces for one set of options, and turns fetched pieces into blocks."""
 
     def __init__(self, options: TensorOptions, subtree_cells: int | None = None) -> None:
         self._options = options
         self._subtree_cells = subtree_cells
+        self._latest: _Shape | None = None
+
+    def _shape(self, leaf: Leaf) -> _Shape:
+        shape = self._latest
+        if shape is None or shape.leaf is not leaf:
+            options = self._options
+            depth, dtype = options.depth_for(leaf, self._subtree_cells), options.dtype_for(leaf)
+            shape = self._latest = _Shape(leaf, depth, dtype, options.rule.n_bins * dtype.itemsize)
+        return shape
 
     def plan(self, leaf: Leaf, cells: Ranges) -> list[Piece]:
         """Return the pieces of the whole blocks that hold any of ``cells``."""
-        options = self._options
-        depth, dtype = options.depth_for(leaf, self._subtree_cells), options.dtype_for(leaf)
-        options.check_size((2**depth, 2**depth, options.rule.n_bins), dtype)
+        _, depth, dtype, _ = self._shape(leaf)
+        self._options.check_size((2**depth, 2**depth, self._options.rule.n_bins), dtype)
         (array,), size = leaf.fields, 4**depth
         pieces = sweep.plan(leaf, in_units(cells, size) * size, max(size, array.chunk_size))
         if size > array.chunk_size:  # a chunk that has a digest has its words
@@ -125,8 +141,7 @@ class BlockMaker:
             yield from blocks
 
     def _tensor_bytes(self, piece: Piece) -> int:
-        itemsize = self._options.dtype_for(piece.leaf).itemsize
-        return (piece.stop - piece.start) * self._options.rule.n_bins * itemsize
+        return (piece.stop - piece.start) * self._shape(piece.leaf).cell_bytes
 
     def _prepare(self, piece: Piece) -> Iterable[TensorBlock]:
         """Do as much of a piece's work as may be done before its turn."""
@@ -138,8 +153,7 @@ class BlockMaker:
     def _blocks_of(self, piece: Piece, batches: list[Digests] | None) -> Iterator[TensorBlock]:
         if batches is None:
             batches = piece.digests(threads=self._options.threads)
-        leaf = piece.leaf
-        depth = self._options.depth_for(leaf, self._subtree_cells)
+        leaf, depth, _, _ = self._shape(piece.leaf)
         if not batches:
             return
         if 4**depth == piece.stop - piece.start:
@@ -151,41 +165,43 @@ class BlockMaker:
         for number, span in zip(numbers.tolist(), spans, strict=True):
             yield self.block(leaf, number << 2 * depth, depth, [digests.part(*span)])
 
-    def _zeros(self, leaf: Leaf, cells: int, bins: int) -> NDArray[Any]:
+    def _zeros(self, leaf: Leaf, side: int, bins: int) -> NDArray[Any]:
         out = self._options.out
         if out is None:
-            return np.zeros((cells, bins), self._options.dtype_for(leaf))
-        rows = np.asarray(out).reshape(-1)[: cells * bins].reshape(cells, bins)
-        rows.view(np.uint8).fill(0)  # only a fill of bytes becomes memset
-        return rows
+            return recycling.zeros((side, side, bins), self._shape(leaf).dtype)
+        if bins < out.shape[2]:
+            out = out.reshape(-1)[: side * side * bins].reshape(side, side, bins)
+        out.view(np.uint8).fill(0)  # only a fill of bytes becomes memset
+        return out
 
     def block(self, leaf: Leaf, start: int, depth: int, batches: list[Digests]) -> TensorBlock:
         """Return the block of the 4**depth cells from ``start``, which hold these digests."""
         options, rule, side = self._options, self._options.rule, 2**depth
         word = leaf.word(start, depth)
-        bounds = [digests.bounds(rule.bottom, rule.top) for digests in batches]
+        lows, highs = zip(*[batch.bounds(rule.bottom, rule.top) for batch in batches], strict=True)
         try:
-            z0, bins, dz = rule.place(min(low for low, _ in bounds), max(top for _, top in bounds))
+            z0, bins, dz = rule.place(min(lows), max(highs))
         except ValueError as error:
             name = f"{leaf.fields[0].name}, block {morton.to_decimal(word)}"
             raise ValueError(f"{name}: {error}") from None
 
-        mask = np.full(side * side, leaf.is_full, np.uint8)
-        if leaf.bitmap is not None:
+        mask = np.empty(side * side, np.uint8)
+        if leaf.bitmap is None:
+            mask.fill(leaf.is_full)
+        else:
             kernels.mark_observed(leaf.bitmap, start, depth, mask)
-        rows = self._zeros(leaf, side * side, bins)
 
-        def rasterize(digests: Digests) -> float:
-            places = np.empty(len(digests), np.int64)
+        def fill(digests: Digests) -> NDArray[np.float64]:
+            places = np.empty(digests.cells.size, np.int64)
             kernels.mark_filled(digests.cells, depth, mask, places)
-            return float(digests.rasterize(rows, places, z0, dz, options.binning).sum())
+            return digests.rasterize(rows, places, z0, dz, options.binning)
 
+        # Clearing megabytes empties the processor's cache, so it comes as late as it can.
+        tensor = self._zeros(leaf, side, bins)
+        rows = np.asarray(tensor).reshape(-1, bins)
         try:
-            clipped = math.fsum(pool.each(rasterize, batches, threads=options.threads))
+            clipped = pool.each(fill, batches, threads=options.threads)
         except BadDigestError as error:
             raise ValueError(f"{leaf.fields[0].name}, cell {error.cell}: {error.fault}") from None
-        whole_out = options.out is not None and bins == rule.n_bins
-        tensor = options.out if whole_out else rows.reshape(side, side, bins)
-        assert tensor is not None
         parts = tensor, mask.reshape(side, side), (z0, dz), word
-        return TensorBlock(parts, leaf.exact_occupancy, clipped)
+        return TensorBlock(parts, leaf.exact_occupancy, float(sum(map(np.add.reduce, clipped))))

@@ -54,10 +54,13 @@ class Piece:
     def digests(self, which: int = 0, threads: int | None = 1) -> list[Digests]:
         """Decode the wanted digests of one field, a non-empty batch per chunk."""
         array = self.leaf.fields[which]
-        fetched = zip(self.chunks[which], self.encoded[which], strict=True)
-        stored = [(chunk, body) for chunk, body in fetched if body is not None]
-        batches = pool.each(lambda one: array.digests(*one, self.cells), stored, threads=threads)
-        return [batch for batch in batches if len(batch)]
+        chunks, bodies = self.chunks[which], self.encoded[which]
+
+        def decode(i: int) -> Digests | None:
+            body = bodies[i]
+            return None if body is None else array.digests(chunks[i], body, self.cells)
+
+        return list(filter(None, pool.each(decode, range(len(chunks)), threads=threads)))
 
 
 def chunk_depth(leaf: Leaf) -> int:

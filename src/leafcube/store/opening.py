@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union, runtime_checkable
 
 from leafcube.store.backend import LocalFiles, MappedBytes
 from leafcube.store.objects import StoredObject
@@ -14,11 +14,21 @@ if TYPE_CHECKING:
     import zarr.abc.store
     import zarr.storage
 
+
+@runtime_checkable
+class HoldsStore(Protocol):
+    """Such as one of the leaves that a hive lists."""
+
+    @property
+    def store(self) -> Store: ...
+
+
 StoreLike: TypeAlias = Union[
     str,
     os.PathLike[str],
     Mapping[str, Any],
     Store,
+    HoldsStore,
     "zarr.abc.store.Store",
     "zarr.storage.StorePath",
 ]
@@ -42,6 +52,8 @@ def open_store(store: StoreLike, storage_options: StorageOptions = None) -> Stor
         raise ValueError("storage_options go with a URL, not with a store that is already open")
     if isinstance(store, Store):
         return store
+    if isinstance(store, HoldsStore) and isinstance(store.store, Store):
+        return store.store
     # Neither library is imported for this: an instance implies that it already was.
     if "fsspec" in sys.modules and isinstance(store, sys.modules["fsspec"].FSMap):
         return _from_filesystem(store.fs, store.root)

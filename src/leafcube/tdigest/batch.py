@@ -16,12 +16,12 @@ Counts = NDArray[np.int64]
 
 BINNINGS = ("cdf", "histogram")
 MAX_BINS = 2**24
-# The least value that does not fit once it is rounded.
-_TOO_LARGE = {
-    np.dtype(np.uint16): 2**16 - 0.5,
-    np.dtype(np.uint32): 2**32 - 0.5,
-    np.dtype(np.float32): 2.0**128 - 2.0**103,
-    np.dtype(np.float64): np.inf,
+# For each dtype, what the raster kernels round with, and the least value that then does not fit.
+_ROUNDER_AND_LIMIT: dict[np.dtype[Any], tuple[float, float]] = {
+    np.dtype(np.uint16): (2.0**52, 2**16 - 0.5),
+    np.dtype(np.uint32): (2.0**52, 2**32 - 0.5),
+    np.dtype(np.float32): (0.0, 2.0**128 - 2.0**103),
+    np.dtype(np.float64): (0.0, np.inf),
 }
 
 
@@ -94,7 +94,7 @@ def compress_runs(pairs: Reals, offsets: Counts, delta: float) -> tuple[Reals, C
     return merged[: merged_offsets[-1]], merged_offsets
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Digests:
     """Non-empty digests. Digest ``d`` is ``offsets[d]:offsets[d + 1]`` of the long arrays."""
 
@@ -113,8 +113,7 @@ class Digests:
 
         The ranges do not overlap. Range ``i`` is cell ``first_cell + i``; empty ones are left out.
         """
-        runs = lengths.size
-        room = int(starts[-1] + lengths[-1] - starts[0]) // (2 * pairs.itemsize) if runs else 0
+        runs, room = lengths.size, pairs.size // 2
         cells, offsets, totals = np.empty(runs, "i8"), np.empty(runs + 1, "i8"), np.empty(runs)
         means, weights = np.empty(room, pairs.dtype), np.empty(room, pairs.dtype)
         running, stack = np.empty(room), np.empty(kernels.STACK)
@@ -213,13 +212,13 @@ class Digests:
         bins = out.shape[1]
         if len(rows) != len(self) or bins > MAX_BINS:
             raise ValueError(f"cannot put {len(self)} digests in {len(rows)} rows of {bins} bins")
-        room = max(_longest(self.offsets), raster.TILE)
-        clipped, places = np.empty(len(self)), np.empty(room, np.int32)
-        target = z0, dz, out.dtype.kind == "u", _TOO_LARGE[out.dtype], rows, out, clipped, places
+        room = self.means.size  # only as much as the longest digest is ever touched
+        clipped, places = np.empty(len(rows)), np.empty(room, np.int32)
+        target = z0, dz, *_ROUNDER_AND_LIMIT[out.dtype], rows, out, clipped, places
         if binning == "histogram":
             bad = raster.histogram(self.offsets, self.means, self.weights, *target)
         else:
-            scratch = np.empty((2, room)), np.empty(bins + 2), np.zeros(bins + 2, np.uint64)
+            scratch = np.empty((2, room)), np.empty(bins + 2), np.empty(bins + 2, np.uint64)
             bad = raster.cdf_differences(
                 self.offsets, self.means, self.weights, self.running, self.totals, *target, *scratch
             )
