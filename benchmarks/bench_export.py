@@ -10,7 +10,6 @@ import numpy as np
 
 import leafcube as lc
 from benchmarks import harness
-from leafcube.writers.export import export_tensors
 
 FIELD, SHARD = "19/h_tdigest", "4331422411"
 OPTIONS = {"fit": "degrade_resolution"} | ({"subtree": SHARD + "232"} if harness.QUICK else {})
@@ -19,7 +18,7 @@ FEW, MANY = (1, 2) if harness.QUICK else (4, 40)
 # A process of its own, whose peak memory is the export's. The first call loads the kernels.
 _MEASURED = """
 import json, resource, sys, tempfile, time
-from leafcube.writers.export import export_tensors
+from leafcube import export_tensors
 hive, ids = sys.argv[1], sys.argv[2:]
 with tempfile.TemporaryDirectory() as folder:
     for name, cells in ("warm", [ids[0] + "232"]), ("timed", ids):
@@ -38,7 +37,7 @@ print(json.dumps({"seconds": seconds, "bytes": peak}))
 def export(name, **options):
     with tempfile.TemporaryDirectory() as folder:
         hive = harness.synthetic_hive("atl03")
-        export_tensors(hive, FIELD, f"{folder}/{name}", **OPTIONS, **options)
+        lc.export_tensors(hive, FIELD, f"{folder}/{name}", **OPTIONS, **options)
 
 
 @functools.cache

@@ -9,7 +9,6 @@ import xarray as xr
 import zarr
 
 import leafcube as lc
-from leafcube.writers.export import export_tensors
 from tests.support import needs
 from tests.support.leaves import write_leaf
 from tests.support.webserver import WebServer
@@ -112,7 +111,7 @@ def test_subtree_reads_the_same_from_a_leaf_and_from_its_hive(pristine, tmp_path
 def test_shards_span_leaves_and_xarray_opens_them(pristine, tmp_path):
     options = {"n_bins": 2**17, "resolution": 2**-10}
     area = {"bbox": (9.3, 19.3, 10.7, 20.7)}
-    exported = export_tensors(pristine, FIELD, tmp_path / "out.zarr", area=area, **options)
+    exported = lc.export_tensors(pristine, FIELD, tmp_path / "out.zarr", area=area, **options)
     array = zarr.open_array(tmp_path / "out.zarr" / "tensors")
     assert (array.shards[0], array.chunks[0]) == (16, 1)
     assert exported.leaves > 1
@@ -179,21 +178,21 @@ def test_a_failed_run_leaves_the_old_output_whole(hive, tmp_path, name):
 
 def test_failing_to_write_is_never_blamed_on_a_leaf(pristine):
     with pytest.raises(OSError, match="fuse"):
-        export_tensors(pristine, FIELD, Fuse(changes=3), skip_bad_leaves=True)
+        lc.export_tensors(pristine, FIELD, Fuse(changes=3), skip_bad_leaves=True)
 
 
 def test_an_export_cut_off_at_any_step_resumes_to_the_same_bytes(pristine):
     area = {"ids": list(committed(pristine))[:2]}
     unbroken = Fuse()
-    export_tensors(pristine, FIELD, unbroken, area=area)
+    lc.export_tensors(pristine, FIELD, unbroken, area=area)
     for changes in range(len(unbroken.log)):
         broken = Fuse(changes=changes)
         with pytest.raises(OSError, match="fuse"):
-            export_tensors(pristine, FIELD, broken, area=area)
+            lc.export_tensors(pristine, FIELD, broken, area=area)
         if broken and json.loads(broken["zarr.json"])["attributes"]["leafcube_export"]["complete"]:
             assert broken.items() >= unbroken.items()
         resumed = Fuse(broken)
-        export_tensors(pristine, FIELD, resumed, area=area)
+        lc.export_tensors(pristine, FIELD, resumed, area=area)
         assert resumed == unbroken
 
 
@@ -201,11 +200,11 @@ def test_resuming_redoes_only_leaves_that_changed_or_whose_parts_are_damaged(hiv
     leaves = len(committed(hive))
     broken = Fuse(changes=1 + 2 * leaves)
     with pytest.raises(OSError, match="fuse"):
-        export_tensors(hive, FIELD, broken)
+        lc.export_tensors(hive, FIELD, broken)
     lc.write_hive(hive, [10], [20], [30], orders=SMALL, if_exists="append")
     resumed, unbroken = Fuse(broken | {broken.log[1]: b"cut", broken.log[4]: b"{"}), {}
-    export_tensors(hive, FIELD, resumed)
-    export_tensors(hive, FIELD, unbroken)
+    lc.export_tensors(hive, FIELD, resumed)
+    lc.export_tensors(hive, FIELD, unbroken)
     assert resumed == unbroken
     assert resumed.log.index("zarr.json", 1) == 1 + 2 * 3
 
@@ -230,9 +229,9 @@ def test_other_options_or_other_data_need_overwrite(hive, tmp_path):
 def test_an_unfinished_export_is_not_resumed_with_other_options(pristine):
     broken = Fuse(changes=5)
     with pytest.raises(OSError, match="fuse"):
-        export_tensors(pristine, FIELD, broken)
+        lc.export_tensors(pristine, FIELD, broken)
     with pytest.raises(FileExistsError, match="binning 'cdf', not 'histogram'"):
-        export_tensors(pristine, FIELD, dict(broken), binning="histogram")
+        lc.export_tensors(pristine, FIELD, dict(broken), binning="histogram")
 
 
 def test_what_is_not_its_own_is_never_overwritten(hive, tmp_path):

@@ -11,7 +11,6 @@ import distributed
 import pytest
 
 import leafcube as lc
-from leafcube.writers.export import export_tensors
 from tests.support.webserver import WebServer
 from tests.writing.support import SMALL, cloud, committed, files, run
 
@@ -24,7 +23,7 @@ def served(tmp_path_factory):
     root, output = tmp_path_factory.mktemp("hive"), tmp_path_factory.mktemp("local")
     lc.write_hive(root, *cloud(spread=3), orders=SMALL)
     with WebServer(root, delay=0.02) as server:
-        export_tensors(server.url, FIELD, output)
+        lc.export_tensors(server.url, FIELD, output)
         yield server.url, len(committed(root)), files(output)
 
 
@@ -72,7 +71,7 @@ def test_a_worker_killed_midway_changes_nothing(served, cluster, tmp_path):
         victim = min(client.run(os.getpid).values())
     with ThreadPoolExecutor(1) as background:
         export = background.submit(
-            export_tensors, url, FIELD, tmp_path, scheduler=cluster.scheduler_address
+            lc.export_tensors, url, FIELD, tmp_path, scheduler=cluster.scheduler_address
         )
         wait_for_parts(tmp_path, lambda: not export.done())
         os.kill(victim, getattr(signal, "SIGKILL", signal.SIGTERM))
@@ -86,11 +85,11 @@ def test_a_bad_leaf_on_a_worker_is_named(cluster, tmp_path):
     name, leaf = list(committed(tmp_path / "hive").items())[-1]
     next(leaf.glob("run-*/9/h_tdigest/c/0")).write_bytes(b"cut short")
     with pytest.raises(lc.FormatError, match=name):
-        export_tensors(
+        lc.export_tensors(
             tmp_path / "hive", FIELD, tmp_path / "out.zarr", scheduler=cluster.scheduler_address
         )
 
 
 def test_an_output_that_workers_do_not_share_is_not_marked_complete(served, cluster):
     with pytest.raises(OSError, match="every worker shares"):
-        export_tensors(served[0], FIELD, {}, scheduler=cluster.scheduler_address)
+        lc.export_tensors(served[0], FIELD, {}, scheduler=cluster.scheduler_address)

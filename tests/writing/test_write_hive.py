@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import leafcube as lc
-from leafcube.writers.demo import demo_surfaces, write_demo_hive
+from leafcube.writers.demo import demo_surfaces
 from tests.support import needs
 from tests.writing.support import SMALL, arrays_of, cloud, committed, files, pointer, stored
 
@@ -233,7 +233,7 @@ def test_bad_arguments_are_refused_before_anything_is_written(tmp_path, change, 
 
 @pytest.mark.parametrize(("sensor", "filled"), [("atl03", 50_000), ("gedi", 6_000)])
 def test_the_demo_hive_shows_its_scene(tmp_path, sensor, filled):
-    demo = write_demo_hive(tmp_path, sensor=sensor)
+    demo = lc.write_demo_hive(tmp_path, sensor=sensor)
     hive = lc.open_hive(tmp_path)
     assert [leaf.id for leaf in hive.leaves(bbox=demo.bbox)] == list(demo.leaves)
     assert sum((block.mask == 2).sum() for block in hive.read_tensors(demo.field)) > filled

@@ -116,8 +116,8 @@ def write_demo_hive(
 
     Example
     -------
-    >>> from leafcube.writers.demo import write_demo_hive
-    >>> demo = write_demo_hive("demo_twin", sensor="gedi")
+    >>> import leafcube as lc
+    >>> demo = lc.write_demo_hive("demo_twin", sensor="gedi")
     >>> demo.field, len(demo.leaves)
     ('rx_flux', 4)
     """

@@ -11,7 +11,7 @@ DOCUMENT = "zarr.json"
 
 
 def dumped(document: Document) -> bytes:
-    return json.dumps(document, indent=1).encode()
+    return json.dumps(document).encode()
 
 
 def group(attributes: Document) -> Document:

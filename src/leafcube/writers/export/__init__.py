@@ -150,9 +150,8 @@ def export_tensors(
     -------
     >>> import leafcube as lc
     >>> import numpy as np
-    >>> from leafcube.writers.export import export_tensors
     >>> _ = lc.write_hive("exported", [-76.56] * 3, [38.89] * 3, [2.2, 2.4, 17.0])
-    >>> export_tensors("exported", "h_tdigest", "exported.npz", n_bins=64).blocks
+    >>> lc.export_tensors("exported", "h_tdigest", "exported.npz", n_bins=64).blocks
     1
     >>> with np.load("exported.npz") as saved:
     ...     saved["tensors"].shape, saved["windows"].tolist()

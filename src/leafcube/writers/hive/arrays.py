@@ -1,7 +1,7 @@
 """From the points of one leaf to its encoded arrays. Nothing here touches a store."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +46,12 @@ class _DigestChunk(NamedTuple):
     """The bytes of each cell's digest."""
     centroids: Pairs
     counts: NDArray[np.int64]
+
+
+@functools.lru_cache(maxsize=16)
+def _metadata(build: Callable[[Orders, str], Document], orders: Orders, kind: str) -> ArrayMetadata:
+    """Parse an array's document once for all leaves."""
+    return ArrayMetadata(build(orders, kind))
 
 
 def _digest_chunk(
@@ -93,8 +99,10 @@ def _digest_array(
     field: Field, orders: Orders, counts: dict[int, NDArray[np.int64]], threads: int
 ) -> EncodedArray:
     """Return a field's array, and add to the ``counts`` of each chunk that it has points in."""
-    document = documents.digest_array(orders, field.weight_kind)
-    meta, parts = ArrayMetadata(document), field.points.split(orders.chunk)
+    meta, parts = (
+        _metadata(documents.digest_array, orders, field.weight_kind),
+        field.points.split(orders.chunk),
+    )
     chunks = pool.ordered(
         lambda part: _digest_chunk(part, field, orders, meta), parts.values(), threads=threads
     )
@@ -104,15 +112,14 @@ def _digest_array(
     ):
         bodies[index], counts[index] = chunk.body, counts.get(index, 0) + chunk.counts
         content.add_ragged(chunk.centroids, chunk.lengths)
-    return EncodedArray(document, _packed(meta, bodies, orders), content.hexdigest())
+    return EncodedArray(meta.document, _packed(meta, bodies, orders), content.hexdigest())
 
 
 def _dense_array(
     name: str, counts: Mapping[int, NDArray[np.int64]], orders: Orders
 ) -> EncodedArray:
     """Return ``count`` or ``morton``. Both are 0 across the chunks that hold no point."""
-    document = documents.cell_array(orders, DENSE_ARRAYS[name])
-    meta = ArrayMetadata(document)
+    meta = _metadata(documents.cell_array, orders, DENSE_ARRAYS[name])
     chain, ranks = layout_of(meta).chain((orders.chunk_cells,)), np.arange(orders.chunk_cells)
     bodies, content = {}, ContentHash()
     for index in _hashing_gaps(content, sorted(counts), orders, meta.dtype.itemsize):
@@ -122,7 +129,7 @@ def _dense_array(
             values = np.minimum(counts[index], _MOST_COUNTED).astype(np.int32)
         bodies[index] = chain.encode(values)
         content.add_dense(values)
-    return EncodedArray(document, _packed(meta, bodies, orders), content.hexdigest())
+    return EncodedArray(meta.document, _packed(meta, bodies, orders), content.hexdigest())
 
 
 @functools.cache
