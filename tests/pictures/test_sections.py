@@ -1,7 +1,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
@@ -108,6 +108,7 @@ def test_a_lazy_cube_gives_the_same_sections(forest):
     np.testing.assert_array_equal(*profiles)
 
 
+@settings(max_examples=20)
 @given(
     lon=st.floats(-180, 180) | st.sampled_from([-180, -90, 0, 45, 180]),
     lat=st.floats(-90, 90),

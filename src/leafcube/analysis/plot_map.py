@@ -82,7 +82,8 @@ def _image(view: View, values: Floats, filled: Floats, extent: Extent) -> tuple[
     """Return the picture, bottom row first, and whether it is an overview of smaller pixels."""
     left, right, bottom, top = extent
     across = np.array([(top - bottom) / view.size[1], (right - left) / view.size[0]])
-    is_overview = bool(across.max() > _FINEST / 2)
+    least_points = 5 if filled.size < _FEW_POINTS else 2  # a lone cell needs more to be seen
+    is_overview = bool(across.max() * least_points > _FINEST)
     zoom = (_OVERVIEW if is_overview else _FINEST) / across.max()
     rows, columns = np.maximum(across * (1 if view.is_aligned and zoom > 1 else zoom), 1).round()
     shape = int(rows), int(columns)

@@ -87,16 +87,19 @@ def _picture(root: Path, demo: DemoHive) -> bytes:
     return picture.getvalue()
 
 
-def _next_steps(root: Path, field: str) -> str:
+def _next_steps(root: Path, field: str, *, can_draw: bool) -> str:
     word, text = shlex.quote(str(root)), json.dumps(str(root), ensure_ascii=False)
+    save = f"tensors {word} {field} -o counts.npz --binning histogram"
+    draw = f"canopy {word} {field} -o ground.png --variable ground"
+    show = 'lc.plot.map(cube).figure.savefig("cube.png")' if can_draw else "print(cube)"
     return f"""
 Try next:
   leafcube info {word}
-  leafcube canopy {word} {field} -o ground.png --variable ground
+  leafcube {draw if can_draw else save}
 or, in Python:
   import leafcube as lc
   cube = lc.open_hive({text}).cube("{field}")
-  lc.plot.map(cube).figure.savefig("cube.png")"""
+  {show}"""
 
 
 @click.command()
@@ -126,8 +129,9 @@ def command(output: Path) -> None:
         _checks.optional_module("matplotlib", "plot", "The picture")
     except ImportError as error:
         click.echo(error)
-    else:
-        with folder.making(_PICTURE) as path:
-            open_store(path).write("", _picture(root, demo))
-        click.echo(f"{path}: a canopy map, a transect and one cell's profile")
-    click.echo(_next_steps(root, demo.field))
+        click.echo(_next_steps(root, demo.field, can_draw=False))
+        return
+    with folder.making(_PICTURE) as path:
+        open_store(path).write("", _picture(root, demo))
+    click.echo(f"{path}: a canopy map, a transect and one cell's profile")
+    click.echo(_next_steps(root, demo.field, can_draw=True))
