@@ -71,7 +71,7 @@ class _Raster:
                 known = np.isfinite(heights := self.values[rows, columns])
                 sums += np.where(known, heights, 0) * down * across
                 shares += known * down * across
-        return np.divide(sums, shares, out=np.full(lon.size, np.nan), where=shares > 0)
+        return np.asarray(sums / np.where(shares > 0, shares, np.nan))
 
 
 @dataclass(frozen=True, slots=True)

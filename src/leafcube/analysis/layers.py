@@ -15,6 +15,7 @@ from leafcube.errors import FormatError
 from leafcube.formats.hive import ranges
 from leafcube.formats.hive.ranges import Indices, Ranges
 from leafcube.readers import sweep
+from leafcube.readers.commit import Commit
 from leafcube.readers.hive import Catalog
 from leafcube.readers.leaf import Leaf
 from leafcube.readers.selection import Selection
@@ -102,7 +103,7 @@ class Layer:
                 -1, 2
             )
         cells = ranges.intersection(ranges.coarsened(seen + first, shift // 2), cells)
-        stamp = json.dumps(leaf._commit.stamp and leaf._commit.stamp.record)
+        stamp = json.dumps(leaf.commit.stamp and leaf.commit.stamp.record)
         return Visit(shard, xxhash.xxh3_64_intdigest(stamp.encode()), leaf, cells, pieces)
 
     def visits(self, shards: Indices, narrow: Narrow | None = None) -> Iterator[Visit]:
@@ -120,9 +121,9 @@ class Layer:
     def first_weights(self) -> set[str]:
         """Return the kinds of weight in the hive's first leaf, which also checks the names."""
         first = self.catalog.first_leaf
-        leaf = first and sweep.open_source(Source(first.store), self.fields, coverage=False)
-        if leaf is None:
+        if first is None:
             return set()
+        leaf = Leaf(Commit(first.store), self.fields, coverage=False)
         sweep.chunk_depth(leaf)
         return {array.element.weights for array in leaf.fields}
 

@@ -29,9 +29,9 @@ def _dask(module: str) -> Any:
     return _checks.optional_module(module, "dask", "chunks=")
 
 
-def tile_side(plan: Plan) -> int:
+def _tile_side(plan: Plan, max_bytes: int) -> int:
     """Return the power of two that makes a square tile of a comfortable size and reach."""
-    side = math.sqrt(_TILE_BYTES / plan.pixel_bytes)
+    side = math.sqrt(min(_TILE_BYTES, max_bytes) / plan.pixel_bytes)
     return 1 << int(math.log2(max(min(side, 4096 * plan.grid.plane.stretch), 1)))
 
 
@@ -84,17 +84,17 @@ class Chunks:
             _checks.choice("a dimension in chunks", dim, _DIMENSIONS)
         return cls({dim: _length(value) for dim, value in chunks.items()})
 
-    def tile_shape(self, plan: Plan) -> tuple[int, int]:
+    def _tile_shape(self, plan: Plan, max_bytes: int) -> tuple[int, int]:
         height, width = (
             whole
             if (length := self.lengths.get(dim)) == -1
-            else min(length or tile_side(plan), whole)
+            else min(length or _tile_side(plan, max_bytes), whole)
             for dim, whole in zip("yx", plan.grid.shape, strict=True)
         )
         return height, width
 
     def dataset(self, plan: Plan, max_bytes: int) -> xr.Dataset:
-        array, shape, tile = _dask("dask.array"), plan.grid.shape, self.tile_shape(plan)
+        array, shape, tile = _dask("dask.array"), plan.grid.shape, self._tile_shape(plan, max_bytes)
         plan.check_size(tile, max_bytes, is_chunk=True)
         counts = [-(-whole // max(part, 1)) for whole, part in zip(shape, tile, strict=True)]
         if math.prod(counts) > MOST_TILES:
@@ -155,7 +155,10 @@ class _TiledArray(BackendArray):
                 "chunks={}, or raise max_bytes"
             )
         out = np.empty(shape, self.dtype)
-        make, side = _positions if self._name in POSITIONS else _values, tile_side(self._plan)
+        make, side = (
+            _positions if self._name in POSITIONS else _values,
+            _tile_side(self._plan, self._max_bytes),
+        )
         groups = (
             np.split(np.arange(line.size), np.flatnonzero(np.diff(line // side)) + 1)
             for line in (lines["y"], lines["x"])
@@ -180,5 +183,7 @@ class OnDemand(Chunks):
         }
         dataset = plan.dataset(arrays)
         for name in arrays:
-            dataset[name].encoding["preferred_chunks"] = dict.fromkeys("yx", tile_side(plan))
+            dataset[name].encoding["preferred_chunks"] = dict.fromkeys(
+                "yx", _tile_side(plan, max_bytes)
+            )
         return dataset

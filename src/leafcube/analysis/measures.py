@@ -92,11 +92,11 @@ class Cube:
 
     def variables(self, weights: str) -> dict[str, Variable]:
         whole = weights == "counts" and self.binning == "histogram"
-        attrs = {"long_name": "weight in the height bin", "units": _UNITS[weights]}
+        attrs = {"long_name": f"{weights} in the height bin", "units": _UNITS[weights]}
         bins = self.axis.count if self.axis else 1
         found = {
             "weight": Variable(("y", "x", "z"), np.uint32 if whole else np.float32, attrs, 0, bins),
-            "clipped": _weights("weight that is in no height bin", weights),
+            "clipped": _weights(f"{weights} in no height bin", weights),
         }
         return found | ({"ground": _heights("height of the ground")} if self.ground else {})
 
@@ -155,11 +155,14 @@ class Quantiles:
         dim = None if self.is_scalar else "quantile"
         return {
             "height": _heights("height at the quantile", dim, len(self.fractions)),
-            "total_weight": _weights("total weight", weights),
+            "total_weight": _weights(f"total {weights}", weights),
         }
 
     def coordinates(self) -> dict[str, Any]:
-        return {"quantile": self.fractions[0] if self.is_scalar else list(self.fractions)}
+        dims, values = (
+            ((), self.fractions[0]) if self.is_scalar else ("quantile", [*self.fractions])
+        )
+        return {"quantile": (dims, values, {"long_name": "fraction of the weight", "units": "1"})}
 
     def paint(self, canvas: Canvas, landing: Landing, digests: Digests) -> None:
         heights = digests.quantiles(self.fractions, clamp=self.rule == "clamped")
@@ -203,11 +206,12 @@ class Canopy:
             "ground": _heights("height of the ground"),
             "top": _heights("height of the canopy's top"),
             "rh": _heights("relative height", "percentile", len(self.percentiles)),
-            "total_weight": _weights("total weight", weights),
+            "total_weight": _weights(f"total {weights}", weights),
         }
 
     def coordinates(self) -> dict[str, Any]:
-        return {"percentile": list(self.percentiles)}
+        attrs = {"long_name": "percentile of the weight", "units": "percent"}
+        return {"percentile": ("percentile", list(self.percentiles), attrs)}
 
     def paint(self, canvas: Canvas, landing: Landing, digests: Digests) -> None:
         heights = digests.quantiles(np.array([self.top, *self.percentiles]) / 100, clamp=True)

@@ -68,7 +68,8 @@ class NativePlane:
     def boxes(self, cells: Indices, order: int) -> Indices:
         """Return (top, left, bottom, right) of the pixels under each cell of any order."""
         rows, columns = self._unfolded(cells, order)
-        return np.stack([rows, columns, rows + 1, columns + 1], axis=1) << self.order - order
+        boxes = np.stack([rows, columns, rows + 1, columns + 1], axis=1)
+        return np.asarray(boxes << self.order - order)
 
     def land(self, cells: Indices, bounds: Box, tile: Box) -> tuple[Placed, Any]:
         """Return where the cells inside ``tile`` fall, and which those are unless all are."""

@@ -22,7 +22,7 @@ _NOTHING = np.empty((0, 2), np.int64)
 
 def set_bits(bitmap: NDArray[np.uint8]) -> Ranges:
     """Return the runs of set bits in a bitmap, the most significant bit of each byte first."""
-    flips = bitmap ^ bitmap >> 1
+    flips = np.asarray(bitmap ^ bitmap >> 1, np.uint8)
     flips[1:] ^= bitmap[:-1] << 7
     busy = np.flatnonzero(flips)
     bits = np.flatnonzero(np.unpackbits(flips[busy]).view(bool))

@@ -157,7 +157,7 @@ class Plan:
     def tile(self, tile: Box, threads: int, opened: Sequence[Opened] | None = None) -> Arrays:
         """Make every variable of a tile, from leaves that are ``opened`` or else are opened now."""
         height, width = tile[2] - tile[0], tile[3] - tile[1]
-        arrays = {}
+        arrays: Arrays = {}
         for number, survey in enumerate(self.surveys):
             own = {
                 name: _blank(variable, height, width)

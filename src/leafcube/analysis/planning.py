@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from leafcube import _checks, pool
+from leafcube._warnings import warn
 from leafcube.analysis import lazy
 from leafcube.analysis.axis import Axis, Profile
 from leafcube.analysis.grid import Grid, Plane, box_around
@@ -176,9 +177,11 @@ def _eager(layers: Mapping[str, Layer], measure: Measure, options: Options) -> x
     opened: list[Opened] = list(zip(visits, pieces, strict=True))
     everything = (0, 0, *plan.grid.shape)
     arrays = plan.tile(everything, options.threads, opened)
-    for suffix, layer in layers.items():
-        if arrays["mask" + suffix].max(initial=0) < FILLED:
-            layer.catalog.warn_empty()
+    empty = [s for s in layers if arrays["mask" + s].max(initial=0) < FILLED]
+    for suffix in empty:
+        layers[suffix].catalog.warn_empty()
+    if not empty and arrays["mask"].max() < FILLED:
+        warn("no pixel has data in both fields of the pair")
     return plan.dataset(arrays | plan.grid.locate(everything, options.threads))
 
 

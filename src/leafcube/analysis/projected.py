@@ -57,7 +57,7 @@ def _parsed(wkt: str) -> Any:
 def _samples(count: int) -> Floats:
     """Return points that cover the unit square evenly, the first at its centre."""
     plastic = 1.324717957244746
-    return (0.5 + np.arange(count)[:, None] / np.array([plastic, plastic**2])) % 1
+    return np.asarray((0.5 + np.arange(count)[:, None] / [plastic, plastic**2]) % 1)
 
 
 def _middle(lon: Floats) -> float:
@@ -107,6 +107,10 @@ class ProjectedPlane:
         unit = crs.axis_info[0].unit_conversion_factor * (_EARTH_RADIUS if crs.is_geographic else 1)
         pixel_size = pixel_size or float(f"{cell_size(order) / unit:.2g}")
         plane = cls(order, latitude, wkt, pixel_size, _middle(lon) if crs.is_geographic else None)
+        if crs.is_geographic and pixel_size * unit > _EARTH_RADIUS / 10 > cell_size(order):
+            raise ValueError(
+                f"pixel_size is in degrees for this crs, so {pixel_size:g} is too large"
+            )
         if not cells.size:
             return plane
         corners = plane._cell_corners(cells[:: cells.size // 256 + 1])
@@ -134,7 +138,7 @@ class ProjectedPlane:
         transformer(self.wkt).transform(x, y, inplace=True)
         if self.meridian is not None:
             x += 360 * np.round((self.meridian - x) / 360)
-        return np.stack([-y, x]) / self.pixel_size
+        return np.asarray(np.stack([-y, x]) / self.pixel_size)
 
     def _cell_corners(self, cells: Indices) -> Floats:
         words = morton.from_nested(cells, self.order)

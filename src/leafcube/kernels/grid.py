@@ -141,7 +141,7 @@ def deal(
             seat += hits[at]
         seat, source = 0, counts[c]
         for i in range(source.size):
-            count = np.int64(source[i])
+            count = int(np.int64(source[i]))
             if not count:
                 continue
             rounds, rest = count // total, count & total - 1
