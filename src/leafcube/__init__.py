@@ -1,6 +1,7 @@
 """Height cubes, Zarr arrays and ASDF tiles, read from object storage at compiled speed.
 
 Every name is imported on first use, so ``import leafcube`` loads neither NumPy nor Numba.
+``__init__.pyi`` repeats them for type checkers and editors.
 """
 
 import importlib
@@ -9,12 +10,16 @@ __version__ = "0.1.0"
 
 _MODULES = ("encoding", "metadata", "morton", "plot", "shard", "tdigest")
 _HOMES = {
+    "AsdfArray": "readers.asdf",
+    "AsdfFile": "readers.asdf",
     "CodecPipeline": "formats.zarr.pipeline",
     "CubeDataset": "analysis.dataset",
     "FormatError": "errors",
     "Hive": "hive",
+    "HiveLeaf": "hive",
     "StoredAs": "writers.asdf",
     "TensorBlock": "readers.tensors",
+    "ZarrArray": "readers.array",
     "block_rank": "morton",
     "cell_index": "readers.ragged",
     "chunk_z_range": "tdigest",

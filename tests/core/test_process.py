@@ -1,5 +1,7 @@
 """What only a new process shows: lazy imports, and the kernel cache cold, shared or missing."""
 
+import ast
+import importlib
 import os
 import shutil
 import subprocess
@@ -52,6 +54,15 @@ def test_every_public_name_resolves_and_no_other():
         lc.read_tensor  # noqa: B018
 
 
+def test_type_checkers_are_told_the_same_names():
+    stub = ast.parse(Path(lc.__file__).with_suffix(".pyi").read_text())
+    imports = [(node.module, node.names[0].name) for node in stub.body[:-1]]
+    assert sorted(name for _, name in imports) == lc.__all__
+    for module, name in imports:
+        assert getattr(lc, name) is getattr(importlib.import_module(module), name)
+
+
+@pytest.mark.exhaustive
 def test_processes_that_start_at_once_on_a_cold_cache_all_succeed(leaf, tmp_path):
     cache = tmp_path / "cache"
 

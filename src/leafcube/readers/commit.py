@@ -78,7 +78,7 @@ def has_exact_occupancy(store: StoreLike, *, storage_options: StorageOptions = N
     --------
     >>> import leafcube as lc
     >>> _ = lc.write_hive("occupancy", [-76.56], [38.89], [12.0])
-    >>> lc.has_exact_occupancy(lc.open_hive("occupancy").leaves()[0].store)
+    >>> lc.has_exact_occupancy(lc.open_hive("occupancy").leaves()[0])
     True
     """
     commit = Commit(open_store(store, storage_options))

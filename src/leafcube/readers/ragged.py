@@ -87,7 +87,7 @@ def read_ragged(
     --------
     >>> import leafcube as lc
     >>> _ = lc.write_hive("rows", [-76.56] * 2, [38.89] * 2, [17.0, 2.5])
-    >>> for word, digest in lc.read_ragged(lc.open_hive("rows").leaves()[0].store, "h_tdigest"):
+    >>> for word, digest in lc.read_ragged(lc.open_hive("rows").leaves()[0], "h_tdigest"):
     ...     print(lc.morton.to_decimal(word)[:10], digest.tolist())
     4331422233 [[2.5, 1.0], [17.0, 1.0]]
     """
@@ -112,7 +112,7 @@ def read_cell(
     storage_options: StorageOptions = None,
     zarr_format: Literal[3] = 3,
 ) -> NDArray[Any]:
-    """Return the (n, ...) rows at index ``cell`` of a ragged field; n is 0 if it is empty.
+    """Return the read-only (n, ...) rows at index ``cell`` of a ragged field; n may be 0.
 
     Only that cell's chunk is fetched. A negative or too large index is an ``IndexError``.
 
@@ -120,7 +120,7 @@ def read_cell(
     --------
     >>> import leafcube as lc
     >>> _ = lc.write_hive("one-cell", [-76.56], [38.89], [17.0])
-    >>> leaf = lc.open_hive("one-cell").leaves()[0].store
+    >>> leaf = lc.open_hive("one-cell").leaves()[0]
     >>> rank, _ = lc.block_rank(lc.morton.from_lonlat(-76.56, 38.89, 19), 9)
     >>> lc.read_cell(leaf, "h_tdigest", rank).tolist()
     [[17.0, 1.0]]
@@ -135,7 +135,9 @@ def read_cell(
     (encoded,) = array.fetch([chunk])
     commit.confirm()
     offsets, rows = array.rows(chunk, encoded)
-    return rows[offsets[rank] : offsets[rank + 1]].copy()
+    own = rows[offsets[rank] : offsets[rank + 1]].copy()  # so that the chunk can be freed
+    own.flags.writeable = False
+    return own
 
 
 def cell_index(
@@ -159,7 +161,7 @@ def cell_index(
     >>> import leafcube as lc
     >>> import numpy as np
     >>> _ = lc.write_hive("lookup", [-76.56], [38.89], [17.0])
-    >>> leaf = lc.open_hive("lookup").leaves()[0].store
+    >>> leaf = lc.open_hive("lookup").leaves()[0]
     >>> _, mask, _, word = next(lc.read_tensors(leaf, "h_tdigest"))
     >>> row, col = np.argwhere(mask == 2)[0]
     >>> lc.read_cell(leaf, "h_tdigest", lc.cell_index(leaf, "h_tdigest", word, row, col)).tolist()

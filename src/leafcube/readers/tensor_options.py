@@ -54,7 +54,11 @@ class TensorOptions:
         max_block_bytes: int = 2 * 1024**3,
         threads: int | None = None,
         out: NDArray[Any] | None = None,
+        **unknown: Any,
     ) -> Self:
+        if unknown:
+            known = ", ".join(cls.checked.__kwdefaults__ or ())
+            raise TypeError(f"there is no option {next(iter(unknown))!r}; there are {known}")
         if out is not None and not (isinstance(out, np.ndarray) and out.flags.carray):
             raise TypeError("out must be a writable, C-ordered NumPy array")
         if isinstance(max_block_bytes, float) and max_block_bytes.is_integer():

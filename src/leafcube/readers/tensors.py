@@ -98,7 +98,7 @@ def read_tensors(
     --------
     >>> import leafcube as lc
     >>> _ = lc.write_hive("forest", [-76.56] * 3, [38.89] * 3, [2.2, 2.4, 17.0])
-    >>> leaf = lc.open_hive("forest").leaves()[0].store
+    >>> leaf = lc.open_hive("forest").leaves()[0]
     >>> blocks = lc.read_tensors(leaf, "h_tdigest", binning="histogram")
     >>> for tensor, mask, window, _ in blocks:
     ...     print(tensor.shape, tensor.sum(), (mask == 2).sum(), window)

@@ -1,0 +1,37 @@
+from leafcube import encoding as encoding
+from leafcube import metadata as metadata
+from leafcube import morton as morton
+from leafcube import plot as plot
+from leafcube import shard as shard
+from leafcube import tdigest as tdigest
+from leafcube.analysis.dataset import CubeDataset as CubeDataset
+from leafcube.errors import FormatError as FormatError
+from leafcube.formats.zarr.pipeline import CodecPipeline as CodecPipeline
+from leafcube.hive import Hive as Hive
+from leafcube.hive import HiveLeaf as HiveLeaf
+from leafcube.hive import open_hive as open_hive
+from leafcube.hive import pair as pair
+from leafcube.morton import block_rank as block_rank
+from leafcube.morton import rank_to_rowcol as rank_to_rowcol
+from leafcube.morton import rowcol_to_rank as rowcol_to_rank
+from leafcube.readers.array import ZarrArray as ZarrArray
+from leafcube.readers.array import open_array as open_array
+from leafcube.readers.asdf import AsdfArray as AsdfArray
+from leafcube.readers.asdf import AsdfFile as AsdfFile
+from leafcube.readers.asdf import open_asdf as open_asdf
+from leafcube.readers.commit import has_exact_occupancy as has_exact_occupancy
+from leafcube.readers.ragged import cell_index as cell_index
+from leafcube.readers.ragged import read_cell as read_cell
+from leafcube.readers.ragged import read_ragged as read_ragged
+from leafcube.readers.tensors import TensorBlock as TensorBlock
+from leafcube.readers.tensors import read_tensors as read_tensors
+from leafcube.tdigest import chunk_z_range as chunk_z_range
+from leafcube.tdigest import rasterize_cell as rasterize_cell
+from leafcube.writers.asdf import StoredAs as StoredAs
+from leafcube.writers.asdf import update_asdf as update_asdf
+from leafcube.writers.asdf import write_asdf as write_asdf
+from leafcube.writers.demo import write_demo_hive as write_demo_hive
+from leafcube.writers.export import export_tensors as export_tensors
+from leafcube.writers.hive import write_hive as write_hive
+
+__version__: str
