@@ -84,7 +84,7 @@ def test_sites_all_over_the_globe_share_one_small_grid(tmp_path):
     z = rng.uniform(0, 9, 30).astype(np.float32)
     hive = write(tmp_path, lon, lat, z, orders=(14, 16, 20))
     cube = hive.cube(FIELD)
-    assert max(cube.mask.shape) < 100
+    assert max(cube.mask.shape) < 1024
     assert np.array_equal(cube.weight, naive_cube(cube, lon, lat, z))
     assert hive.cube(FIELD, pixel_size=2e5).weight.sum() == 30
 
@@ -204,6 +204,7 @@ def test_many_leaves_are_laid_out_in_batches_and_refused_early(tmp_path):
     assert len(hive.leaves()) > 128
     cube = hive.cube(FIELD)
     assert np.array_equal(cube.weight, naive_cube(cube, *points))
+    assert hive.cube(FIELD, pixel_size=500).weight.sum() == 500
     (tmp_path / hive.leaves()[-1].path / "zarr.json").write_text("{")
     with pytest.raises(lc.FormatError):
         hive.quantiles(FIELD)

@@ -24,7 +24,7 @@ def awkward(tmp_path_factory):
     leaves.write_leaf(root / "4/3/3/1/4/43314.zarr", digests)
     for path in root.glob("**/8/*/zarr.json"):
         leaves.edit_json(path, lambda document: document.update(dimension_names=["cells"]))
-    manifest = {"spec": "morton-hive/1", "cell_order": 8, "shard_order": 4}
+    manifest = {"spec": "morton-hive/1", "cell_order": 8, "shard_order": 4, "dataset": {}}
     (root / "morton_hive.json").write_text(json.dumps(manifest))
     return root, digests
 

@@ -119,6 +119,11 @@ def test_hives_that_cannot_be_paired(sensors, tmp_path):
         lc.pair(fine, FIELD, other, FIELD)
     with pytest.raises(ValueError, match="14 km"):
         fine.intersection(other)
+    last = tmp_path / "old" / other.leaves()[-1].path
+    for path in last.glob("**/16/zarr.json"):
+        path.write_text(path.read_text().replace("geodetic-spherical", "authalic-wgs84"))
+    with pytest.raises(lc.FormatError, match="14 km"):
+        other.intersection(other)
     with pytest.raises(ValueError, match="finer than the other hive's cells"):
         lc.pair(fine, FIELD, write(tmp_path / "coarse", *points, orders=(4, 5, 6)), FIELD)
     with pytest.raises(TypeError, match="hive_b"):

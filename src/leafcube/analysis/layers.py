@@ -22,6 +22,9 @@ from leafcube.readers.selection import Selection
 from leafcube.readers.sweep import Piece, Source
 from leafcube.tdigest.batch import Digests
 
+LEAVES_AT_ONCE = 64
+"""No more of a layer's leaves than this are held open."""
+
 Narrow = Callable[[int, Ranges], Ranges]
 """Picks among the wanted cells of a shard."""
 
@@ -144,20 +147,25 @@ class Layer:
     def digests(self, visit: Visit, piece: Piece) -> Digests | None:
         """Decode a piece into one sorted digest for each cell, labelled with its NESTED index."""
         batches = [
-            replace(batch, cells=batch.cells + visit.leaf.first_index >> self._shift)
+            self._labelled(visit.leaf, batch)
             for which in range(len(self.fields))
             for batch in piece.digests(which)
         ]
         if not batches:
             return None
-        digests = batches[0]
-        if len(batches) > 1 or self._shift or not _ties_are_sorted(digests):
-            digests = Digests.pooled(batches)
+        if len(batches) > 1 or self._shift or not _ties_are_sorted(batches[0]):
+            return Digests.pooled(batches)
+        return batches[0]
+
+    def _labelled(self, leaf: Leaf, digests: Digests) -> Digests:
+        first, last = digests.cells[[0, -1]].tolist()
         # The grid was cut to the coverage, so weight outside it would vanish unnoticed.
-        if not (covered := ranges.overlaps(visit.cells, digests.cells, digests.cells + 1)).all():
-            word = morton.from_nested(digests.cells[covered.argmin()], self.selection.cell_order)
-            raise FormatError(
-                f"{visit.leaf.name}: cell {morton.to_decimal(word)} has a digest, "
-                "but the leaf's coverage says that it was never observed"
-            )
-        return digests
+        if leaf.bitmap is not None:
+            covered = leaf.observed(first, last + 1)[digests.cells - first]
+            if not covered.all():
+                cell = morton.to_decimal(leaf.word(digests.cells[covered.argmin()]))
+                raise FormatError(
+                    f"{leaf.name}: cell {cell} has a digest, "
+                    "but the leaf's coverage says that it was never observed"
+                )
+        return replace(digests, cells=digests.cells + leaf.first_index >> self._shift)

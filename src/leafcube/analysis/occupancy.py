@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from leafcube import _checks, morton
 from leafcube._warnings import warn
+from leafcube.errors import FormatError
 from leafcube.formats.hive import ranges
 from leafcube.formats.hive.ranges import Indices, Ranges
 from leafcube.formats.hive.stamp import decode_bitmap
 from leafcube.readers.commit import Commit
-from leafcube.readers.hive import Catalog
+from leafcube.readers.hive import SPHERICAL, Catalog, declared_latitude
 from leafcube.readers.selection import Selection
 from leafcube.readers.sweep import Source
 
@@ -52,11 +53,18 @@ def _at_order(cells: Ranges, own: int, order: int) -> Ranges:
     return ranges.coarsened(cells, own - order) if own >= order else cells << 2 * (order - own)
 
 
-def _observed(source: Source, order: int) -> tuple[Ranges, bool]:
+def _observed(catalog: Catalog, source: Source, order: int) -> tuple[Ranges, bool]:
     """Return the cells that a leaf may have observed, and whether it surely did."""
     commit = Commit(source.store)
     if commit.stamp is None or commit.stamp.role:
         return _NOTHING, True
+    if not catalog.given_latitude:
+        group = commit.store.child(str(catalog.manifest.cell_order))
+        if (declared_latitude(group) or SPHERICAL) != catalog.latitude:
+            raise FormatError(
+                f"{commit.root.name} does not have the hive's {catalog.latitude} latitudes, so its "
+                "cells lie up to 14 km off; pass latitude= to say how the hive should be read"
+            )
     shard, shard_order = morton.to_nested(np.asarray(source.word, np.uint64))
     whole = _at_order(np.array([[shard, shard + 1]]), shard_order, order)
     coverage = commit.coverage
@@ -82,7 +90,7 @@ def _side(
     """Return the selected cells that one hive observed, and its leaves that cannot tell."""
 
     def read(source: Source) -> tuple[Ranges, list[str]]:
-        cells, exact = _observed(source, selection.cell_order)
+        cells, exact = _observed(catalog, source, selection.cell_order)
         if not exact and degrade == "raise":
             raise ValueError(
                 f"{source.store.name} does not record exactly which cells it observed; "

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from leafcube import morton, pool
 from leafcube.analysis.grid import Grid, cells_near, overlapping
 from leafcube.analysis.landing import Landing
-from leafcube.analysis.layers import Layer, Narrow, Visit
+from leafcube.analysis.layers import LEAVES_AT_ONCE, Layer, Narrow, Visit
 from leafcube.analysis.measures import Canvas, Cube, Measure, Variable
 from leafcube.errors import ObjectChangedError
 from leafcube.formats.hive import ranges
@@ -164,7 +164,8 @@ class Plan:
                 for name, variable in self._own(survey).items()
             }
             painter = _Painter(self, survey, tile, Canvas(own, height * width))
-            painter.paint(opened[number] if opened else painter.open(), threads)
+            for leaves in [opened[number]] if opened else painter.open():
+                painter.paint(leaves, threads)
             arrays |= {name + survey.suffix: array for name, array in own.items()}
         masks = [arrays["mask" + survey.suffix] for survey in self.surveys]
         return arrays | {"mask": functools.reduce(np.minimum, masks)}
@@ -193,12 +194,13 @@ class _Painter:
         }
         """For each leaf that reaches the tile: its own box, and the tile, in the plane."""
 
-    def open(self) -> Opened:
+    def open(self) -> Iterator[Opened]:
         def near(shard: int, cells: Ranges) -> Ranges:
             return cells_near(self._plane, cells, self._layer.shard_order, self._views[shard][1])
 
-        visits = list(self._survey.revisit(np.array(list(self._views), np.int64), near))
-        return visits, self._layer.fetched(visits)
+        unseen = self._survey.revisit(np.array(list(self._views), np.int64), near)
+        while visits := list(itertools.islice(unseen, LEAVES_AT_ONCE)):
+            yield visits, self._layer.fetched(visits)
 
     def _land(self, visit: Visit, cells: Indices) -> tuple[Landing, Any]:
         return self._plane.land(cells, *self._views[visit.shard])

@@ -1,7 +1,7 @@
 """From a caller's request to a result: survey the leaves, lay out the grid, check the size."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from leafcube._warnings import warn
 from leafcube.analysis import lazy
 from leafcube.analysis.axis import Axis, Profile
 from leafcube.analysis.grid import Grid, Plane, box_around
-from leafcube.analysis.layers import Layer, Visit
+from leafcube.analysis.layers import LEAVES_AT_ONCE, Layer, Visit
 from leafcube.analysis.measures import Cube, Measure
 from leafcube.analysis.native import NativePlane
 from leafcube.analysis.plan import FILLED, Opened, Plan, Survey
@@ -21,7 +21,6 @@ from leafcube.analysis.projected import ProjectedPlane, checked_crs
 from leafcube.formats.hive.ranges import Indices
 from leafcube.readers.sweep import Piece
 
-_LEAVES_AT_ONCE = 64
 _HELD_BYTES = 512 * 2**20
 """Up to this many encoded bytes are kept between deriving the height axis and filling it."""
 
@@ -53,25 +52,24 @@ class Options:
 class _Surveyor:
     """Opens one layer's leaves, a batch at a time, and notes what they are."""
 
-    def __init__(self, suffix: str, layer: Layer, *, keep: bool) -> None:
-        self.layer, self._suffix, self._keep = layer, suffix, keep
+    def __init__(self, suffix: str, layer: Layer) -> None:
+        self.layer, self._suffix = layer, suffix
         self._shards = layer.shards()
         self._unseen = layer.visits(self._shards)
         self._weights: set[str] = set()
         self._exact = True
         self._notes: list[tuple[int, int, tuple[int, ...]]] = []
-        self.visits: list[Visit] = []
         self.batch = self._next_batch()
         self._weights = self._weights or layer.first_weights()
 
     def _next_batch(self) -> list[Visit]:
-        batch = list(itertools.islice(self._unseen, _LEAVES_AT_ONCE))
+        batch = list(itertools.islice(self._unseen, LEAVES_AT_ONCE))
         self._weights.update(*(visit.weights for visit in batch))
         return batch
 
     def landmarks(self) -> Indices:
         """Return a few cells that show where the layer lies."""
-        if len(self.batch) < _LEAVES_AT_ONCE:
+        if len(self.batch) < LEAVES_AT_ONCE:
             spans = [visit.cells[:: len(visit.cells) // 64 + 1] for visit in self.batch]
             return np.concatenate([np.empty(0, np.int64), *(np.ravel(s - [0, 1]) for s in spans)])
         return self._shards << 2 * (self.layer.selection.cell_order - self.layer.shard_order)
@@ -82,7 +80,6 @@ class _Surveyor:
                 box = box_around(plane, visit.cells, self.layer.shard_order)
                 self._notes.append((visit.shard, visit.version, box))
                 self._exact &= visit.leaf.exact_occupancy
-                self.visits += [visit] if self._keep else []
         self.batch = self._next_batch()
 
     def survey(self) -> Survey:
@@ -110,14 +107,19 @@ def _plane(surveyors: list[_Surveyor], options: Options) -> Plane:
 
 
 def _surveyed(
-    layers: Mapping[str, Layer], measure: Measure, options: Options, *, eager: bool
-) -> tuple[Plan, list[list[Visit]]]:
-    surveyors = [_Surveyor(suffix, layer, keep=eager) for suffix, layer in layers.items()]
-    plane = _plane(surveyors, options)
+    layers: Mapping[str, Layer], measure: Measure, options: Options
+) -> tuple[Plan, list[list[Visit]] | None]:
+    """Return the plan and, if they are few enough to hold, each layer's opened leaves."""
+    surveyors = [_Surveyor(suffix, layer) for suffix, layer in layers.items()]
+    plane, eager = _plane(surveyors, options), options.chunks is None
+    visits: list[list[Visit]] | None = [
+        [visit for visit in surveyor.batch if len(visit.cells)] for surveyor in surveyors
+    ]
     while True:
         for surveyor in surveyors:
             surveyor.advance(plane)
         whole = not any(surveyor.batch for surveyor in surveyors)
+        visits = visits if whole else None
         if not (whole or eager):
             continue
         surveys = tuple(surveyor.survey() for surveyor in surveyors)
@@ -126,60 +128,50 @@ def _surveyed(
         if eager:
             plan.check_size(grid.shape, options.max_bytes, is_whole=whole)
         if whole:
-            return plan, [surveyor.visits for surveyor in surveyors]
+            return plan, visits
 
 
-def _with_axis(plan: Plan, pieces: Iterable[Iterable[tuple[Visit, Piece]]], threads: int) -> Plan:
-    """Derive a cube's height axis from each layer's fetched pieces."""
+def _with_axis(plan: Plan, opened: list[Opened] | None, threads: int) -> Plan:
+    """Derive a cube's height axis, from leaves that are ``opened`` or else are opened now."""
     cube = plan.measure
-    assert isinstance(cube, Cube)
+    if not isinstance(cube, Cube) or cube.axis is not None:
+        return plan
 
-    def summed(layer: Layer, own: Iterable[tuple[Visit, Piece]]) -> Profile | None:
+    def summed(number: int, survey: Survey) -> Profile | None:
         def profile(job: tuple[Visit, Piece]) -> Profile | None:
-            digests = layer.digests(*job)
+            digests = survey.layer.digests(*job)
             return None if digests is None else cube.profile(digests)
 
-        return Profile.summed(filter(None, pool.ordered(profile, own, threads=threads)))
+        if opened is None:
+            pieces: Iterable[tuple[Visit, Piece]] = survey.layer.fetched(
+                survey.revisit(survey.shards)
+            )
+        else:
+            pieces = opened[number][1]
+        return Profile.summed(filter(None, pool.ordered(profile, pieces, threads=threads)))
 
-    profiles = map(summed, (survey.layer for survey in plan.surveys), pieces)
+    profiles = itertools.starmap(summed, enumerate(plan.surveys))
     return replace(plan, measure=replace(cube, axis=Axis.derived(profiles, cube.step)))
 
 
-def _lacks_axis(plan: Plan) -> bool:
-    return isinstance(plan.measure, Cube) and plan.measure.axis is None
+def _opened(plan: Plan, visits: list[list[Visit]] | None) -> list[Opened] | None:
+    """Pair held leaves with their pieces, such that each is fetched once however it is used."""
+    if visits is None:
+        return None
+    opened = [(own, s.layer.fetched(own)) for s, own in zip(plan.surveys, visits, strict=True)]
+    if not isinstance(plan.measure, Cube) or plan.measure.axis is not None:
+        return list(opened)
+    nbytes = sum(piece.nbytes for own in visits for visit in own for piece in visit.pieces)
+    return [(own, list(pieces)) for own, pieces in opened] if nbytes <= _HELD_BYTES else None
 
 
-def _lazy_plan(layers: Mapping[str, Layer], measure: Measure, options: Options) -> Plan:
-    """Lay out a result, holding on to no leaf."""
-    plan, _ = _surveyed(layers, measure, options, eager=False)
-    for survey in plan.surveys:
-        if not survey.shards.size:
-            survey.layer.catalog.warn_empty()
-    if _lacks_axis(plan):
-        pieces = (s.layer.fetched(s.revisit(s.shards)) for s in plan.surveys)
-        plan = _with_axis(plan, pieces, options.threads)
-    return plan
-
-
-def _eager(layers: Mapping[str, Layer], measure: Measure, options: Options) -> xr.Dataset:
-    plan, visits = _surveyed(layers, measure, options, eager=True)
-
-    def fetched() -> Iterator[Iterable[tuple[Visit, Piece]]]:
-        return map(Layer.fetched, layers.values(), visits)
-
-    pieces = list(fetched())
-    if _lacks_axis(plan):
-        nbytes = sum(piece.nbytes for own in visits for visit in own for piece in visit.pieces)
-        if held := nbytes <= _HELD_BYTES:
-            pieces = [list(own) for own in pieces]
-        plan = _with_axis(plan, pieces if held else fetched(), options.threads)
-        plan.check_size(plan.grid.shape, options.max_bytes)
-    opened: list[Opened] = list(zip(visits, pieces, strict=True))
+def _eager(plan: Plan, opened: list[Opened] | None, options: Options) -> xr.Dataset:
+    plan.check_size(plan.grid.shape, options.max_bytes)
     everything = (0, 0, *plan.grid.shape)
     arrays = plan.tile(everything, options.threads, opened)
-    empty = [s for s in layers if arrays["mask" + s].max(initial=0) < FILLED]
-    for suffix in empty:
-        layers[suffix].catalog.warn_empty()
+    empty = [s for s in plan.surveys if arrays["mask" + s.suffix].max(initial=0) < FILLED]
+    for survey in empty:
+        survey.layer.catalog.warn_empty()
     if not empty and arrays["mask"].max() < FILLED:
         warn("no pixel has data in both fields of the pair")
     return plan.dataset(arrays | plan.grid.locate(everything, options.threads))
@@ -187,6 +179,11 @@ def _eager(layers: Mapping[str, Layer], measure: Measure, options: Options) -> x
 
 def result(layers: Mapping[str, Layer], measure: Measure, options: Options) -> xr.Dataset:
     """Return the Dataset, lazy if asked. ``layers`` go by the suffix of their variables."""
+    plan, visits = _surveyed(layers, measure, options)
     if options.chunks is None:
-        return _eager(layers, measure, options)
-    return options.chunks.dataset(_lazy_plan(layers, measure, options), options.max_bytes)
+        opened = _opened(plan, visits)
+        return _eager(_with_axis(plan, opened, options.threads), opened, options)
+    for survey in plan.surveys:
+        if not survey.shards.size:
+            survey.layer.catalog.warn_empty()
+    return options.chunks.dataset(_with_axis(plan, None, options.threads), options.max_bytes)

@@ -149,7 +149,7 @@ def deal(
                 pixel = seats[seat + turn * stride & total - 1]
                 if pixel >= 0:
                     held = np.int64(out[pixel, i]) + rounds + (turn < rest)
-                    overflowed |= held >= 2**32
+                    overflowed |= bool(held >= 2**32)
                     out[pixel, i] = held
             seat = seat + rest * stride & total - 1
     return overflowed
