@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from leafcube.formats.tiles import convert_tiles, copy_tiles
 
+pytestmark = pytest.mark.kernels
+
 INTEGERS = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
 FLOATS = ["f2", "f4", "f8"]
 
@@ -158,6 +160,7 @@ PAIRS = [
 ]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("source", "target"), PAIRS)
 def test_every_conversion_at_its_limits(source, target):
     values = np.tile(edges(source), 3)  # long enough for the vector loop and its remainder
@@ -173,6 +176,7 @@ def test_every_conversion_at_its_limits(source, target):
             converted(np.array([0] * 40 + [value] + [0] * 40, source), target)
 
 
+@pytest.mark.exhaustive
 @settings(max_examples=300)
 @given(st.data(), st.sampled_from(INTEGERS + FLOATS), st.sampled_from(INTEGERS + FLOATS))
 def test_any_bits_convert_by_the_rules(data, source, target):

@@ -107,7 +107,7 @@ def test_numpy_scalars_are_numbers():
         *("auto", ZstdCodec(level=2), GzipCodec(), BloscCodec(cname="zstd")),
         *(numcodecs.Blosc(shuffle=-1), lc.encoding.WIDTH_AWARE_DEFAULT),
     ],
-    ids=repr,
+    ids=lambda compressor: type(compressor).__name__,
 )
 def test_every_kind_of_compressor_works_with_the_delta_filter(zarr_format, compressor):
     smooth = np.linspace(0, 50, 9000, dtype="f4").reshape(-1, 3) ** 2

@@ -2,9 +2,12 @@
 
 import runpy
 
+import pytest
+
 from tests.support.needs import REPOSITORY
 
 
+@pytest.mark.exhaustive
 def test_the_flux_cube_shrinks_within_its_stated_error(capsys):
     names = runpy.run_path(str(REPOSITORY / "examples" / "store_flux_cube.py"))
     exact, small = names["exact"], names["small"]

@@ -2,6 +2,7 @@
 
 import _thread
 import itertools
+import signal
 
 import numpy as np
 import pytest
@@ -96,8 +97,13 @@ def test_an_interrupt_is_taken_back(tmp_path):
     store, steps = Watched(LocalStore(tmp_path)), itertools.count()
     root, encoder = scene(store, 3)
     before, store.fails = files(tmp_path), lambda key: next(steps) == 2 and _thread.interrupt_main()
-    with pytest.raises(KeyboardInterrupt):
-        put(encoder, root, "x", NEW)
+    # A job in the background of a shell starts with the signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            put(encoder, root, "x", NEW)
+    finally:
+        signal.signal(signal.SIGINT, handler)
     assert files(tmp_path) == before
 
 

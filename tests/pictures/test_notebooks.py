@@ -15,6 +15,7 @@ def test_every_notebook_is_run():
     assert sorted(path.stem for path in REPOSITORY.glob("examples/*.ipynb")) == NOTEBOOKS
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_notebook_runs_and_draws_without_warnings_or_leftovers(name, tmp_path, monkeypatch):
     notebook = nbformat.read(REPOSITORY / "examples" / f"{name}.ipynb", as_version=4)
