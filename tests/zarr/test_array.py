@@ -293,3 +293,10 @@ def test_bad_arguments_are_refused_at_the_call(volume):
     ]:
         with pytest.raises(error):
             call()
+
+
+def test_reading_is_the_same_where_the_zstd_library_is_out_of_reach(volume, monkeypatch):
+    monkeypatch.setattr("leafcube.formats.libzstd.decoder", lambda: None)
+    array = lc.open_array(volume)
+    for selection in np.s_[...], np.s_[4:8, 5:10, 3:6], np.s_[7, ::3]:
+        np.testing.assert_array_equal(array[selection], VALUES[selection], strict=True)

@@ -6,11 +6,13 @@ repeats an item, which is how a region is filled.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from leafcube.formats import libzstd
 from leafcube.kernels import tiles as kernels
 
 Memory = bytes | bytearray | memoryview | NDArray[Any]
@@ -44,15 +46,44 @@ def copy_tiles(source: Memory, target: Memory, plan: ArrayLike, itemsize: int) -
 
     A tile that reaches outside either buffer is an ``IndexError``, and nothing is copied.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import numpy as np
+    >>> from leafcube.formats.tiles import copy_tiles
     >>> chunk, out = np.arange(6, dtype="u2").reshape(2, 3), np.zeros((2, 4), "u2")
     >>> copy_tiles(chunk, out, (2, 4, 2, 2, *chunk.strides, *out.strides), 2)
     >>> out.tolist()
     [[0, 0, 1, 2], [0, 0, 4, 5]]
     """
     kernels.copy_tiles(*_checked(source, itemsize, target, itemsize, plan), itemsize)
+
+
+def copy_zstd_tiles(
+    chunks: Sequence[bytes | bytearray | memoryview],
+    scratch: Memory,
+    target: Memory,
+    plan: ArrayLike,
+    edges: NDArray[np.int64],
+    itemsize: int,
+) -> bool:
+    """Copy tiles out of zstd-compressed chunks, all with one release of the GIL.
+
+    Each chunk is decoded into ``scratch``, and chunk ``i`` is the source of the tiles
+    ``plan[edges[i]:edges[i + 1]]``. False means that the work is not done: a chunk is damaged or
+    not as long as ``scratch``, or the library is out of a kernel's reach.
+    """
+    decoder = libzstd.decoder()
+    if decoder is None:
+        return False
+    if len(edges) != len(chunks) + 1:
+        raise ValueError("chunks need an edge on either side")
+    frames = np.array([(libzstd.address_of(chunk), len(chunk)) for chunk in chunks], np.int64)
+    if not np.frombuffer(scratch, np.uint8).flags.writeable:
+        raise ValueError("the scratch buffer is read-only")
+    checked = _checked(scratch, itemsize, target, itemsize, plan)
+    return kernels.copy_zstd_tiles(
+        decoder.function, decoder.context, frames.reshape(-1, 2), *checked, edges, itemsize
+    )
 
 
 class _Cast(NamedTuple):
@@ -137,9 +168,10 @@ def convert_tiles(
     A value out of range, or NaN to an integer, is an ``OverflowError``. With ``clamp`` an integer
     takes its nearest limit (0 for NaN) and a float becomes infinite.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import numpy as np
+    >>> from leafcube.formats.tiles import convert_tiles
     >>> stored, out = np.array([1.9, -7, 300], ">f4"), np.empty(3, "u1")
     >>> convert_tiles(stored, stored.dtype, out, out.dtype, (0, 0, 3, 4, 1), clamp=True)
     >>> out.tolist()

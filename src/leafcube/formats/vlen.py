@@ -15,7 +15,8 @@ _COUNT = struct.Struct("<I")
 
 
 def _bytes(buffer: Buffer) -> NDArray[np.uint8]:
-    return np.frombuffer(memoryview(buffer).toreadonly(), np.uint8)
+    view = buffer.data if isinstance(buffer, np.ndarray) else memoryview(buffer)
+    return np.frombuffer(view.toreadonly(), np.uint8)
 
 
 def split(buffer: Buffer, count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -52,7 +52,7 @@ def number_rows(
                     return -1
                 for c in range(width):
                     keys[count * width + c] = _bits(values[at + np.uint64(c)])
-                entry = count
+                entry = np.int64(count)
                 count += 1
                 slots[slot] = count
                 break

@@ -5,6 +5,7 @@ shape, the source strides and the target strides. Offsets and strides are in byt
 alignment. :func:`first_stray_tile` must pass a plan before another kernel is given it.
 """
 
+import ctypes
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -88,6 +89,19 @@ def _emit_store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     address = _item_address(context, builder, signature.args, args, item_type)
     builder.store(builder.bitcast(args[3], ir.IntType(item_type.bitwidth)), address, align=1)
     return context.get_dummy_value()
+
+
+def _emit_call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    function, *words = args
+    kind = ir.FunctionType(function.type, [word.type for word in words])
+    return builder.call(builder.inttoptr(function, kind.as_pointer()), words)
+
+
+@_compiled_as(_emit_call, lambda function, context, target, room, source, size: types.int64)
+def _call(function: int, context: int, target: int, room: int, source: int, size: int) -> int:
+    """Call the C function at an address. Its arguments and its result are 64-bit words."""
+    call = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(function)
+    return int(call(context, target, room, source, size))
 
 
 @_compiled_as(_emit_move, lambda source, start, target, at, nbytes: types.none)
@@ -233,6 +247,31 @@ def copy_tiles(source: Bytes, target: Bytes, plan: Plan, itemsize: int) -> None:
                         _move(source, start + i * step, target, at + i * target_step, run)
                 start += pitch
                 at += target_pitch
+
+
+@kernel
+def copy_zstd_tiles(
+    function: int,
+    context: int,
+    frames: Plan,
+    scratch: Bytes,
+    target: Bytes,
+    plan: Plan,
+    edges: NDArray[np.int64],
+    itemsize: int,
+) -> bool:
+    """Decode chunk after chunk into ``scratch``, and copy its tiles while it is in the cache.
+
+    ``function`` is the address of ``ZSTD_decompressDCtx``. Chunk ``i`` is encoded at the address
+    and with the length ``frames[i]``, and has the tiles ``edges[i]:edges[i + 1]``. Returns False
+    at the first that is damaged or does not fill ``scratch`` exactly.
+    """
+    address, size = int(np.int64(scratch.ctypes.data)), scratch.size
+    for i in range(frames.shape[0]):
+        if _call(function, context, address, size, frames[i, 0], frames[i, 1]) != size:
+            return False
+        copy_tiles(scratch, target, plan[edges[i] : edges[i + 1]], itemsize)
+    return True
 
 
 @kernel

@@ -66,6 +66,7 @@ class ZarrArray:
         self._gatherer = Gatherer(store, meta, threads, limit)
         regular = zip(meta.shape, meta.inner_shape or (), meta.chunk_shape or (), strict=False)
         self._axes = [(extent, inner, outer // inner) for extent, inner, outer in regular]
+        self._whole_chunk = tuple(slice(0, length) for length in meta.inner_shape or ())
 
     def __repr__(self) -> str:
         return f"<ZarrArray {self.dtype} {self.shape} at {self._name}>"
@@ -111,6 +112,8 @@ class ZarrArray:
         if not chunk.ndim:
             lengths = [item.stop - item.start for item in inside if isinstance(item, slice)]
             chunk, inside = np.broadcast_to(chunk, lengths), ()
+        elif inside == self._whole_chunk:
+            return chunk
         values = chunk[inside]
         return values.copy() if isinstance(values, np.ndarray | np.void) else values
 
@@ -203,8 +206,8 @@ def open_array(
     FormatError
         The array is Zarr 2, invalid, or uses an unknown codec; on a read, a chunk is damaged.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> import numpy as np
     >>> import zarr

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from leafcube import pool
 from leafcube.errors import FormatError, ObjectChangedError
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
+from leafcube.formats.zarr.chain import Chain
 from leafcube.formats.zarr.layout import Shape
 from leafcube.formats.zarr.placing import Placer
 from leafcube.formats.zarr.planning import Plan
@@ -95,6 +96,17 @@ def _jobs(batches: Iterable[_Batch], left: int, threads: int) -> Iterator[list[_
         yield job
 
 
+def _place_at_once(placer: Placer, chain: Chain, bodies: Sequence[memoryview | int]) -> bool:
+    """Decode and place a batch in one kernel call, if it is all sound chunks of plain zstd."""
+    present = [body for body in bodies if not isinstance(body, int)]
+    if chain.around_zstd is None or len(present) < len(bodies):
+        return False
+    try:
+        return placer.add_zstd(list(map(chain.around_zstd.decode, present)), chain.nbytes)
+    except FormatError:
+        return False  # taken one by one, the damaged chunk is named
+
+
 class Gatherer:
     """Reads the chunks of one array, and keeps the shard indexes that it meets.
 
@@ -112,7 +124,7 @@ class Gatherer:
         return Gatherer, self._arguments
 
     def chunk(self, index: Shape, position: int, shape: Shape) -> NDArray[Any]:
-        """Return one innermost chunk of ``shape``, read-only; a 0-d fill value if it is absent."""
+        """Return a new innermost chunk of ``shape``, or if it is absent the 0-d fill value."""
         try:
             chunks, (source,) = self._open(index, [position])
             body = chunks.read_one(source)
@@ -123,7 +135,7 @@ class Gatherer:
         if isinstance(body, int):
             return self._layout.fills[body]
         try:
-            return self._layout.chain(shape, self._limit).decode(body)
+            return self._layout.chain(shape, self._limit).decode_new(body)
         except FormatError as error:
             raise FormatError(f"{chunks.label(position)}: {error}") from None
 
@@ -185,20 +197,26 @@ class Gatherer:
         )
 
     def _work(self, plan: Plan, out: NDArray[Any], job: list[_Batch]) -> None:
-        placer, references = Placer(plan, job[0].first, out), out.dtype.hasobject
-        fills = [fill.ravel() if references else fill.tobytes() for fill in self._layout.fills]
+        placer = Placer(plan, job[0].first, out)
         for batch in job:
-            visit, first, stop, bodies = batch if batch.bodies else self._fetch(plan, batch)
-            decode = self._layout.chain(visit.shape, self._limit).decode_flat
-            spans = (plan.spans[first:stop] * (1 if references else out.itemsize)).tolist()
-            for number, (body, (start, end)) in enumerate(zip(bodies, spans, strict=True), first):
-                if isinstance(body, int):
-                    placer.add(fills[body], repeated=True)
-                    continue
-                try:
-                    placer.add(decode(body)[start:end])
-                except FormatError as error:
-                    assert visit.chunks is not None
-                    label = visit.chunks.label(plan.positions[number])
-                    raise FormatError(f"{label}: {error}") from None
+            fetched = batch if batch.bodies else self._fetch(plan, batch)
+            chain = self._layout.chain(batch.visit.shape, self._limit)
+            if not _place_at_once(placer, chain, fetched.bodies):
+                self._place_each(placer, chain, plan, fetched)
         placer.finish()
+
+    def _place_each(self, placer: Placer, chain: Chain, plan: Plan, batch: _Batch) -> None:
+        visit, first, stop, bodies = batch
+        references = chain.dtype.hasobject
+        fills = [fill.ravel() if references else fill.tobytes() for fill in self._layout.fills]
+        spans = (plan.spans[first:stop] * (1 if references else chain.dtype.itemsize)).tolist()
+        for number, (body, (start, end)) in enumerate(zip(bodies, spans, strict=True), first):
+            if isinstance(body, int):
+                placer.add(fills[body], repeated=True)
+                continue
+            try:
+                placer.add(chain.decode_flat(body)[start:end])
+            except FormatError as error:
+                assert visit.chunks is not None
+                label = visit.chunks.label(plan.positions[number])
+                raise FormatError(f"{label}: {error}") from None

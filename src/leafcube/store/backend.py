@@ -6,12 +6,12 @@ import os
 import shutil
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 Buffer = bytes | bytearray | memoryview
-Span = tuple[int, int | None]
+R = TypeVar("R")
 
 
 class Reply(NamedTuple):
@@ -31,6 +31,7 @@ class Backend(ABC):
 
     waits = True
     """Requests have latency, so they are worth merging and overlapping."""
+    writable = True
 
     @abstractmethod
     def get(self, path: str, start: int, stop: int | None) -> Reply:
@@ -39,10 +40,6 @@ class Backend(ABC):
         A range past the end comes back short. ``FileNotFoundError`` means no such key, and
         nothing else does.
         """
-
-    def get_each(self, path: str, spans: Sequence[Span]) -> builtins.list[Reply]:
-        """Return :meth:`get` of each ``(start, stop)``, one after another."""
-        return [self.get(path, start, stop) for start, stop in spans]
 
     @abstractmethod
     def size(self, path: str) -> int:
@@ -56,13 +53,13 @@ class Backend(ABC):
     def label(self, path: str) -> str:
         """Name ``path`` for people, without credentials."""
 
+    @abstractmethod
     def put(self, path: str, parts: Iterable[Buffer]) -> None:
         """Store the joined parts as one object. On failure the old object stays whole."""
-        raise OSError(f"{self.label(path)}: this store cannot be written")
 
+    @abstractmethod
     def delete(self, path: str) -> None:
         """Remove an object, or a folder with all under it. Nothing there is no error."""
-        raise OSError(f"{self.label(path)}: this store cannot be written")
 
     def as_zarr(self, path: str) -> Any:
         """Return what zarr-python takes as a store rooted at ``path``."""
@@ -97,6 +94,10 @@ def _read_span(descriptor: int, start: int, stop: int | None) -> bytes:
     return data
 
 
+def _read_spans(descriptor: int, spans: Iterable[Sequence[int]]) -> list[bytes]:
+    return [_pread(descriptor, stop - start, start) for start, stop in spans]
+
+
 class LocalFiles(Backend):
     """The file system."""
 
@@ -108,23 +109,26 @@ class LocalFiles(Backend):
         return status.st_ino, status.st_mtime_ns
 
     def get(self, path: str, start: int, stop: int | None) -> Reply:
-        return self.get_each(path, [(start, stop)])[0]
+        data, status = self._opened(path, _read_span, start, stop)
+        return Reply(data, status.st_size, self.version(status))
 
-    def get_each(self, path: str, spans: Sequence[Span]) -> builtins.list[Reply]:
-        """Open the file once: every system call is a chance to wait for the GIL."""
+    def get_each(
+        self, path: str, spans: Iterable[Sequence[int]]
+    ) -> tuple[builtins.list[bytes], os.stat_result]:
+        """Read each ``(start, stop)`` with one system call; any may come back short."""
+        return self._opened(path, _read_spans, spans)
+
+    def _opened(self, path: str, read: Callable[..., R], *where: Any) -> tuple[R, os.stat_result]:
         try:
             descriptor = os.open(path, self._READ_FLAGS)
         except NotADirectoryError:
             raise FileNotFoundError(path) from None
         try:
-            parts = [_read_span(descriptor, start, stop) for start, stop in spans]
-            status = os.fstat(descriptor)  # a write during the read shows here
+            return read(descriptor, *where), os.fstat(descriptor)  # which shows a write meanwhile
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
         finally:
             os.close(descriptor)
-        version = self.version(status)
-        return [Reply(data, status.st_size, version) for data in parts]
 
     def size(self, path: str) -> int:
         return Path(path).stat().st_size
@@ -169,7 +173,8 @@ class MappedBytes(Backend):
     waits = False
 
     def __init__(self, mapping: Mapping[str, Any]) -> None:
-        self.mapping = mapping
+        self.mapping: Any = mapping
+        self.writable = isinstance(mapping, MutableMapping)
 
     def get(self, path: str, start: int, stop: int | None) -> Reply:
         try:
@@ -190,15 +195,9 @@ class MappedBytes(Backend):
         return f"<{type(self.mapping).__name__}>/{path}".rstrip("/")
 
     def put(self, path: str, parts: Iterable[Buffer]) -> None:
-        if not isinstance(self.mapping, MutableMapping):
-            return super().put(path, parts)
         self.mapping[path] = b"".join(parts)
-        return None
 
     def delete(self, path: str) -> None:
-        if not isinstance(self.mapping, MutableMapping):
-            return super().delete(path)
         for key in tuple(self.mapping):
             if not path or key == path or key.startswith(f"{path}/"):
                 del self.mapping[key]
-        return None

@@ -1,6 +1,7 @@
 """One stored object, read in checked ranges that all come from one version of it."""
 
 import mmap
+import operator
 import os
 from collections.abc import Hashable, Sequence
 from pathlib import Path
@@ -70,23 +71,10 @@ class StoredObject:
         try:
             reply = self._backend.get(self._path, start, stop)
         except FileNotFoundError:
-            self._refuse_removal()
+            if self._seen:
+                message = f"{self.name} was removed while it was being read"
+                raise ObjectChangedError(message) from None
             raise
-        return self._accept(reply, start, stop)
-
-    def _get_each(self, spans: Sequence[tuple[int, int]]) -> list[memoryview]:
-        try:
-            replies = self._backend.get_each(self._path, spans)
-        except FileNotFoundError:
-            self._refuse_removal()
-            raise
-        return [self._accept(reply, *span) for reply, span in zip(replies, spans, strict=True)]
-
-    def _refuse_removal(self) -> None:
-        if self._seen:
-            raise ObjectChangedError(f"{self.name} was removed while it was being read") from None
-
-    def _accept(self, reply: Reply, start: int, stop: int | None) -> memoryview:
         if not self._seen or reply.size != self.known_size or reply.version != self.version:
             self._pin(reply.size, reply.version)
         data = memoryview(reply.data)
@@ -103,6 +91,21 @@ class StoredObject:
         if wrong:
             raise OSError(f"{self.name}: asked for {expected} bytes and was sent {len(data)}")
         return data
+
+    def _read_local(self, runs: list[list[int]], margin: int) -> list[memoryview] | None:
+        """Read ascending runs from one opening of a file. None leaves any fault to be named."""
+        size = self.known_size
+        if not isinstance(self._backend, LocalFiles) or size is None or not runs:
+            return None
+        if runs[0][0] < 0 or max(map(operator.itemgetter(1), runs)) + margin > size:
+            return None
+        try:
+            parts, status = self._backend.get_each(self._path, runs)
+        except FileNotFoundError:
+            return None
+        self._pin(status.st_size, LocalFiles.version(status))
+        whole = sum(map(len, parts)) == sum([end - start for start, end in runs])
+        return [memoryview(part) for part in parts] if whole else None
 
     def read(self) -> memoryview:
         """Return the whole object."""
@@ -165,15 +168,14 @@ class StoredObject:
         def fetch(run: list[int]) -> memoryview:
             return self.read_range(run[0], run[1] - run[0], margin=margin)
 
-        known = -1 if self.known_size is None or self._whole is not None else self.known_size
         if self.waits:
             # Concurrent first replies would each pin their own version.
             bodies = [] if self._seen else [fetch(run) for run in runs[:1]]
             bodies += pool.each(fetch, runs[len(bodies) :], waits=True)
-        elif runs and runs[0][0] >= 0 and max(end for _, end in runs) + margin <= known:
-            bodies = self._get_each([(start, end) for start, end in runs])
         else:
-            bodies = [fetch(run) for run in runs]
+            bodies = self._read_local(runs, margin) or [fetch(run) for run in runs]
+        if len(runs) == len(ranges):
+            return [bodies[run] for run in run_of]
         return [
             bodies[run][offset - runs[run][0] : offset - runs[run][0] + nbytes]
             for (offset, nbytes), run in zip(ranges, run_of, strict=True)

@@ -207,6 +207,8 @@ class S3(Fsspec):
 class Http(Fsspec):
     """A web server. Paths are unescaped; the root URL's host and query go with every request."""
 
+    writable = False
+
     def __init__(self, filesystem: Any, url: str) -> None:
         super().__init__(filesystem)
         self._url = urlsplit(url)
@@ -272,12 +274,6 @@ class Http(Fsspec):
 
     def label(self, path: str) -> str:
         return f"{self._url.scheme}://{self._url.netloc.rpartition('@')[2]}{path}"
-
-    def put(self, path: str, parts: Iterable[Buffer]) -> None:
-        Backend.put(self, path, parts)
-
-    def delete(self, path: str) -> None:
-        Backend.delete(self, path)
 
     def as_zarr(self, path: str) -> Any:
         return Backend.as_zarr(self, path)

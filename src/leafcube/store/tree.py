@@ -74,13 +74,20 @@ class Store:
         """
         return dict(sorted(self._backend.list(self._path(key)).items()))
 
+    def require_writable(self) -> None:
+        """Raise ``OSError`` if this kind of store only reads."""
+        if not self._backend.writable:
+            raise OSError(f"{self.name}: this store cannot be written")
+
     def write(self, key: str, data: Buffer | Iterable[Buffer]) -> None:
         """Store bytes, or a sequence of parts, as one object: completely or not at all."""
+        self.require_writable()
         parts = [data] if isinstance(data, bytes | bytearray | memoryview) else data
         self._backend.put(self._path(key), parts)
 
     def delete(self, key: str) -> None:
         """Remove an object, or a folder with everything in it."""
+        self.require_writable()
         self._backend.delete(self._path(key))
 
     def as_zarr(self) -> Any:

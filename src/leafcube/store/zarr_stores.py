@@ -21,6 +21,7 @@ class AnyZarrStore(Backend):
     def __init__(self, store: ZarrStore) -> None:
         self.store = store
         self.waits = type(store) is not MemoryStore
+        self.writable = not store.read_only
         sync(store._ensure_open())
 
     @contextlib.contextmanager

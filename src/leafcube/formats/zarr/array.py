@@ -88,8 +88,8 @@ class ArrayMetadata:
         The shape of a stored object and of an innermost chunk, in the array's axes. They are
         equal without sharding, and None where a rectilinear grid makes them vary.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> document = lc.metadata.default_array_metadata_v3((100, 50), "int16", chunk_shape=(10, 25))
     >>> meta = lc.metadata.ArrayMetadata(document)

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube.errors import FormatError
+from leafcube.formats import libzstd
 from leafcube.formats.compression import Buffer
 from leafcube.formats.zarr.array_codecs import BytesCodec
+from leafcube.formats.zarr.byte_codecs import Compressor
 from leafcube.formats.zarr.codecs import (
     ArrayToArrayCodec,
     ArrayToBytesCodec,
@@ -91,6 +93,11 @@ class Chain:
             and isinstance(self.serializer, BytesCodec)
             and self.serializer.is_verbatim(chunk)
         )
+        self.around_zstd: ByteChain | None = None
+        """Where zstd compresses the very bytes of a chunk in memory: the codecs that follow it."""
+        first = after[0] if after and self._is_verbatim and self.nbytes else None
+        if isinstance(first, Compressor) and first.library == "zstd":
+            self.around_zstd = ByteChain(after[1:], None, loose_bound(self.nbytes))
 
     def decode(self, data: Buffer) -> NDArray[Any]:
         """Return the chunk. It may be read-only, strided, or a view of ``data``."""
@@ -114,6 +121,14 @@ class Chain:
         if array.shape != self.shape:
             raise FormatError(f"it decodes to shape {array.shape} where {self.shape} is expected")
         return array
+
+    def decode_new(self, data: Buffer) -> NDArray[Any]:
+        """Return the chunk as a new C-ordered array."""
+        if self.around_zstd is not None and (decoder := libzstd.decoder()):
+            chunk = np.empty(self.shape, self.dtype)
+            if decoder.fills(chunk, self.around_zstd.decode(data)):
+                return chunk
+        return np.array(self.decode(data), order="C")
 
     def decode_flat(self, data: Buffer) -> memoryview | NDArray[Any]:
         """Return a chunk in C order: as bytes, or as a flat array if it holds objects."""

@@ -32,8 +32,8 @@ class Chunk:
     that chunks take along it (one integer will do), or None. ``data_type`` is spelled as in a
     document, or None; one that is unknown or faulty is kept with that ``status``.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> chunk = lc.metadata.Chunk([4, {2, 6}, None], "int16")
     >>> chunk.rank, chunk.lengths[0], chunk.data_type.storage

@@ -245,8 +245,8 @@ def register(definition: type[F]) -> type[F]:
     Use it as a class decorator. A name that leafcube defines is a ``ValueError``; registering one
     of your own again replaces it.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> @lc.metadata.register
     ... class Bfloat16(lc.metadata.DataType):
@@ -269,8 +269,8 @@ def register(definition: type[F]) -> type[F]:
 def unregister(definition: type[Field]) -> None:
     """Undo :func:`register`. A definition that is not registered is a ``ValueError``.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> class Nibble(lc.metadata.DataType):
     ...     name = "example.nibble"

@@ -20,8 +20,8 @@ class CodecPipeline:
     Chunks are in the array's own axes and data type, and edge chunks have the full ``shape``.
     A pipeline pickles, and may be used from several threads.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> import numpy as np
     >>> meta = lc.metadata.default_array_metadata_v3((4, 6), "uint8", chunk_shape=(2, 3))
@@ -66,7 +66,7 @@ class CodecPipeline:
     def decode(self, data: Buffer) -> NDArray[Any]:
         """Return the chunk as a new C-ordered array. Damaged bytes are a ``FormatError``."""
         try:
-            return np.array(self._chain.decode(as_bytes("data", data)), order="C")
+            return self._chain.decode_new(as_bytes("data", data))
         except FormatError as error:
             raise FormatError(f"the chunk cannot be decoded: {error}") from None
 

@@ -2,13 +2,14 @@
 
 import functools
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leafcube.formats.compression import Buffer
-from leafcube.formats.tiles import copy_tiles
+from leafcube.formats.tiles import copy_tiles, copy_zstd_tiles
 from leafcube.formats.zarr.planning import Integers, Plan
 
 STAGE_BYTES = 2**19
@@ -57,24 +58,41 @@ class Placer:
         start = self._used
         self._starts.append(start)
         self._repeated.append(repeated)
-        if staged:
+        if staged and not isinstance(values, np.ndarray):
             self._used += len(values)
             self._stage[start : self._used] = values
         else:
             self._place(values)
+
+    def add_zstd(self, chunks: Sequence[Buffer], nbytes: int) -> bool:
+        """Take whole chunks of ``nbytes`` that are still compressed; on False, none was taken."""
+        self._place(self._stage)
+        tiles, edges = self._tiles(len(chunks))
+        starts = self._plan.spans[self._first : self._first + len(chunks), 0]
+        itemsize = self._out.itemsize
+        tiles[:, 0] += (starts * itemsize).repeat(edges[1:] - edges[:-1])
+        scratch = self._stage[:nbytes] if nbytes <= STAGE_BYTES else np.empty(nbytes, np.uint8)
+        done = copy_zstd_tiles(chunks, scratch, self._out, tiles, edges - edges[0], itemsize)
+        self._first += len(chunks) * done
+        return done
 
     def finish(self) -> None:
         """Place what is left, and leave the stage to this thread's next placer."""
         self._place(self._stage)
         _stages.spare = self._stage
 
+    def _tiles(self, count: int) -> tuple[Integers, Integers]:
+        """Return the tiles of the next chunks, in bytes unless of objects, and their edges."""
+        edges = self._plan.edges[self._first : self._first + count + 1]
+        unit = 1 if self._out.dtype.hasobject else self._out.itemsize
+        factors = _in_bytes(self._plan.tiles.shape[1] // 3, unit)
+        return self._plan.tiles[edges[0] : edges[-1]] * factors, edges
+
     def _place(self, source: Any) -> None:
         if not self._starts:
             return
         out, ndim = self._out, self._plan.tiles.shape[1] // 3
-        edges = self._plan.edges[self._first : self._first + len(self._starts) + 1]
-        unit = 1 if out.dtype.hasobject else out.itemsize
-        tiles = self._plan.tiles[edges[0] : edges[-1]] * _in_bytes(ndim, unit)
+        tiles, edges = self._tiles(len(self._starts))
         counts = edges[1:] - edges[:-1]
         if any(self._repeated):
             fills = np.array(self._repeated).repeat(counts)
@@ -86,6 +104,6 @@ class Placer:
                 values = source[_items(tile[0], shape, strides)]
                 out.reshape(-1)[_items(tile[1], shape, out_strides)] = values
         else:
-            copy_tiles(source, out, tiles, unit)
+            copy_tiles(source, out, tiles, out.itemsize)
         self._first += len(self._starts)
         self._starts, self._repeated, self._used = [], [], 0

@@ -80,8 +80,8 @@ def plan_read(layout: Layout, boxes: Sequence[Sequence[Ranges]]) -> Plan:
     keys = keys[:, order]
     changes = np.ones((len(keys), len(order) + 1), bool)
     changes[:, 1:-1] = keys[:, 1:] != keys[:, :-1]
-    edges = changes.any(axis=0).nonzero()[0]
-    opens = [0, *(changes[1:, edges[1:-1]].any(axis=0).nonzero()[0] + 1).tolist()]
+    edges = np.flatnonzero(changes.any(axis=0))
+    opens = [0, *(np.flatnonzero(changes[1:, edges[1:-1]].any(axis=0)) + 1).tolist()]
     indices = map(tuple, keys[:0:-1, edges[opens]].T.tolist())
     objects = list(zip(indices, opens, [*opens[1:], len(edges) - 1], strict=True))
 
