@@ -59,8 +59,8 @@ def validate_array_metadata_v3(document: Any) -> tuple[Problem, ...]:
 
     A name without a definition is no problem, and nothing is assumed about what it hands on.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> document = lc.metadata.default_array_metadata_v3((12, 20), "int16")
     >>> document["codecs"] = [{"name": "transpose", "configuration": {"order": [0]}}, "bytes"]
@@ -78,8 +78,8 @@ def check_fill_round_trip(document: Any) -> tuple[Problem, ...]:
     This is apart from validation because zarr-python writes such arrays; reading one warns. A
     document that is not valid is not judged.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> document = lc.metadata.default_array_metadata_v3((4,), "float32", fill_value=0.5)
     >>> cast = {"name": "cast_value", "configuration": {"data_type": "uint8"}}
@@ -101,8 +101,8 @@ def read_pipeline(
 
     Locations start at ``"codecs"``, as they would in the document.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> codecs = [{"name": "transpose", "configuration": {"order": [1, 0]}}, "bytes", "crc32c"]
     >>> stages, problems = lc.metadata.read_pipeline(codecs, lc.metadata.Chunk([2, 5], "uint8"))
@@ -123,8 +123,8 @@ def chunk_grid_lengths(grid: Any, shape: Sequence[int]) -> tuple[Lengths, tuple[
 
     Every axis is None if the grid is unknown, faulty, or does not fit the shape.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> settings = {"kind": "inline", "chunk_shapes": [5, [[4, 3], 8]]}
     >>> grid = {"name": "rectilinear", "configuration": settings}
@@ -150,8 +150,8 @@ def _data_type(spelling: Any) -> tuple[DataType, tuple[Problem, ...]]:
 def storage_of(data_type: Any) -> str | None:
     """Return ``"single_byte"``, ``"multi_byte"`` or ``"variable_length"``; None if unknown.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> [lc.metadata.storage_of(name) for name in ("bool", "float32", "string", "r16")]
     ['single_byte', 'multi_byte', 'variable_length', None]
@@ -191,8 +191,8 @@ def default_array_metadata_v3(
     ``chunk_shape``, by default up to four million elements; with ``inner_shape`` it is a shard.
     Arguments that cannot make a valid document are a ``ValueError``.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> document = lc.metadata.default_array_metadata_v3((3, 4), "float32", fill_value="NaN")
     >>> document["chunk_grid"]["configuration"], document["codecs"]

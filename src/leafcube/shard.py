@@ -98,8 +98,8 @@ def place(
     is the array's own key, or ``""``. A level or coordinate that the array does not have raises an
     error that is both an ``IndexError`` and a ``ValueError``.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> meta = lc.metadata.default_array_metadata_v3(
     ...     (8, 8), "uint8", chunk_shape=(4, 4), inner_shape=(2, 2)
@@ -129,8 +129,8 @@ def extent(
     shard and clear of its index. ``inner_index`` names the shard by one of its chunks, which is
     needed only if a rectilinear grid has transposed indexes of one size and several shapes.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> meta = lc.metadata.default_array_metadata_v3((4,), "uint8", inner_shape=(2,))
     >>> shard = lc.shard.pack(meta, [None, b"ab"])
@@ -158,8 +158,8 @@ def pack(
     If every entry is None the result is ``b""``: store nothing, or hand None to the level above.
     Another number of entries is a ``ValueError``. ``inner_index`` is as for :func:`extent`.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> meta = lc.metadata.default_array_metadata_v3((4,), "uint8", inner_shape=(2,))
     >>> len(lc.shard.pack(meta, [b"ab", b"cd"])), lc.shard.pack(meta, [None, None])

@@ -273,3 +273,18 @@ def test_an_uncommitted_leaf_is_read_only_on_request(tmp_path):
     assert "uncommitted" in run("tensors", leaf, FIELD, "-o", tmp_path / "out.npz").stderr
     tensors(leaf, FIELD, "-o", tmp_path / "out.npz", "--allow-uncommitted")
     assert_holds(tmp_path / "out.npz", lc.read_tensors(leaf, FIELD, allow_uncommitted=True))
+
+
+def test_an_area_is_not_cut_from_a_leaf_in_another_latitude_convention(hive, tmp_path):
+    last = hive / lc.open_hive(hive).leaves()[-1].path
+    for path in last.rglob("zarr.json"):
+        path.write_text(path.read_text().replace("authalic-wgs84", "geodetic-spherical"))
+    with pytest.raises(lc.FormatError, match="14 km"):
+        lc.export_tensors(
+            hive,
+            FIELD,
+            tmp_path / "out.npz",
+            area={"bbox": (-77, 38, -76, 39.5)},
+            fit="degrade_resolution",
+        )
+    assert not (tmp_path / "out.npz").exists()

@@ -3,8 +3,8 @@
 Importing this package registers the delta filter with zarr and numcodecs. The other names are
 imported on first use, so that zarr can load the filter without loading Numba.
 
-Example
--------
+Examples
+--------
 >>> import numpy as np, zarr, leafcube as lc
 >>> root = zarr.group()
 >>> opacity = np.array([0, 0.25, 0.5, 1], "float32")

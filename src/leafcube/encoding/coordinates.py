@@ -61,8 +61,8 @@ def gridded_axis_step(
     smallest gap between values; it may have holes, and at most ``levels`` steps. The result is
     None unless quantizing in such steps gives every value back, to float32.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> lc.encoding.gridded_axis_step([0, 1, 2, 7, 8, 9], 0, 9, lc.encoding.COORDINATE_LEVELS)
     (1.0, 6)

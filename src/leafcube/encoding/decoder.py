@@ -29,8 +29,8 @@ _SCHEMES: dict[str, type[Scheme]] = {
 class ArrayDecoder:
     """Decodes what ``ArrayEncoder`` or luxar wrote, in Zarr format 2 or 3.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import numpy as np, zarr, leafcube as lc
     >>> root = zarr.group()
     >>> points = np.arange(3000, dtype="float32").reshape(1000, 3)
@@ -133,8 +133,8 @@ def decode_coordinate_columns(
 
     The result has the shape (rows, len(columns)). Errors are those of ``ArrayDecoder.decode``.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import numpy as np, zarr, leafcube as lc
     >>> root = zarr.group()
     >>> points = np.arange(6, dtype="float32").reshape(2, 3)

@@ -29,8 +29,8 @@ class LuxarDelta(numcodecs.abc.Codec):  # type: ignore[misc]
     A chunk is taken as rows of ``cols`` codes, each ``bits`` (8 or 16) wide. A chunk of another
     type, or one that is not whole rows, is a ``ValueError``.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import numpy as np, leafcube as lc
     >>> rows = np.array([[10, 200], [12, 199], [11, 3]], "uint8")
     >>> lc.encoding.LuxarDelta(cols=2, bits=8).encode(rows).ravel().tolist()

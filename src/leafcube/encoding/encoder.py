@@ -56,8 +56,8 @@ class ArrayEncoder:
     lut_json_max_bytes
         The most that a look-up table of over 256 entries may add to the attributes.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import numpy as np, zarr, leafcube as lc
     >>> root, encoder = zarr.group(), lc.encoding.ArrayEncoder()
     >>> flux = np.geomspace(1e-3, 1e3, 10_000, dtype="float32")
@@ -190,8 +190,8 @@ class ArrayEncoder:
         bits and float32 that keeps 95% of the covariances within ``certificate_threshold``, in
         relative Frobenius norm, and warns if that is not 8 bits. MEMORY always takes 8 bits.
 
-        Example
-        -------
+        Examples
+        --------
         >>> import numpy as np, zarr, leafcube as lc
         >>> diag = np.linspace(1, 2, 2000).reshape(1000, 2)
         >>> encoder = lc.encoding.ArrayEncoder()

@@ -6,8 +6,8 @@ from enum import StrEnum
 class SemanticType(StrEnum):
     """What an array holds. It steers the choice of encoding and is not stored.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> lc.encoding.SemanticType.POSITIVE_SCALAR.value
     'positive_scalar'
@@ -34,8 +34,8 @@ class SemanticType(StrEnum):
 class EncodingMode(StrEnum):
     """How much precision to trade for size.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> lc.encoding.EncodingMode("memory")
     <EncodingMode.MEMORY: 'memory'>

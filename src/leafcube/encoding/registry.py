@@ -37,8 +37,8 @@ class _Snapshot:
 class ArrayRefRegistry:
     """Remembers arrays by their bytes, shape and type.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import numpy as np, leafcube as lc
     >>> registry, data = lc.encoding.ArrayRefRegistry(), np.array([1, 2, 3], "float32")
     >>> registry.check(data, "first").is_duplicate

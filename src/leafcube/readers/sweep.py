@@ -143,12 +143,21 @@ def fetched(plans: Iterable[Sequence[Piece]], *, waits: bool) -> Iterator[Piece]
     return itertools.chain.from_iterable(batches)
 
 
-def open_source(source: Source, fields: Sequence[str], *, coverage: bool = True) -> Leaf | None:
-    """Return the opened leaf, or None if it is debris and may be."""
-    commit = Commit(source.store)
+def open_source(
+    source: Source,
+    fields: Sequence[str],
+    commit: Commit | None = None,
+    *,
+    coverage: bool = True,
+    allow_uncommitted: bool = False,
+) -> Leaf | None:
+    """Return the leaf, opened at ``commit`` if given, or None if it is debris and may be."""
+    commit = commit or Commit(source.store)
     if source.may_be_debris and (commit.stamp is None or commit.stamp.role):
         return None
-    leaf = Leaf(commit, fields, coverage=coverage, word=source.word)
+    leaf = Leaf(
+        commit, fields, coverage=coverage, allow_uncommitted=allow_uncommitted, word=source.word
+    )
     if source.check is not None:
         source.check(leaf)
     return leaf

@@ -61,7 +61,7 @@ class TensorOptions:
             raise TypeError(f"there is no option {next(iter(unknown))!r}; there are {known}")
         if out is not None and not (isinstance(out, np.ndarray) and out.flags.carray):
             raise TypeError("out must be a writable, C-ordered NumPy array")
-        if isinstance(max_block_bytes, float) and max_block_bytes.is_integer():
+        if isinstance(max_block_bytes, float) and float(max_block_bytes).is_integer():
             max_block_bytes = int(max_block_bytes)
         return cls(
             WindowRule.checked(n_bins, resolution, bottom, top, fit, z_window),

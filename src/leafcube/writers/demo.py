@@ -114,8 +114,8 @@ def write_demo_hive(
     gives the same ground as waveform flux in ``rx_flux``, at order 18. One ``seed`` always gives
     the same arrays. ``if_exists`` and the errors are those of `write_hive`.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> demo = lc.write_demo_hive("demo_twin", sensor="gedi")
     >>> demo.field, len(demo.leaves)

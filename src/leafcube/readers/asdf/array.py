@@ -42,8 +42,8 @@ class AsdfArray:
 
     A tile that is not wholly inside the array is an ``IndexError``, and damage a ``FormatError``.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import numpy as np, leafcube as lc
     >>> lc.write_asdf("a.asdf", {"image": np.arange(12, dtype=">i2").reshape(3, 4)})
     >>> with lc.open_asdf("a.asdf") as file:

@@ -184,8 +184,8 @@ def open_asdf(
     OSError
         If it cannot be read; ``FileNotFoundError`` if it is absent.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import numpy as np, leafcube as lc
     >>> lc.write_asdf("a.asdf", {"roman": {"data": np.eye(3), "filter": "F158"}}, compression="lz4")
     >>> with lc.open_asdf("a.asdf") as file:

@@ -32,8 +32,8 @@ class StoredAs:
     The values are those of :func:`write_asdf`. None takes the file's, and ``compression="none"``
     leaves this array uncompressed in a compressed file.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import numpy as np, leafcube as lc
     >>> tree = {"image": np.zeros((8, 8)), "bands": lc.StoredAs([1, 2], storage="inline")}
     >>> lc.write_asdf("a.asdf", tree, compression="zlib")

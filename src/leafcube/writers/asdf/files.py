@@ -178,8 +178,8 @@ def write_asdf(
     TypeError, ValueError
         If a value has no form in ASDF. The message gives its path, and nothing is written.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import numpy as np, leafcube as lc
     >>> lc.write_asdf("a.asdf", {"data": np.arange(4.0), "meta": {"exposure": 1.5}}, "lz4")
     >>> with lc.open_asdf("a.asdf") as file:
@@ -221,8 +221,8 @@ def update_asdf(
     number. Mappings that a path needs are made. The file is written anew, and stays whole if that
     fails. Paths are those of ``get_ndarray``; values and options are those of :func:`write_asdf`.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import numpy as np, leafcube as lc
     >>> lc.write_asdf("a.asdf", {"roman": {"data": np.ones(3)}})
     >>> lc.update_asdf("a.asdf", {"roman/dq": np.zeros(3, "u4")}, compression="zlib")

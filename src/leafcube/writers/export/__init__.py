@@ -146,8 +146,8 @@ def export_tensors(
     ``ids``, and ``hive_options`` the keywords of `open_hive`. ``scheduler`` is a Dask address.
     The other options, and the errors, are those of `read_tensors`.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> import numpy as np
     >>> _ = lc.write_hive("exported", [-76.56] * 3, [38.89] * 3, [2.2, 2.4, 17.0])

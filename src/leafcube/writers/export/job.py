@@ -15,7 +15,6 @@ from leafcube.readers import sweep
 from leafcube.readers.blocks import BlockMaker
 from leafcube.readers.commit import Commit
 from leafcube.readers.hive import Catalog, list_products, open_catalog
-from leafcube.readers.leaf import Leaf
 from leafcube.readers.naming import checked_name
 from leafcube.readers.tensor_options import TensorOptions
 from leafcube.store import Store
@@ -50,11 +49,11 @@ class Job:
 
     def plan(self, source: sweep.Source, commit: Commit) -> tuple[BlockMaker, list[sweep.Piece]]:
         """Open a leaf, hold the options against it, and return its pieces; none for debris."""
-        if source.may_be_debris and (commit.stamp is None or commit.stamp.role):
-            return BlockMaker(self.options), []
-        leaf = Leaf(
-            commit, [self.field], allow_uncommitted=self.allow_uncommitted, word=source.word
+        leaf = sweep.open_source(
+            source, [self.field], commit, allow_uncommitted=self.allow_uncommitted
         )
+        if leaf is None:
+            return BlockMaker(self.options), []
         if self.subtree is None:
             maker, cells = BlockMaker(self.options), leaf.cells_among(source.ranges)
         else:

@@ -200,8 +200,8 @@ def write_hive(
     FileExistsError
         If the field is there and ``if_exists`` is ``"error"``, or ``root`` holds something else.
 
-    Example
-    -------
+    Examples
+    --------
     >>> import leafcube as lc
     >>> written = lc.write_hive("stand", [-76.56] * 3, [38.89] * 3, [12.5, 3.0, 20.0])
     >>> written.points, written.leaves

@@ -79,8 +79,8 @@ def _numbers(name: str, values: ArrayLike) -> NDArray[Any]:
     array = np.asarray(values)
     if array.dtype.kind not in "fiub":
         raise TypeError(f"{name} must hold real numbers, got {array.dtype}")
-    if np.ma.is_masked(values):
-        return np.where(np.ma.getmaskarray(values), np.nan, array)
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return np.where(values.mask, np.nan, array)
     return array
 
 

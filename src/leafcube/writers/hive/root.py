@@ -41,6 +41,7 @@ class Root:
     @classmethod
     def open(cls, store: Store, orders: Orders, latitude: str, dataset: str | None) -> Self:
         """Return the hive at ``store`` if it has this grid, or a new one if there is none."""
+        store.require_writable()
         wanted = Manifest(orders.shard, orders.cell, dataset=dataset)
         data = store.read(MANIFEST)
         if data is None:
