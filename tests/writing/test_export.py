@@ -284,7 +284,7 @@ def test_an_area_is_not_cut_from_a_leaf_in_another_latitude_convention(hive, tmp
             hive,
             FIELD,
             tmp_path / "out.npz",
-            area={"bbox": (-77, 38, -76, 39.5)},
+            area={"bbox": (5, 15, 15, 24)},
             fit="degrade_resolution",
         )
     assert not (tmp_path / "out.npz").exists()

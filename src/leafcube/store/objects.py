@@ -8,7 +8,7 @@ from pathlib import Path
 
 from leafcube import pool
 from leafcube.errors import FormatError, ObjectChangedError
-from leafcube.store.backend import Backend, LocalFiles, Reply
+from leafcube.store.backend import Backend, LocalFiles
 
 REMOTE_GAP = 256 * 1024
 """Unwanted bytes worth fetching to save a request over a network."""
