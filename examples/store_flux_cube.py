@@ -10,12 +10,11 @@ import numpy as np
 import zarr
 
 import leafcube as lc
-from leafcube.writers.demo import write_demo_hive
 
 MAX_REL_ERROR = 0.02
 
 with tempfile.TemporaryDirectory() as folder:
-    demo = write_demo_hive(Path(folder, "hive"), sensor="gedi")
+    demo = lc.write_demo_hive(Path(folder, "hive"), sensor="gedi")
     blocks = lc.open_hive(Path(folder, "hive")).read_tensors(demo.field, dtype="float32")
     cube = np.stack([tensor for tensor, _, _, _ in blocks])  # (block, row, column, height)
     print(f"flux cube {cube.shape}: {cube.nbytes:,} bytes in memory")

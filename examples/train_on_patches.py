@@ -11,10 +11,23 @@ import tempfile
 import numpy as np
 
 import leafcube as lc
-from leafcube.writers.demo import demo_surfaces, write_demo_hive
 
 SIDE, RESOLUTION = 16, 0.5
 SHARES = np.array([0.02, 0.1, 0.25, 0.5, 0.9])
+
+
+def true_ground(lon, lat):
+    return 12 + 6 * np.sin(140 * lon) * np.cos(150 * lat)
+
+
+def write_forest(root, count=2_000_000):
+    """Write noisy photons, most of them from crowns, and return the field's name."""
+    rng = np.random.default_rng(0)
+    lon, lat = rng.uniform([-76.58, 38.885], [-76.53, 38.92], (count, 2)).T
+    canopy = 18 + 8 * np.sin(500 * lon) * np.sin(600 * lat)
+    above = np.where(rng.random(count) < 0.8, canopy * np.cbrt(rng.random(count)), 0)
+    z = true_ground(lon, lat) + above + rng.normal(0, 0.15, count)
+    return lc.write_hive(root, lon, lat, z).field
 
 
 def batches(dataset, size=8):
@@ -34,7 +47,7 @@ def examples(patch):
     index, order = lc.morton.to_nested(lc.morton.from_decimal(patch["id"]))
     ranks = lc.rowcol_to_rank(*np.nonzero(filled), depth)
     cells = lc.morton.from_nested(index * SIDE**2 + ranks, order + depth)
-    ground, _ = demo_surfaces(*lc.morton.to_lonlat(cells))
+    ground = true_ground(*lc.morton.to_lonlat(cells))
     return np.c_[heights, np.ones(len(heights))], ground - patch["z0"]
 
 
@@ -44,7 +57,7 @@ def stacked(patches):
 
 def main():
     with tempfile.TemporaryDirectory() as root:
-        field = write_demo_hive(root).field
+        field = write_forest(root)
         options = {"resolution": RESOLUTION, "min_fill": 0.5, "split_order": 14, "seed": 0}
         train = lc.CubeDataset(root, field, SIDE, split="train", **options)
         validation = lc.CubeDataset(root, field, SIDE, split="validation", **options)

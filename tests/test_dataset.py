@@ -2,6 +2,8 @@
 
 import multiprocessing
 import pickle
+import re
+import runpy
 import shutil
 import tracemalloc
 
@@ -264,3 +266,10 @@ def test_indices_are_pythons(forest):
 def test_bad_arguments(forest, options, message):
     with pytest.raises(ValueError, match=message):
         lc.CubeDataset(forest[0], **{"field": "h_tdigest"} | options)
+
+
+@pytest.mark.exhaustive
+def test_the_example_trains_a_model_that_beats_a_percentile(capsys):
+    runpy.run_path(str(needs.REPOSITORY / "examples" / "train_on_patches.py"), run_name="__main__")
+    model, percentile = map(float, re.findall(r"ground ([\d.]+) m", capsys.readouterr().out))
+    assert model < 1 < percentile
