@@ -104,7 +104,8 @@ class ReadTensors:
                 np.zeros(self.out.shape, self.out.dtype)
 
         jobs = lambda: self.time_cdf(kind), lambda: pool.each(floor, pool.spans(len(chunks), 1))
-        ours, least = (min(harness.seconds(job) for _ in range(10)) for job in jobs)
+        rounds = range(1 if harness.QUICK else 10)
+        ours, least = (min(harness.seconds(job) for _ in rounds) for job in jobs)
         return ours / least
 
     track_times_the_floor.unit = "times"

@@ -25,6 +25,12 @@ class UnavailableError(NotImplementedError):
     """A peer or an outside file is missing. asv skips a benchmark whose setup raises this."""
 
 
+def modules() -> dict[str, Any]:
+    """Import every file of benchmarks."""
+    names = sorted(path.stem for path in Path(__file__).parent.glob("bench_*.py"))
+    return {name: importlib.import_module(f"benchmarks.{name}") for name in names}
+
+
 def peer(module: str) -> Any:
     """Import another implementation."""
     try:

@@ -3,22 +3,17 @@
 With words, only the comparisons whose name or module contains one of them are run.
 """
 
-import importlib
-import pkgutil
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
-from benchmarks.harness import Comparison, UnavailableError
+from benchmarks.harness import Comparison, UnavailableError, modules
 
 
 def _comparisons(words: list[str]) -> Iterator[Comparison]:
-    for found in pkgutil.iter_modules([str(Path(__file__).parent)]):
-        if found.name.startswith("bench_"):
-            module = importlib.import_module(f"benchmarks.{found.name}")
-            for comparison in getattr(module, "COMPARISONS", ()):
-                if not words or any(word in f"{found.name} {comparison.name}" for word in words):
-                    yield comparison
+    for name, module in modules().items():
+        for comparison in getattr(module, "COMPARISONS", ()):
+            if not words or any(word in f"{name} {comparison.name}" for word in words):
+                yield comparison
 
 
 def _duration(seconds: float) -> str:
