@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -50,8 +51,11 @@ def assert_equal_to_moczarr(root, field):
         ("spec/flux", "rx_flux"),
     ],
 )
-def test_the_reference_rule_equals_moczarr(folder, field):
-    assert_equal_to_moczarr(needs.data("hive", folder), field)
+def test_the_reference_rule_equals_moczarr(folder, field, tmp_path):
+    # With xarray before 2026.7, moczarr refuses these arrays, which neither reader needs.
+    unneeded = shutil.ignore_patterns("composition")
+    root = shutil.copytree(needs.data("hive", folder), tmp_path / "hive", ignore=unneeded)
+    assert_equal_to_moczarr(root, field)
 
 
 def test_the_reference_rule_equals_moczarr_on_ties_and_fractions(awkward):

@@ -40,6 +40,13 @@ def test_no_weight_is_lost_or_doubled_and_maps_have_no_holes(site, place, pixel_
     assert np.allclose(projected(cube, cube.lon, cube.lat), np.meshgrid(cube.x, cube.y), atol=1e-3)
 
 
+def test_a_result_of_one_pixel_knows_where_it_is(tmp_path):
+    hive = write(tmp_path, *np.array([[-76.5], [38.9], [3.0]]))
+    cube = hive.cube(FIELD, crs="auto", pixel_size=5000)
+    assert cube.mask.shape == (1, 1)
+    assert (cube.lon.item(), cube.lat.item()) == pytest.approx((-76.5, 38.9), abs=0.05)
+
+
 @pytest.mark.parametrize("place", ["maryland", "north seam"])
 def test_evenly_filled_cells_give_an_even_map(tmp_path, place):
     words = np.unique(lc.morton.from_lonlat(*scenes.cloud(PLACES[place])[:2], 16))

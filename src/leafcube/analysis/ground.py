@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from leafcube import _checks, morton
-from leafcube.analysis.projected import checked_crs, transformer
+from leafcube.analysis.projected import checked_crs, transformed
 from leafcube.tdigest.batch import Digests, Floats
 
 _EAST, _NORTH = ("lon", "longitude"), ("lat", "latitude")
@@ -62,7 +62,7 @@ class _Raster:
         return [(below, inside * (1 - part)), (below + 1, inside * part)]
 
     def __call__(self, lon: Floats, lat: Floats) -> Floats:
-        x, y = (lon, lat) if self.wkt is None else transformer(self.wkt).transform(lon, lat)
+        x, y = (lon, lat) if self.wkt is None else transformed(self.wkt, lon, lat)
         if self.wkt is None or not self.wkt.startswith("PROJ"):
             x = x + 360 * np.round((self.x.mean() - x) / 360)
         sums, shares = np.zeros((2, lon.size))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from leafcube import _checks, morton
 from leafcube._warnings import warn
 from leafcube.analysis.native import NativePlane
-from leafcube.analysis.projected import transformer
+from leafcube.analysis.projected import transformed, transformer
 from leafcube.readers.selection import format_bounds
 from leafcube.readers.summary import cell_size
 
@@ -99,7 +99,7 @@ class Pixels:
     def under(self, lon: Floats, lat: Floats) -> Indices:
         """Return the pixel that holds each place, or -1."""
         if not self.is_native:
-            x, y = np.array(transformer(self._wkt).transform(lon, lat))
+            x, y = transformed(self._wkt, lon, lat)
             return self.at(wrapped(x, float(self.x.centres.mean())) if self.in_degrees else x, y)
         lon, lat = np.broadcast_arrays(lon, lat)
         order, latitude = self._plane.order, self._plane.latitude

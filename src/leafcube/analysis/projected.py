@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from leafcube import _checks, morton
 from leafcube.analysis.landing import Shared
@@ -46,6 +47,16 @@ def checked_crs(crs: Any) -> str:
 def transformer(wkt: str) -> Any:
     """Return pyproj's transformer from WGS84 longitude and latitude."""
     return _pyproj().Transformer.from_crs("EPSG:4326", wkt, always_xy=True)
+
+
+def transformed(wkt: str, x: ArrayLike, y: ArrayLike, direction: str = "FORWARD") -> Floats:
+    """Return (2, ...) positions in a system from longitudes and latitudes, or the INVERSE."""
+    x, y = np.broadcast_arrays(x, y)
+    # Spare columns: pyproj takes a lone element for a scalar, and does not change it in place.
+    points = np.zeros((2, x.size + 2))
+    points[0, : x.size], points[1, : x.size] = x.ravel(), y.ravel()
+    transformer(wkt).transform(*points, direction=direction, inplace=True)
+    return points[:, : x.size].reshape(2, *x.shape)
 
 
 @functools.lru_cache(32)
@@ -134,8 +145,8 @@ class ProjectedPlane:
             morton.to_lonlat(words, latitude=self.latitude, offset=offset, threads=1)
             for offset in offsets
         ]
-        x, y = (np.array(axis) for axis in zip(*places, strict=True))
-        transformer(self.wkt).transform(x, y, inplace=True)
+        lon, lat = zip(*places, strict=True)
+        x, y = transformed(self.wkt, lon, lat)
         if self.meridian is not None:
             x += 360 * np.round((self.meridian - x) / 360)
         return np.asarray(np.stack([-y, x]) / self.pixel_size)
@@ -184,8 +195,7 @@ class ProjectedPlane:
     def locate(self, rows: Indices, columns: Indices, lon: Floats, lat: Floats) -> None:
         """Fill in the centres of some rows and columns; NaN where they are off the globe."""
         y, x = self._centres(rows, columns)
-        east, north = np.meshgrid(x, y)
-        transformer(self.wkt).transform(east, north, direction="INVERSE", inplace=True)
+        east, north = transformed(self.wkt, x, y[:, None], "INVERSE")
         east[~(np.abs(north) <= 90)] = np.nan
         lon[:] = east - 360 * np.floor(east / 360 + 0.5)
         lat[:] = np.where(np.isnan(east), np.nan, north)

@@ -135,7 +135,12 @@ class Fsspec(Backend):
             return self._get(path, start, stop)
 
     def _get(self, path: str, start: int, stop: int | None) -> Reply:
-        return Reply(self.filesystem.cat_file(path, start=start or None, end=stop))
+        try:
+            return Reply(self.filesystem.cat_file(path, start=start or None, end=stop))
+        except KeyError:  # how archives say "no such key"
+            if self.filesystem.exists(path):
+                raise
+            raise FileNotFoundError("no such key") from None
 
     def size(self, path: str) -> int:
         with self._as_os_errors(path):

@@ -46,6 +46,9 @@ class AnyZarrStore(Backend):
             value = sync(self.store.get(path, default_buffer_prototype(), wanted))
             if value is None:
                 raise FileNotFoundError("no such key")
+        if len(value) < -start:
+            # Asked for a suffix longer than the object, zarr's MemoryStore may give part of it.
+            return self.get(path, 0, None)
         return Reply(value.to_bytes())
 
     def size(self, path: str) -> int:

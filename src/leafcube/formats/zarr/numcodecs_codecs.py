@@ -1,5 +1,6 @@
 """The ``numcodecs.*`` codecs that zarr-python writes. Any other, such as pickle, stays unknown."""
 
+import importlib
 import math
 import re
 import zlib
@@ -195,7 +196,8 @@ class PCodec(_NumberSerializer):
 
     def decode(self, data: Buffer, chunk: Chunk) -> Array:
         values = np.empty(math.prod(chunk.shape), chunk.dtype)
-        progress = self._library.standalone.simple_decompress_into(bytes(data), values)
+        standalone = importlib.import_module(f"{self._library.__name__}.standalone")
+        progress = standalone.simple_decompress_into(bytes(data), values)
         if not progress.finished or progress.n_processed != values.size:
             raise FormatError(f"pcodec data does not hold exactly {values.size} values")
         return values.reshape(chunk.shape)
