@@ -2,6 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+# uv takes seconds where pip takes minutes, but does not know a mirror that only pip is set up for.
+INSTALL_WITH_UV := $(PIP) uv && $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
 .PHONY: demo test lint docs benchmarks ratios clean
 
@@ -40,5 +43,5 @@ $(VENV)/.has-plot: EXTRAS = plot
 $(VENV)/.has-test: EXTRAS = test,peers
 $(VENV)/.has-dev: EXTRAS = test,peers,dev
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
+	$(INSTALL_WITH_UV) ".[$(EXTRAS)]" || $(PIP) --editable ".[$(EXTRAS)]"
 	touch $@
