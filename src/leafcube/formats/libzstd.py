@@ -42,14 +42,6 @@ def _library() -> ctypes.CDLL | None:
     return library
 
 
-def address_of(buffer: Any) -> int:
-    """Return where a contiguous buffer starts. The caller keeps it alive."""
-    whole = buffer.obj if type(buffer) is memoryview else buffer
-    if type(whole) is bytes and len(whole) == len(buffer):  # the usual case, and a quicker way
-        return _POINTER.from_buffer(ctypes.c_char_p(whole)).value or 0
-    return int(np.frombuffer(buffer, np.uint8).ctypes.data)
-
-
 class Decoder:
     """One thread's decompression context."""
 
@@ -65,7 +57,8 @@ class Decoder:
     def fills(self, out: NDArray[Any], data: bytes | bytearray | memoryview) -> bool:
         """Decode into a non-empty C-ordered array; say whether sound frames filled it exactly."""
         whole = data.obj if type(data) is memoryview else data
-        source = whole if type(whole) is bytes and len(whole) == len(data) else address_of(data)
+        is_all = type(whole) is bytes and len(whole) == len(data)  # the usual case, and quicker
+        source = whole if is_all else np.frombuffer(data, np.uint8).ctypes.data
         target = ctypes.byref(ctypes.c_char.from_buffer(out.data))
         size = out.nbytes
         return bool(self._decompress(self.context, target, size, source, len(data)) == size)

@@ -77,12 +77,14 @@ def copy_zstd_tiles(
         return False
     if len(edges) != len(chunks) + 1:
         raise ValueError("chunks need an edge on either side")
-    frames = np.array([(libzstd.address_of(chunk), len(chunk)) for chunk in chunks], np.int64)
+    # For chunks of the usual sizes, a copy is quicker than finding where each one is.
+    frames = np.frombuffer(b"".join(chunks), np.uint8)
+    lengths = np.fromiter(map(len, chunks), np.int64, len(chunks))
     if not np.frombuffer(scratch, np.uint8).flags.writeable:
         raise ValueError("the scratch buffer is read-only")
     checked = _checked(scratch, itemsize, target, itemsize, plan)
     return kernels.copy_zstd_tiles(
-        decoder.function, decoder.context, frames.reshape(-1, 2), *checked, edges, itemsize
+        decoder.function, decoder.context, frames, lengths, *checked, edges, itemsize
     )
 
 

@@ -253,7 +253,8 @@ def copy_tiles(source: Bytes, target: Bytes, plan: Plan, itemsize: int) -> None:
 def copy_zstd_tiles(
     function: int,
     context: int,
-    frames: Plan,
+    frames: Bytes,
+    lengths: NDArray[np.int64],
     scratch: Bytes,
     target: Bytes,
     plan: Plan,
@@ -262,14 +263,16 @@ def copy_zstd_tiles(
 ) -> bool:
     """Decode chunk after chunk into ``scratch``, and copy its tiles while it is in the cache.
 
-    ``function`` is the address of ``ZSTD_decompressDCtx``. Chunk ``i`` is encoded at the address
-    and with the length ``frames[i]``, and has the tiles ``edges[i]:edges[i + 1]``. Returns False
-    at the first that is damaged or does not fill ``scratch`` exactly.
+    ``function`` is the address of ``ZSTD_decompressDCtx``. The chunks lie back to back in
+    ``frames``, and chunk ``i`` has the tiles ``edges[i]:edges[i + 1]``. Returns False at the first
+    that is damaged or does not fill ``scratch`` exactly.
     """
     address, size = int(np.int64(scratch.ctypes.data)), scratch.size
-    for i in range(frames.shape[0]):
-        if _call(function, context, address, size, frames[i, 0], frames[i, 1]) != size:
+    frame = int(np.int64(frames.ctypes.data))
+    for i in range(lengths.size):
+        if _call(function, context, address, size, frame, lengths[i]) != size:
             return False
+        frame += lengths[i]
         copy_tiles(scratch, target, plan[edges[i] : edges[i + 1]], itemsize)
     return True
 

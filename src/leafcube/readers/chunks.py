@@ -14,7 +14,7 @@ from leafcube.formats.zarr.array import ZARR_2, ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES
 from leafcube.formats.zarr.layout import Shape
 from leafcube.store import Store
-from leafcube.store.objects import REMOTE_GAP
+from leafcube.store.objects import LOCAL_GAP, REMOTE_GAP
 
 Source = tuple[int, int] | memoryview | int
 """Where a chunk is: a range of the object, bytes in hand, or for an absent one the number of
@@ -243,6 +243,8 @@ class StoredChunks:
         if len(ranges) < 2:
             return list(map(self.read_one, sources))
         bodies = self._object.read_ranges(ranges, margin=self._margin, gap=gap)
+        if len(ranges) == len(sources):
+            return [*bodies]
         fetched = dict(zip(ranges, bodies, strict=True))
         return [
             fetched[source]
@@ -253,7 +255,9 @@ class StoredChunks:
 
     def thrifty_gap(self, sources: Sequence[Source]) -> int:
         """Return the least ``gap`` that leaves few requests: none, unless the ranges are many."""
-        if len(sources) <= _FEW_REQUESTS or not self._object.waits:
+        if not self._object.waits:
+            return LOCAL_GAP
+        if len(sources) <= _FEW_REQUESTS:
             return 0
         ranges = sorted(source for source in sources if isinstance(source, tuple))
         gaps = sorted(after[0] - sum(before) for before, after in itertools.pairwise(ranges))

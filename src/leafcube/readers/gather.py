@@ -21,11 +21,13 @@ from leafcube.store import Store
 
 INDEX_CACHE_BYTES = 2**26
 READ_AHEAD_BYTES = 2**29
-# The next four count decoded bytes.
+# All that follow count decoded bytes.
 _REMOTE_BATCH_BYTES = 2**27
-_LOCAL_BATCH_BYTES = 2**21
-_JOB_BYTES = 2**19, 2**23
+_LOCAL_BATCH_BYTES = 2**22
+_JOB_BYTES = 2**21, 2**23
 """The least and the most that a thread takes on at once."""
+_LONE_BYTES = 2**19
+"""A read this small is over before another thread wakes."""
 _THREADED_CHUNK_BYTES = 2**14
 """Smaller chunks spend their time under the GIL, where threads only get in each other's way."""
 
@@ -79,7 +81,7 @@ def _at_most(nbytes: int, batches: Iterable[_Batch]) -> Iterator[_Batch]:
 
 def _jobs(batches: Iterable[_Batch], left: int, threads: int) -> Iterator[list[_Batch]]:
     """Regroup batches into jobs that shrink towards the end, so that the threads end together."""
-    least, most = _JOB_BYTES
+    least, most = min(_JOB_BYTES[0], left // threads), _JOB_BYTES[1]
     job: list[_Batch] = []
     room = 0
     rest: _Batch | None
@@ -99,10 +101,12 @@ def _jobs(batches: Iterable[_Batch], left: int, threads: int) -> Iterator[list[_
 def _place_at_once(placer: Placer, chain: Chain, bodies: Sequence[memoryview | int]) -> bool:
     """Decode and place a batch in one kernel call, if it is all sound chunks of plain zstd."""
     present = [body for body in bodies if not isinstance(body, int)]
-    if chain.around_zstd is None or len(present) < len(bodies):
+    outer = chain.around_zstd
+    if outer is None or len(present) < len(bodies):
         return False
     try:
-        return placer.add_zstd(list(map(chain.around_zstd.decode, present)), chain.nbytes)
+        frames = list(map(outer.decode, present)) if outer.codecs else present
+        return placer.add_zstd(frames, chain.nbytes)
     except FormatError:
         return False  # taken one by one, the damaged chunk is named
 
@@ -161,7 +165,7 @@ class Gatherer:
             )
         chunk_bytes = self._visit(plan.objects[0][0]).nbytes
         total = chunk_bytes * len(plan.positions)
-        alone = chunk_bytes < _THREADED_CHUNK_BYTES or total <= _JOB_BYTES[0] or out.dtype.hasobject
+        alone = chunk_bytes < _THREADED_CHUNK_BYTES or total <= _LONE_BYTES or out.dtype.hasobject
         threads = 1 if alone else pool.thread_count(self._threads)
         # A waiting job holds fetched bytes, unless it is local and fetches when it runs.
         ahead = None if self._store.waits else 16 * threads

@@ -12,7 +12,8 @@ from leafcube.store.backend import Backend, LocalFiles
 
 REMOTE_GAP = 256 * 1024
 """Unwanted bytes worth fetching to save a request over a network."""
-LOCAL_GAP = 4096
+LOCAL_GAP = 32 * 1024
+"""Copying this much of a file is quicker than another read, which has to win the GIL back."""
 REQUEST_BYTES = 8 * 2**20
 """Ranges are not merged past this size, so that a large read uses several connections."""
 

@@ -86,8 +86,8 @@ def plan_read(layout: Layout, boxes: Sequence[Sequence[Ranges]]) -> Plan:
     objects = list(zip(indices, opens, [*opens[1:], len(edges) - 1], strict=True))
 
     reaches = (counts - 1) * strides[1] * steps
-    starts = np.minimum.reduceat((sources + reaches.clip(max=0).sum(axis=0))[order], edges[:-1])
-    lasts = np.maximum.reduceat((sources + reaches.clip(min=0).sum(axis=0))[order], edges[:-1])
+    starts = np.minimum.reduceat((sources + np.minimum(reaches, 0).sum(axis=0))[order], edges[:-1])
+    lasts = np.maximum.reduceat((sources + np.maximum(reaches, 0).sum(axis=0))[order], edges[:-1])
     tiles = tiles.T[order]
     tiles[:, 0] -= starts.repeat(edges[1:] - edges[:-1])
     spans = np.array([starts, lasts + 1]).T
