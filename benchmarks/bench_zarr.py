@@ -121,8 +121,8 @@ def _volume_document() -> dict:
 _READS = (
     ("full read", lambda: [...], 1.1, 3),
     ("1,000 inner chunks, one at a time", random_chunks, 2, 2),
-    ("one plane", lambda: [SIDE // 2 + 7], 1, 5),
-    ("one plane across rows", lambda: [(..., SIDE // 2 + 7)], 1, 5),
+    ("one plane", lambda: [SIDE // 2 + 7], 1, 15),
+    ("one plane across rows", lambda: [(..., SIDE // 2 + 7)], 1, 15),
 )
 
 COMPARISONS = (

@@ -3,6 +3,7 @@
 With words, only the comparisons whose name or module contains one of them are run.
 """
 
+import contextlib
 import sys
 from collections.abc import Iterator
 
@@ -25,7 +26,8 @@ def main(words: list[str]) -> None:
     print("| --- | ---: | --- | ---: | ---: | ---: |")
     for comparison in _comparisons(words):
         try:
-            result = comparison.measure()
+            with contextlib.redirect_stdout(sys.stderr):  # luxar prints
+                result = comparison.measure()
         except UnavailableError as reason:
             print(f"skipped {comparison.name}: {reason}", file=sys.stderr)
             continue
