@@ -55,8 +55,11 @@ def generated(name: str, write: Callable[[Path], object]) -> Path:
         draft.mkdir(parents=True)
         try:
             write(draft / name)
-            if not path.exists():
+            try:
                 (draft / name).rename(path)
+            except OSError:
+                if not path.exists():  # else another process was quicker
+                    raise
         finally:
             shutil.rmtree(draft)
     return path

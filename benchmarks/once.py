@@ -5,8 +5,10 @@ asv's own quick run starts a process for each, and takes several times as long. 
 """
 
 import itertools
+import multiprocessing
 import os
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import harness
 
@@ -22,20 +24,21 @@ def _run(suite: type) -> None:
                 getattr(instance, name)(*arguments)
 
 
-def main() -> None:
-    for name, module in harness.modules().items():
-        for suite in vars(module).values():
-            if not isinstance(suite, type) or suite.__module__ != module.__name__:
-                continue
-            start = time.perf_counter()
-            try:
-                _run(suite)
-            except harness.UnavailableError as reason:
-                if os.environ.get("LEAFCUBE_TEST_NO_SKIPS"):
-                    raise
-                print(f"skipped: {reason}")
-            print(f"{name}.{suite.__name__}: {time.perf_counter() - start:.1f} s", flush=True)
+def _run_module(name: str) -> None:
+    module = harness.modules()[name]
+    for suite in vars(module).values():
+        if not isinstance(suite, type) or suite.__module__ != module.__name__:
+            continue
+        start = time.perf_counter()
+        try:
+            _run(suite)
+        except harness.UnavailableError as reason:
+            if os.environ.get("LEAFCUBE_TEST_NO_SKIPS"):
+                raise
+            print(f"skipped: {reason}")
+        print(f"{name}.{suite.__name__}: {time.perf_counter() - start:.1f} s", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as workers:
+        list(workers.map(_run_module, harness.modules()))

@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stages: [lint docs installs, test, newest bounds, lowest, benchmarks]
+        stages: [lint docs installs, test, bounds, lowest, benchmarks]
     env:
       # The outside test data is not in this repository. Where the runner has it, name its folder
       # in the repository variable LEAFCUBE_TEST_DATA; otherwise the tests that read it skip.
