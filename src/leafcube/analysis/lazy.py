@@ -155,10 +155,8 @@ class _TiledArray(BackendArray):
                 "chunks={}, or raise max_bytes"
             )
         out = np.empty(shape, self.dtype)
-        make, side = (
-            _positions if self._name in POSITIONS else _values,
-            _tile_side(self._plan, self._max_bytes),
-        )
+        make = _positions if self._name in POSITIONS else _values
+        side = _tile_side(self._plan, self._max_bytes)
         groups = (
             np.split(np.arange(line.size), np.flatnonzero(np.diff(line // side)) + 1)
             for line in (lines["y"], lines["x"])

@@ -7,12 +7,11 @@ from numpy.typing import NDArray
 
 from leafcube import _checks, morton
 from leafcube._warnings import warn
-from leafcube.errors import FormatError
 from leafcube.formats.hive import ranges
 from leafcube.formats.hive.ranges import Indices, Ranges
 from leafcube.formats.hive.stamp import decode_bitmap
 from leafcube.readers.commit import Commit
-from leafcube.readers.hive import SPHERICAL, Catalog, declared_latitude
+from leafcube.readers.hive import Catalog, check_latitude
 from leafcube.readers.selection import Selection
 from leafcube.readers.sweep import Source
 
@@ -59,12 +58,7 @@ def _observed(catalog: Catalog, source: Source, order: int) -> tuple[Ranges, boo
     if commit.stamp is None or commit.stamp.role:
         return _NOTHING, True
     if not catalog.given_latitude:
-        group = commit.store.child(str(catalog.manifest.cell_order))
-        if (declared_latitude(group) or SPHERICAL) != catalog.latitude:
-            raise FormatError(
-                f"{commit.root.name} does not have the hive's {catalog.latitude} latitudes, so its "
-                "cells lie up to 14 km off; pass latitude= to say how the hive should be read"
-            )
+        check_latitude(commit, catalog.manifest.cell_order, catalog.latitude)
     shard, shard_order = morton.to_nested(np.asarray(source.word, np.uint64))
     whole = _at_order(np.array([[shard, shard + 1]]), shard_order, order)
     coverage = commit.coverage

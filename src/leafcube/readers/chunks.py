@@ -254,7 +254,7 @@ class StoredChunks:
         ]
 
     def thrifty_gap(self, sources: Sequence[Source]) -> int:
-        """Return the least ``gap`` that leaves few requests: none, unless the ranges are many."""
+        """Return the least ``gap`` that leaves few requests: on a network, 0 for few ranges."""
         if not self._object.waits:
             return LOCAL_GAP
         if len(sources) <= _FEW_REQUESTS:

@@ -256,20 +256,27 @@ def declared_latitude(group: Store) -> str | None:
     return None if value is None else LATITUDES[value]
 
 
+def check_latitude(commit: Commit, cell_order: int, latitude: str) -> None:
+    """Refuse a leaf whose convention is not its hive's ``latitude``."""
+    own = declared_latitude(commit.store.child(str(cell_order))) or SPHERICAL
+    if own != latitude:
+        raise FormatError(
+            f"{commit.root.name} has {own} latitudes, but the hive's first leaf has {latitude}; "
+            "they differ by up to 14 km, so pass latitude= to say how this area should be read"
+        )
+
+
 def _check_leaf(cell_order: int, latitude: str | None, leaf: Leaf) -> None:
     if leaf.cell_order != cell_order:
         raise FormatError(
             f"{leaf.name} has cells of order {leaf.cell_order}, but the manifest says {cell_order}"
         )
-    if latitude is None:
-        return
-    own = declared_latitude(leaf.store.child(str(cell_order))) or SPHERICAL
-    if own != latitude:
-        leaf.confirm()
-        raise FormatError(
-            f"{leaf.name} has {own} latitudes, but the hive's first leaf has {latitude}; they "
-            "differ by up to 14 km, so pass latitude= to say how this area should be read"
-        )
+    if latitude is not None:
+        try:
+            check_latitude(leaf.commit, cell_order, latitude)
+        except FormatError:
+            leaf.confirm()  # a leaf that was replaced meanwhile is the likelier cause
+            raise
 
 
 def list_products(root: Store) -> list[str]:

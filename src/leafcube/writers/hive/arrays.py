@@ -99,10 +99,8 @@ def _digest_array(
     field: Field, orders: Orders, counts: dict[int, NDArray[np.int64]], threads: int
 ) -> EncodedArray:
     """Return a field's array, and add to the ``counts`` of each chunk that it has points in."""
-    meta, parts = (
-        _metadata(documents.digest_array, orders, field.weight_kind),
-        field.points.split(orders.chunk),
-    )
+    meta = _metadata(documents.digest_array, orders, field.weight_kind)
+    parts = field.points.split(orders.chunk)
     chunks = pool.ordered(
         lambda part: _digest_chunk(part, field, orders, meta), parts.values(), threads=threads
     )
