@@ -69,7 +69,7 @@ def synthetic_hive(kind: str, leaves: int = 1) -> Path:
     """Return a production-sized hive (atl03, gedi or dense) that zarr-python wrote."""
 
     def write(path: Path) -> None:
-        script = outside("..", "tools", "make_hive.py")
+        script = Path(__file__).with_name("make_hive.py")
         arguments = [str(script), str(path), "--kind", kind, "--leaves", str(leaves)]
         subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
 
