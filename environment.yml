@@ -6,13 +6,16 @@ channels:
 dependencies:
   - python=3.12
   - aiohttp
+  - charset-normalizer
   - click
+  - filelock
   - fsspec
   - google-crc32c
   - lz4
   - numba
   - numcodecs
   - numpy
+  - pandas
   - python-xxhash
   - pyyaml
   - s3fs

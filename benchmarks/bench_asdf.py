@@ -9,7 +9,7 @@ import numpy as np
 
 import leafcube as lc
 from benchmarks import harness
-from leafcube.formats.tiles import convert_tiles, copy_tiles
+from leafcube.tiles.copy import convert_tiles, copy_tiles
 from tests.support.webserver import WebServer
 
 SIDE = 4096

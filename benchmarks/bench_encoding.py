@@ -83,12 +83,13 @@ def repeating(library):
 @functools.cache
 def kernel_jobs():
     """Return each kernel's job, through the thinnest wrapper, beside its NumPy spelling."""
-    from leafcube.encoding import lut, quantizers, ranges, scheme
+    from leafcube.encoding import statistics
+    from leafcube.encoding.schemes import lut, quantizers, scheme
     from leafcube.kernels.statistics import covariance_errors
 
     points, colours, palette = array("COORDINATE"), array("HDR COLOR"), array("200-row LUT colour")
-    linear = quantizers.LinearPerChannel.fit(ranges.measure(points, 3), 16, points.dtype)
-    geolog = quantizers.GeologPerChannel.fit(ranges.measure(colours, 3), 16, colours.dtype)
+    linear = quantizers.LinearPerChannel.fit(statistics.measure(points, 3), 16, points.dtype)
+    geolog = quantizers.GeologPerChannel.fit(statistics.measure(colours, 3), 16, colours.dtype)
     codes, _ = scheme.Coder(linear, points).encode()
     table = lut.Lut.of(palette, 256, by_row=True)
     numbers, _ = scheme.Coder(table, palette).encode()
@@ -121,7 +122,7 @@ def kernel_jobs():
 
     return {
         "column ranges": (
-            lambda: ranges.measure(points, 3),
+            lambda: statistics.measure(points, 3),
             lambda: [(column.min(), column.max()) for column in points.T.copy()],
         ),
         "linear codes": (

@@ -7,12 +7,12 @@ import numpy as np
 
 import leafcube as lc
 from benchmarks import harness
-from leafcube.formats.hive import ranges
+from leafcube import cells as ranges
 from leafcube.formats.hive.manifest import MANIFEST, Manifest, build_manifest
 from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, build_root_coverage
-from leafcube.readers.hive import open_catalog
-from leafcube.readers.selection import select
-from tests.hive.trees import STAMP, group, saved
+from leafcube.readers.hive.area import select
+from leafcube.readers.hive.catalog import open_catalog
+from tests.readers.hive.trees import STAMP, group, saved
 
 LEAVES = 2_000 if harness.QUICK else 100_000
 LAYOUT = Manifest(shard_order=9, cell_order=19)

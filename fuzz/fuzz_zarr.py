@@ -24,10 +24,10 @@ import leafcube.kernels.tiles
 with atheris.instrument_imports(include=["leafcube"]):
     import leafcube as lc
     import leafcube.formats.vlen
-    import leafcube.readers.array
+    import leafcube.readers.zarr.array
     import leafcube.shard
     from leafcube.formats.documents import parse_json
-    from tests.zarr import support
+    from tests.formats.zarr import support
 
 LIMIT = 2**20
 field, sharded, document = support.field, support.sharded, support.document

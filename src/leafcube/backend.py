@@ -39,10 +39,10 @@ class HiveBackend(BackendEntrypoint):
         **options: Any,
     ) -> xr.Dataset:
         """Return what the `Hive` method ``kind`` gives; ``options`` go to it or to `open_hive`."""
-        from leafcube.analysis.lazy import OnDemand
+        from leafcube.analysis.gridded.lazy import OnDemand
         from leafcube.hive import Hive
-        from leafcube.readers.hive import open_catalog
-        from leafcube.readers.summary import hive_fields
+        from leafcube.readers.hive.catalog import open_catalog
+        from leafcube.readers.inspect.summary import hive_fields
 
         _checks.choice("kind", kind, _KINDS)
         opening = {name: options.pop(name) for name in _OPENING if name in options}

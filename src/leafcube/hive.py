@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.analysis import occupancy
-from leafcube.readers import summary
-from leafcube.readers.blocks import TensorBlock
-from leafcube.readers.hive import Catalog, HiveLeaf, open_catalog
-from leafcube.readers.selection import Bounds
-from leafcube.readers.tensor_options import TensorOptions
+from leafcube.analysis import intersection
+from leafcube.cells import cell_size
+from leafcube.readers.hive.area import Bounds
+from leafcube.readers.hive.catalog import Catalog, HiveLeaf, open_catalog
+from leafcube.readers.inspect import summary
 from leafcube.readers.tensors import stream_blocks
+from leafcube.readers.tensors.blocks import TensorBlock
+from leafcube.readers.tensors.options import TensorOptions
 from leafcube.store import StorageOptions, StoreLike
 
 if TYPE_CHECKING:  # xarray is slow to import, so it waits for the first result that needs it
@@ -74,7 +75,7 @@ class Hive:
     @property
     def cell_size(self) -> float:
         """The square root of a cell's area, in metres."""
-        return summary.cell_size(self.cell_order)
+        return cell_size(self.cell_order)
 
     @property
     def latitude(self) -> str:
@@ -297,7 +298,7 @@ class Hive:
         """
         catalogs = self._catalog, _catalog_of("other", other)
         area = bbox, geometry, ids
-        return occupancy.intersection(*catalogs, area, degrade=degrade, compact=compact)
+        return intersection.intersection(*catalogs, area, degrade=degrade, compact=compact)
 
 
 def _catalog_of(name: str, hive: Any) -> Catalog:

@@ -5,13 +5,8 @@ come back at once, and no JSON value makes a check raise. The names and the prob
 follow zarr-metadata's.
 """
 
-import copy
-import json
-import math
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from leafcube._checks import integer
 from leafcube.formats.zarr import validation
@@ -24,10 +19,11 @@ from leafcube.formats.zarr.codecs import (
     Codec,
     Stage,
 )
-from leafcube.formats.zarr.data_types import DataType, spell_dtype, storage_class
-from leafcube.formats.zarr.fields import Configuration, register, unregister
+from leafcube.formats.zarr.data_types import DataType, storage_class
+from leafcube.formats.zarr.definitions import Configuration, register, unregister
 from leafcube.formats.zarr.fill import fill_problems
 from leafcube.formats.zarr.grids import Grid, Lengths
+from leafcube.formats.zarr.nodes import default_array_metadata_v3, read_data_type
 from leafcube.formats.zarr.problems import Problem
 
 __all__ = [
@@ -50,8 +46,6 @@ __all__ = [
     "unregister",
     "validate_array_metadata_v3",
 ]
-
-_DEFAULT_CHUNK_ELEMENTS = 2**22
 
 
 def validate_array_metadata_v3(document: Any) -> tuple[Problem, ...]:
@@ -140,13 +134,6 @@ def chunk_grid_lengths(grid: Any, shape: Sequence[int]) -> tuple[Lengths, tuple[
     return validation.guarded(grid, loc, read, (None,) * len(extents))
 
 
-def _data_type(spelling: Any) -> tuple[DataType, tuple[Problem, ...]]:
-    def read(problems: list[Problem]) -> DataType:
-        return DataType._read(spelling, ("data_type",), problems)
-
-    return validation.guarded(spelling, ("data_type",), read, DataType())
-
-
 def storage_of(data_type: Any) -> str | None:
     """Return ``"single_byte"``, ``"multi_byte"`` or ``"variable_length"``; None if unknown.
 
@@ -156,85 +143,6 @@ def storage_of(data_type: Any) -> str | None:
     >>> [lc.metadata.storage_of(name) for name in ("bool", "float32", "string", "r16")]
     ['single_byte', 'multi_byte', 'variable_length', None]
     """
-    return storage_class(data_type if isinstance(data_type, DataType) else _data_type(data_type)[0])
-
-
-def _default_chunks(shape: list[int], unit: list[int]) -> list[int]:
-    """Halve the longest axis, in whole units, until a chunk is of moderate size."""
-    counts = [max(-(-length // step), 1) for length, step in zip(shape, unit, strict=False)]
-    while math.prod(counts) > max(_DEFAULT_CHUNK_ELEMENTS // math.prod(unit), 1):
-        longest = counts.index(max(counts))
-        counts[longest] = (counts[longest] + 1) // 2
-    return [count * step for count, step in zip(counts, unit, strict=False)]
-
-
-def _spell_scalar(value: Any) -> Any:
-    if isinstance(value, np.number | np.bool_):
-        value = value.item()
-    if isinstance(value, complex):
-        return [_spell_scalar(value.real), _spell_scalar(value.imag)]
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def default_array_metadata_v3(
-    shape: Sequence[int],
-    data_type: Any,
-    *,
-    chunk_shape: Sequence[int] | None = None,
-    inner_shape: Sequence[int] | None = None,
-    fill_value: Any = None,
-) -> dict[str, Any]:
-    """Return a valid, uncompressed array document to store as it is or to edit.
-
-    ``data_type`` is spelled as in a document, or is a NumPy type. ``fill_value`` is a number or is
-    spelled as in a document; by default it is zero, empty or NaT. A stored chunk has
-    ``chunk_shape``, by default up to four million elements; with ``inner_shape`` it is a shard.
-    Arguments that cannot make a valid document are a ``ValueError``.
-
-    Examples
-    --------
-    >>> import leafcube as lc
-    >>> document = lc.metadata.default_array_metadata_v3((3, 4), "float32", fill_value="NaN")
-    >>> document["chunk_grid"]["configuration"], document["codecs"]
-    ({'chunk_shape': [3, 4]}, [{'name': 'bytes', 'configuration': {'endian': 'little'}}])
-    """
-
-    def field(name: str, **configuration: Any) -> dict[str, Any]:
-        return {"name": name, "configuration": configuration}
-
-    def lengths(name: str, values: Sequence[int], low: int) -> list[int]:
-        return [integer(f"a length of {name}", length, low) for length in values]
-
-    read = _data_type(data_type)[0]
-    if not isinstance(data_type, dict) and read.status != "read":
-        data_type = spell_dtype(np.dtype(data_type))
-        read = _data_type(data_type)[0]
-    extents = lengths("shape", shape, 0)
-    codec = field("bytes", endian="little")
-    if storage_class(read) == "variable_length":
-        codec = field("vlen-utf8" if read.name == "string" else "vlen-bytes")
-    unit = [1] * len(extents)
-    if inner_shape is not None:
-        unit = lengths("inner_shape", inner_shape, 1)
-        index = [field("bytes", endian="little"), {"name": "crc32c"}]
-        codec = field("sharding_indexed", chunk_shape=unit, codecs=[codec], index_codecs=index)
-    if chunk_shape is None:
-        chunk_shape = _default_chunks(extents, unit)
-    if fill_value is None and read.status == "read":
-        fill_value = read.default_fill()
-    document = {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": extents,
-        "data_type": copy.deepcopy(data_type),
-        "chunk_grid": field("regular", chunk_shape=lengths("chunk_shape", chunk_shape, 1)),
-        "chunk_key_encoding": field("default", separator="/"),
-        "fill_value": _spell_scalar(fill_value),
-        "codecs": [codec],
-        "attributes": {},
-    }
-    if read.status == "unknown":
-        raise ValueError(f"the data type {read.name!r} is unknown")
-    if problems := validate_array_metadata_v3(document):
-        raise ValueError("; ".join(map(str, problems)))
-    return document
+    return storage_class(
+        data_type if isinstance(data_type, DataType) else read_data_type(data_type)[0]
+    )

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import leafcube as lc
-from leafcube.encoding.quantizers import QUANTIZERS, LogScalar, Rgb
-from leafcube.encoding.ranges import measure
-from leafcube.encoding.scheme import Coder, restore
+from leafcube.encoding.schemes.quantizers import QUANTIZERS, LogScalar, Rgb
+from leafcube.encoding.schemes.scheme import Coder, restore
+from leafcube.encoding.statistics import measure
 from tests.encoding.helpers import errors, round_trip
 
 pytestmark = pytest.mark.kernels

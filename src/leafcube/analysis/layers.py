@@ -9,17 +9,16 @@ from typing import Any, Self
 import numpy as np
 import xxhash
 
+from leafcube import cells as ranges
 from leafcube import morton, pool
-from leafcube.analysis import occupancy
+from leafcube.cells import Indices, Ranges
 from leafcube.errors import FormatError
-from leafcube.formats.hive import ranges
-from leafcube.formats.hive.ranges import Indices, Ranges
-from leafcube.readers import sweep
-from leafcube.readers.commit import Commit
-from leafcube.readers.hive import Catalog
-from leafcube.readers.leaf import Leaf
-from leafcube.readers.selection import Selection
-from leafcube.readers.sweep import Piece, Source
+from leafcube.readers.hive import sweep
+from leafcube.readers.hive.area import Selection
+from leafcube.readers.hive.catalog import Catalog
+from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.leaf import Leaf
+from leafcube.readers.hive.sweep import Piece, Source
 from leafcube.tdigest.batch import Digests
 
 LEAVES_AT_ONCE = 64
@@ -98,7 +97,7 @@ class Layer:
             cells = narrow(shard, cells)
         pieces = sweep.plan(leaf, (cells << shift) - first, max(size, 1 << shift))
         if leaf.bitmap is not None:
-            seen = occupancy.set_bits(leaf.bitmap)
+            seen = ranges.set_bits(leaf.bitmap)
         elif leaf.is_full:
             seen = np.array([[0, leaf.length]])
         else:

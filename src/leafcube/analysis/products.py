@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from leafcube.analysis.ground import Ground
+from leafcube.analysis.gridded.survey import Options, result
+from leafcube.analysis.intersection import common_order
 from leafcube.analysis.layers import Layer
-from leafcube.analysis.measures import Canopy, Cube, Measure, Quantiles
-from leafcube.analysis.occupancy import common_order
-from leafcube.analysis.planning import Options, result
-from leafcube.readers.hive import Catalog
+from leafcube.analysis.measures import Measure
+from leafcube.analysis.measures.canopy import Canopy
+from leafcube.analysis.measures.cube import Cube
+from leafcube.analysis.measures.ground import Ground
+from leafcube.analysis.measures.quantiles import Quantiles
+from leafcube.readers.hive.catalog import Catalog
 
 __all__ = ["Options", "canopy", "cube", "pair", "quantiles", "result"]
 

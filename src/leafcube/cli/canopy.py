@@ -9,7 +9,7 @@ import click
 import numpy as np
 
 from leafcube import _checks
-from leafcube.cli import area, options
+from leafcube.cli import options
 from leafcube.hive import open_hive
 from leafcube.store import StorageOptions, open_store
 
@@ -70,13 +70,13 @@ def _netcdf(canopy: "xr.Dataset", names: Sequence[str]) -> bytes:
 def _png(canopy: "xr.Dataset", names: Sequence[str]) -> bytes:
     from matplotlib.figure import Figure
 
-    from leafcube.analysis import plot_map
+    from leafcube.plot import maps
 
     layers = _layers(canopy)
     names = _chosen(layers, names or ["canopy_height"])
     figure = Figure((7 * len(names), 5.5), dpi=150, layout="compressed")
     for ax, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        plot_map.map(layers, name, ax=ax, title=canopy.attrs["field"])
+        maps.map(layers, name, ax=ax, title=canopy.attrs["field"])
     figure.savefig(picture := io.BytesIO(), format="png", bbox_inches="tight")
     return picture.getvalue()
 
@@ -123,7 +123,7 @@ def _ground(ctx: click.Context, option: click.Parameter, text: str | None) -> fl
         return text
 
 
-@click.command(cls=area.AreaCommand, context_settings={"show_default": True})
+@click.command(cls=options.AreaCommand, context_settings={"show_default": True})
 @click.argument("store")
 @click.argument("fields", metavar="FIELD...", nargs=-1, required=True)
 @click.option(
@@ -134,7 +134,7 @@ def _ground(ctx: click.Context, option: click.Parameter, text: str | None) -> fl
     type=click.Path(dir_okay=False),
     help="A .tif, .nc or .png file.",
 )
-@area.area_options
+@options.area_options
 @click.option("--ground-percentile", default=5.0, help="Of a cell's heights: its ground.")
 @click.option("--top-percentile", default=98.0, help="Of a cell's heights: the canopy's top.")
 @click.option(
@@ -167,7 +167,7 @@ def _ground(ctx: click.Context, option: click.Parameter, text: str | None) -> fl
 )
 @click.option("--max-bytes", default=2 * 1024**3, help="A larger result is refused.")
 @click.option("--threads", type=int, help="By default, the usable cores.")
-@area.hive_options
+@options.hive_options
 @options.storage_options
 def command(
     store: str,

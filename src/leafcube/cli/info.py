@@ -5,16 +5,16 @@ from typing import Any
 
 import click
 
-from leafcube.cli import area, options
+from leafcube.cli import options
 from leafcube.errors import FormatError
 from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.zarr.array import ZARR_2
 from leafcube.readers.asdf import open_asdf
-from leafcube.readers.chunks import is_zarr_2, read_metadata
-from leafcube.readers.commit import Commit
-from leafcube.readers.fields import array_document
-from leafcube.readers.hive import LATITUDES, list_products, open_catalog, read_catalog
-from leafcube.readers.summary import Summary, hive_summary, leaf_summary
+from leafcube.readers.hive.catalog import LATITUDES, list_products, open_catalog, read_catalog
+from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.fields import array_document
+from leafcube.readers.inspect.summary import Summary, hive_summary, leaf_summary
+from leafcube.readers.zarr.shards import is_zarr_2, read_metadata
 from leafcube.store import StorageOptions, Store, open_store
 
 
@@ -85,7 +85,7 @@ def _describe(store: Store, choices: dict[str, Any]) -> Iterator[object]:
 
 @click.command()
 @click.argument("store")
-@area.hive_options
+@options.hive_options
 @options.storage_options
 def command(store: str, hive_options: dict[str, Any], storage_options: StorageOptions) -> None:
     """Describe a hive, a root of products, a leaf, a Zarr array or an ASDF file.

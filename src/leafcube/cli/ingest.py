@@ -9,7 +9,7 @@ import numpy as np
 from click.core import ParameterSource
 
 from leafcube.cli.options import storage_options
-from leafcube.readers.hive import LATITUDES
+from leafcube.readers.hive.catalog import LATITUDES
 from leafcube.readers.points import Points, atl03
 from leafcube.readers.points.table import read_table
 from leafcube.writers.hive import IF_EXISTS, WEIGHT_KINDS, write_hive

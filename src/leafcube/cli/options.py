@@ -2,10 +2,13 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
 import click
+
+Callback = Callable[..., Any]
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -49,3 +52,87 @@ def storage_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(*args, storage_options=options or None, **kwargs)
 
     return with_options
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, re.split(r"[\s,]+", text.strip("()[] "))))
+    except ValueError:
+        return ()
+
+
+class AreaCommand(click.Command):
+    """Also takes ``--bbox`` as four separate words, as GDAL's tools do."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--bbox" in args:
+            at = args.index("--bbox") + 1
+            sides = args[at : at + 4]
+            if len(sides) == len(_numbers(" ".join(sides))) == 4:
+                args = [*args[:at], " ".join(sides), *args[at + 4 :]]
+        return super().parse_args(ctx, args)
+
+
+def _bbox(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is not None and len(_numbers(text)) != 4:
+        raise click.BadParameter(f"expected WEST,SOUTH,EAST,NORTH in degrees, got {text!r}")
+    return text and _numbers(text)
+
+
+def _ids(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    return " ".join(texts).replace(",", " ").split() if texts else None
+
+
+def _gathered(
+    name: str, options: dict[str, Callable[[Callback], Callback]]
+) -> Callable[[Callback], Callback]:
+    """Return a decorator that adds ``options`` and passes their values on as one dict."""
+
+    def decorate(command: Callback) -> Callback:
+        @functools.wraps(command)
+        def with_options(*args: Any, **kwargs: Any) -> Any:
+            values = {key: kwargs.pop(key) for key in options}
+            return command(*args, **kwargs, **{name: values})
+
+        decorated: Callback = with_options
+        for option in reversed(options.values()):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+hive_options = _gathered(
+    "hive_options",
+    {
+        "product": click.option("--product", metavar="NAME", help="One of a root's several hives."),
+        "window": click.option("--window", metavar="LABEL", help="A time window, such as 2020."),
+        "latitude": click.option(
+            "--latitude",
+            type=click.Choice(["authalic", "authalic-wgs84", "geodetic-spherical"]),
+            help="Override the hive's latitude convention.",
+        ),
+        "listing": click.option(
+            "--listing", is_flag=True, help="Find leaves by listing, not from the root coverage."
+        ),
+    },
+)
+"""The command receives ``hive_options``, the keywords of `open_hive`."""
+
+area_options = _gathered(
+    "area",
+    {
+        "bbox": click.option(
+            "--bbox", metavar="W,S,E,N", callback=_bbox, help="A box, in degrees, longitude first."
+        ),
+        "geometry": click.option("--geometry", metavar="FILE", help="Polygons in a GeoJSON file."),
+        "ids": click.option(
+            "--ids",
+            metavar="ID,...",
+            multiple=True,
+            callback=_ids,
+            help="Decimal morton ids of any order. May be repeated.",
+        ),
+    },
+)
+"""The command receives ``area``, the keywords that select an area in `Hive`'s methods."""

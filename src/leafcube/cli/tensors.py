@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from leafcube.cli import area, options
+from leafcube.cli import options
 from leafcube.store import StorageOptions
 from leafcube.tdigest.batch import BINNINGS
 from leafcube.tdigest.window import FITS
@@ -31,11 +31,11 @@ def _inherited(store: str, output: str, given: StorageOptions) -> StorageOptions
     return {name: value for name, value in given.items() if name != "anon"}
 
 
-@click.command(cls=area.AreaCommand, context_settings={"show_default": True})
+@click.command(cls=options.AreaCommand, context_settings={"show_default": True})
 @click.argument("store")
 @click.argument("field")
 @click.option("-o", "--output", required=True, metavar="OUT", help="An .npz file or a .zarr store.")
-@area.area_options
+@options.area_options
 @click.option("--subtree", metavar="ID", help="Only the cells under this decimal morton id.")
 @click.option("--n-bins", default=128, help="The number of height bins.")
 @click.option("--resolution", default=0.5, help="The height of a bin, in metres.")
@@ -65,7 +65,7 @@ def _inherited(store: str, output: str, given: StorageOptions) -> StorageOptions
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @click.option("--threads", type=int, help="By default the usable cores; on a cluster, 1 a task.")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
-@area.hive_options
+@options.hive_options
 @options.storage_options
 @click.option(
     "--output-options",

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from leafcube.cli.options import storage_options
-from leafcube.readers.audit import Audit, Finding
+from leafcube.readers.inspect.audit import Audit, Finding
 from leafcube.store import StorageOptions, open_store
 
 

@@ -17,15 +17,15 @@ array([0.       , 0.2509804, 0.5019608, 1.       ], dtype=float32)
 import importlib
 from typing import TYPE_CHECKING
 
-from leafcube.encoding.compression import WIDTH_AWARE_DEFAULT
 from leafcube.encoding.delta import LuxarDelta
 from leafcube.encoding.kinds import EncodingMode, SemanticType
+from leafcube.encoding.storage.compression import WIDTH_AWARE_DEFAULT
 
 if TYPE_CHECKING:
-    from leafcube.encoding.coordinates import COORDINATE_LEVELS, gridded_axis_step
     from leafcube.encoding.decoder import ArrayDecoder, decode_coordinate_columns
     from leafcube.encoding.encoder import ArrayEncoder, EncodingReport
     from leafcube.encoding.registry import ArrayRefMatch, ArrayRefRegistry
+    from leafcube.encoding.schemes.coordinates import COORDINATE_LEVELS, gridded_axis_step
 
 __all__ = [
     "COORDINATE_LEVELS",

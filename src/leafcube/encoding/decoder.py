@@ -7,15 +7,15 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from leafcube.encoding import broadcast, references
 from leafcube.encoding.attributes import Attributes
 from leafcube.encoding.blocks import Array
-from leafcube.encoding.direct import Direct
 from leafcube.encoding.indexing import Selection
-from leafcube.encoding.lut import Lut
-from leafcube.encoding.quantizers import QUANTIZERS
-from leafcube.encoding.scheme import Scheme, restore
-from leafcube.encoding.transaction import UNFINISHED
+from leafcube.encoding.schemes import broadcast, references
+from leafcube.encoding.schemes.direct import Direct
+from leafcube.encoding.schemes.lut import Lut
+from leafcube.encoding.schemes.quantizers import QUANTIZERS
+from leafcube.encoding.schemes.scheme import Scheme, restore
+from leafcube.encoding.storage.transaction import UNFINISHED
 
 __all__ = ["ArrayDecoder", "decode_coordinate_columns"]
 

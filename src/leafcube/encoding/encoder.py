@@ -10,10 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from leafcube._checks import integer
 from leafcube._warnings import warn
-from leafcube.encoding import references
-from leafcube.encoding.cholesky import plan_split
+from leafcube.encoding.choosing import CHOLESKY_HALVES, choose
 from leafcube.encoding.kinds import EncodingMode, SemanticType
-from leafcube.encoding.lut import worthwhile_lut
 from leafcube.encoding.registry import ArrayRefRegistry, content_hash
 from leafcube.encoding.request import (
     Options,
@@ -24,10 +22,12 @@ from leafcube.encoding.request import (
     not_negative,
     numeric_array,
 )
-from leafcube.encoding.selection import CHOLESKY_HALVES, choose
+from leafcube.encoding.schemes import references
+from leafcube.encoding.schemes.cholesky import plan_split
+from leafcube.encoding.schemes.lut import worthwhile_lut
 from leafcube.encoding.slack import coordinate_slack, positive_scalar_slack
-from leafcube.encoding.storage import Writer, add_parents, node_path
-from leafcube.encoding.transaction import Transaction
+from leafcube.encoding.storage.transaction import Transaction
+from leafcube.encoding.storage.writer import Writer, add_parents, node_path
 
 
 @dataclass(frozen=True)

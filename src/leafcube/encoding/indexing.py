@@ -10,7 +10,7 @@ import numpy as np
 
 from leafcube.encoding.attributes import Attributes
 from leafcube.encoding.blocks import Array
-from leafcube.encoding.chunks import read_box
+from leafcube.encoding.storage.chunks import read_box
 
 Axis = range | Array
 

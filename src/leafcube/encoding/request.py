@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from leafcube._checks import choice, finite, integer
-from leafcube.encoding import broadcast
 from leafcube.encoding.attributes import is_numeric
 from leafcube.encoding.blocks import Array
-from leafcube.encoding.direct import CASTS, Direct
 from leafcube.encoding.kinds import EncodingMode, SemanticType
-from leafcube.encoding.quantizers import BoundedScalar, LogScalar, Rgb
-from leafcube.encoding.ranges import Ranges, channels, measure
-from leafcube.encoding.scheme import Errors
+from leafcube.encoding.schemes import broadcast
+from leafcube.encoding.schemes.direct import CASTS, Direct
+from leafcube.encoding.schemes.quantizers import BoundedScalar, LogScalar, Rgb
+from leafcube.encoding.schemes.scheme import Errors
+from leafcube.encoding.statistics import Ranges, channels, measure
 
 CUSTOM_QUANTIZERS = {
     f"{kind.stem}{bits}": (kind, bits)

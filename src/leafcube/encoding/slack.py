@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from leafcube.encoding import broadcast
 from leafcube.encoding.blocks import Array
-from leafcube.encoding.coordinates import fit_coordinates
+from leafcube.encoding.choosing import by_type, lut_for
 from leafcube.encoding.kinds import EncodingMode
-from leafcube.encoding.quantizers import GeologScalar, Quantizer
-from leafcube.encoding.ranges import Doubles
 from leafcube.encoding.request import Request
-from leafcube.encoding.scheme import Coder, cast_error
-from leafcube.encoding.selection import by_type, lut_for
+from leafcube.encoding.schemes import broadcast
+from leafcube.encoding.schemes.coordinates import fit_coordinates
+from leafcube.encoding.schemes.quantizers import GeologScalar, Quantizer
+from leafcube.encoding.schemes.scheme import Coder, cast_error
+from leafcube.encoding.statistics import Doubles
 
 _EPSILON = 2.0**-23
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from leafcube.kernels import inline, kernel
 
 Bytes = NDArray[np.uint8]
-Plan = NDArray[np.int64]
+CopyPlan = NDArray[np.int64]
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Rows of a tile lie too far apart for the processor to guess the next, so it is told.
@@ -127,7 +127,7 @@ def _store(target: Bytes, at: int, index: int, value: Any) -> None:
 
 
 @inline
-def _fits(plan: Plan, tile: int, side: int, size: int, itemsize: int) -> bool:
+def _fits(plan: CopyPlan, tile: int, side: int, size: int, itemsize: int) -> bool:
     """Whether a non-empty tile's source (side 0) or target (1) lies within ``size`` bytes."""
     ndim = plan.shape[1] // 3
     low = high = plan[tile, side]
@@ -143,7 +143,7 @@ def _fits(plan: Plan, tile: int, side: int, size: int, itemsize: int) -> bool:
 
 @kernel
 def first_stray_tile(
-    plan: Plan, source_size: int, source_itemsize: int, target_size: int, target_itemsize: int
+    plan: CopyPlan, source_size: int, source_itemsize: int, target_size: int, target_itemsize: int
 ) -> int:
     """Return the first tile with a negative length or a byte outside its buffers, or -1."""
     for tile in range(plan.shape[0]):
@@ -160,7 +160,7 @@ def first_stray_tile(
 
 
 @kernel
-def _fold(plan: Plan, tile: int) -> tuple[int, int, int, int, int, int, int, int]:
+def _fold(plan: CopyPlan, tile: int) -> tuple[int, int, int, int, int, int, int, int]:
     """See a tile as planes of rows, each row as long as even steps can make it.
 
     Returns the number of axes that count planes, the planes, and then the length, source step
@@ -189,7 +189,7 @@ def _fold(plan: Plan, tile: int) -> tuple[int, int, int, int, int, int, int, int
 
 
 @kernel
-def _plane_after(plan: Plan, tile: int, axes: int, plane: int, planes: int) -> tuple[int, int]:
+def _plane_after(plan: CopyPlan, tile: int, axes: int, plane: int, planes: int) -> tuple[int, int]:
     """Return where the next plane starts in source and target; after the last, the next tile."""
     ndim = plan.shape[1] // 3
     plane += 1
@@ -211,7 +211,7 @@ def _lookahead(rows: int, pitch: int, to_next_plane: int) -> int:
 
 
 @kernel
-def copy_tiles(source: Bytes, target: Bytes, plan: Plan, itemsize: int) -> None:
+def copy_tiles(source: Bytes, target: Bytes, plan: CopyPlan, itemsize: int) -> None:
     """Copy every tile of ``plan``, whose items are ``itemsize`` bytes each."""
     for tile in range(plan.shape[0]):
         axes, planes, rows, pitch, target_pitch, count, step, target_step = _fold(plan, tile)
@@ -257,7 +257,7 @@ def copy_zstd_tiles(
     lengths: NDArray[np.int64],
     scratch: Bytes,
     target: Bytes,
-    plan: Plan,
+    plan: CopyPlan,
     edges: NDArray[np.int64],
     itemsize: int,
 ) -> bool:
@@ -304,7 +304,7 @@ def _half_bits(value: float) -> int:
 def convert_tiles(
     source: Bytes,
     target: Bytes,
-    plan: Plan,
+    plan: CopyPlan,
     stored: NDArray[Any],
     swap: bool,
     from_half: bool | None,

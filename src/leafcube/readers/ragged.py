@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import _checks, morton
+from leafcube import cells as ranges
+from leafcube.cells import Indices, depth_of
 from leafcube.errors import FormatError
-from leafcube.formats.hive import ranges
 from leafcube.formats.hive.ragged import check_sibling
-from leafcube.formats.hive.ranges import Indices
-from leafcube.readers import naming, sweep
-from leafcube.readers.commit import Commit
-from leafcube.readers.fields import RaggedArray, array_document
-from leafcube.readers.leaf import Leaf, area_word, check_zarr_format, depth_of, open_fields
+from leafcube.readers.hive import naming, sweep
+from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.fields import RaggedArray, array_document
+from leafcube.readers.hive.leaf import Leaf, area_word, check_zarr_format, open_fields
 from leafcube.store import StorageOptions, StoreLike, open_store
 
 

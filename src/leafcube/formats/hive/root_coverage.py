@@ -5,10 +5,10 @@ import json
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from leafcube import cells as ranges
 from leafcube import morton
 from leafcube.errors import FormatError
 from leafcube.formats.documents import parse_json
-from leafcube.formats.hive import ranges
 from leafcube.formats.hive.stamp import COVERAGE_SPEC
 
 ROOT_COVERAGE = "coverage.moc"

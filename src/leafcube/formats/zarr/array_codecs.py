@@ -20,7 +20,7 @@ from leafcube.formats.zarr.data_types import (
     numpy_type,
     storage_class,
 )
-from leafcube.formats.zarr.fields import ABSENT, Configuration, built_in
+from leafcube.formats.zarr.definitions import ABSENT, Configuration, built_in
 from leafcube.formats.zarr.problems import ARRAYS, Problem, show, wrong_type
 
 Array = NDArray[Any]

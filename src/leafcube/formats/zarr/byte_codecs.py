@@ -8,7 +8,7 @@ from leafcube.errors import FormatError
 from leafcube.formats import compression
 from leafcube.formats.compression import Buffer
 from leafcube.formats.zarr.codecs import BytesToBytesCodec
-from leafcube.formats.zarr.fields import Configuration, built_in
+from leafcube.formats.zarr.definitions import Configuration, built_in
 
 BLOSC_COMPRESSORS = ("lz4", "lz4hc", "blosclz", "snappy", "zlib", "zstd")
 ZSTD_LEVELS = (-131072, 22)

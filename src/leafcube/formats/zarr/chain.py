@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube.errors import FormatError
-from leafcube.formats import libzstd
 from leafcube.formats.compression import Buffer
 from leafcube.formats.zarr.array_codecs import BytesCodec
 from leafcube.formats.zarr.byte_codecs import Compressor
@@ -19,6 +18,7 @@ from leafcube.formats.zarr.codecs import (
     Chunk,
     Codec,
 )
+from leafcube.tiles import libzstd
 
 MAX_CHUNK_BYTES = 2**30
 """The default limit on what one chunk may decode to."""

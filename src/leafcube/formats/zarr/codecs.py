@@ -11,7 +11,7 @@ from leafcube._checks import integer
 from leafcube.errors import FormatError
 from leafcube.formats.compression import Buffer
 from leafcube.formats.zarr.data_types import DataType, numpy_type
-from leafcube.formats.zarr.fields import Field
+from leafcube.formats.zarr.definitions import Field
 from leafcube.formats.zarr.grids import Lengths
 from leafcube.formats.zarr.problems import Location, Problem
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.formats.zarr.fields import Configuration, Field, built_in
+from leafcube.formats.zarr.definitions import Configuration, Field, built_in
 from leafcube.formats.zarr.problems import (
     ARRAYS,
     Problem,

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from leafcube.formats.zarr.fields import Configuration, Field, built_in
+from leafcube.formats.zarr.definitions import Configuration, Field, built_in
 from leafcube.formats.zarr.problems import (
     ARRAYS,
     Location,

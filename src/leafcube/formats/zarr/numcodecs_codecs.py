@@ -29,7 +29,7 @@ from leafcube.formats.zarr.codecs import (
     Codec,
 )
 from leafcube.formats.zarr.data_types import numpy_type, spell_dtype
-from leafcube.formats.zarr.fields import REQUIRED, Configuration, built_in
+from leafcube.formats.zarr.definitions import REQUIRED, Configuration, built_in
 from leafcube.formats.zarr.problems import Problem, show
 
 Array = NDArray[Any]

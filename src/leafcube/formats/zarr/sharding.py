@@ -12,7 +12,7 @@ from leafcube.formats.compression import Buffer
 from leafcube.formats.zarr.chain import Chain
 from leafcube.formats.zarr.codecs import ArrayToBytesCodec, Chunk, Codec
 from leafcube.formats.zarr.data_types import DataType
-from leafcube.formats.zarr.fields import Configuration, built_in
+from leafcube.formats.zarr.definitions import Configuration, built_in
 from leafcube.formats.zarr.problems import Problem, show
 
 ABSENT_SLOT = 2**64 - 1

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from leafcube.formats.zarr.codecs import Chunk, Codec, Stage, walk
 from leafcube.formats.zarr.data_types import DataType
-from leafcube.formats.zarr.fields import Field
+from leafcube.formats.zarr.definitions import Field
 from leafcube.formats.zarr.grids import Grid, KeyEncoding
 from leafcube.formats.zarr.problems import (
     ARRAYS,

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from leafcube._checks import choice, integer
 from leafcube.errors import FormatError
 from leafcube.formats.asdf.layout import BlockHeader
-from leafcube.formats.indexing import Box, select
-from leafcube.formats.tiles import check_conversion
 from leafcube.readers.asdf import masks
 from leafcube.readers.asdf.block import Block
 from leafcube.readers.asdf.document import Document, blaming
 from leafcube.readers.asdf.elements import Elements
+from leafcube.tiles.copy import check_conversion
+from leafcube.tiles.indexing import Cutout, select
 
 if TYPE_CHECKING:
     from leafcube.readers.asdf.file import AsdfFile
@@ -193,7 +193,9 @@ class AsdfArray:
         """Return the tile of ``shape`` at ``origin``. Both give the slowest axis first."""
         corner, lengths = self._per_axis("origin", origin), self._per_axis("shape", shape, 0)
         self._check_inside(corner, lengths)
-        return self._read(Box(corner, lengths, (1,) * len(lengths)), lengths, dtype, out, overflow)
+        return self._read(
+            Cutout(corner, lengths, (1,) * len(lengths)), lengths, dtype, out, overflow
+        )
 
     def read_tiles(
         self,
@@ -218,7 +220,7 @@ class AsdfArray:
         for axis in range(self.ndim if len(corners) else 0):
             for extreme in corners[:, axis].argmin(), corners[:, axis].argmax():
                 self._check_inside(corners[extreme].tolist(), lengths)
-        box = Box(corners.astype(np.int64), lengths, (1,) * len(lengths))
+        box = Cutout(corners.astype(np.int64), lengths, (1,) * len(lengths))
         return self._read(box, (len(corners), *lengths), dtype, out, overflow)
 
     def read_tile_2d(
@@ -245,7 +247,7 @@ class AsdfArray:
         size = integer("height", height, 0), integer("width", width, 0)
         corner, lengths = (*plane, integer("y", y), integer("x", x)), (*[1] * len(plane), *size)
         self._check_inside(corner, lengths)
-        return self._read(Box(corner, lengths, (1,) * self.ndim), size, dtype, out, overflow)
+        return self._read(Cutout(corner, lengths, (1,) * self.ndim), size, dtype, out, overflow)
 
     def read_at(
         self,
@@ -257,7 +259,7 @@ class AsdfArray:
         """Return one element as a NumPy scalar, or ``numpy.ma.masked`` if it is missing."""
         corner, ones = self._per_axis("index", index), (1,) * self.ndim
         self._check_inside(corner, ones)
-        return self._read(Box(corner, ones, ones), (), dtype, None, overflow)[()]
+        return self._read(Cutout(corner, ones, ones), (), dtype, None, overflow)[()]
 
     def __getitem__(self, selection: Any) -> Any:
         """Select as NumPy does. Index arrays and masks read the whole box that holds them."""
@@ -318,7 +320,7 @@ class AsdfArray:
         return wanted
 
     def _read(
-        self, box: Box, shape: tuple[int, ...], dtype: DTypeLike | None, out: Out, overflow: str
+        self, box: Cutout, shape: tuple[int, ...], dtype: DTypeLike | None, out: Out, overflow: str
     ) -> NDArray[Any]:
         clamp = choice("overflow", overflow, ("raise", "clamp")) == "clamp"
         wanted = self._result_type(shape, dtype, out)

@@ -7,18 +7,19 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from leafcube import pool
+from leafcube._cache import Cache
 from leafcube.errors import FormatError
-from leafcube.formats.asdf import codecs, layout, tiling
+from leafcube.formats.asdf import codecs, layout
 from leafcube.formats.asdf.codecs import Chunk
 from leafcube.formats.asdf.layout import BlockHeader, Buffer
-from leafcube.formats.asdf.tiling import Plan, Window
-from leafcube.readers.asdf.source import Source, pieces
-from leafcube.readers.cache import Cache
+from leafcube.readers.asdf.source import ByteSource, pieces
 from leafcube.store.objects import REMOTE_GAP, REQUEST_BYTES
+from leafcube.tiles import slabs
+from leafcube.tiles.slabs import CopyPlan, Window
 
 T = TypeVar("T")
 R = TypeVar("R")
-Put = Callable[[Buffer, Plan], None]
+Put = Callable[[Buffer, CopyPlan], None]
 """Moves the tiles of a plan from a buffer into the result."""
 
 _READ_AHEAD = 64 * 2**20
@@ -39,14 +40,14 @@ class Settings(NamedTuple):
 
 
 def place_from_memory(
-    data: Buffer, plan: Plan, itemsize: int, nbytes: int, put: Put, threads: int | None
+    data: Buffer, plan: CopyPlan, itemsize: int, nbytes: int, put: Put, threads: int | None
 ) -> None:
     """Move tiles of ``nbytes`` in all out of one buffer."""
     if nbytes < _THREAD_BYTES:
         return put(data, plan)
     if nbytes >= _THREAD_BYTES * len(plan):
         # Slabs share out a large tile, and keep a transposed one within the processor's cache.
-        plan = tiling.slabs(plan, itemsize, _THREAD_BYTES, _THREAD_BYTES)
+        plan = slabs.slabs(plan, itemsize, _THREAD_BYTES, _THREAD_BYTES)
     shares = pool.spans(len(plan), max(len(plan) * _THREAD_BYTES // (2 * nbytes), 1), threads)
     pool.each(lambda share: put(data, plan[slice(*share)]), shares, threads=threads)
     return None
@@ -55,7 +56,9 @@ def place_from_memory(
 class Block:
     """A compressed block is a row of chunks that decode apart; most codecs make just one."""
 
-    def __init__(self, source: Source, header: BlockHeader, label: str, settings: Settings) -> None:
+    def __init__(
+        self, source: ByteSource, header: BlockHeader, label: str, settings: Settings
+    ) -> None:
         self.header = header
         self._source = source
         self._label = label
@@ -84,7 +87,7 @@ class Block:
         if not self.header.compression or layout.checksum_of(self.decoded_parts()) != expected:
             raise FormatError(f"{self._label} does not match its MD5 checksum {expected.hex()}")
 
-    def place(self, plan: Plan, itemsize: int, nbytes: int, put: Put) -> None:
+    def place(self, plan: CopyPlan, itemsize: int, nbytes: int, put: Put) -> None:
         """Move tiles of one shape, ``nbytes`` in all, which are known to lie in the block."""
         header, threads = self.header, self._settings.threads
         if header.compression is not None:
@@ -92,11 +95,11 @@ class Block:
         if (data := self._source.held(header.data_position, header.used_size)) is not None:
             return place_from_memory(data, plan, itemsize, nbytes, put, threads)
 
-        def fetch(window: Window) -> tuple[memoryview, Plan]:
+        def fetch(window: Window) -> tuple[memoryview, CopyPlan]:
             position = header.data_position + window.start
             return self._source.read(position, window.stop - window.start), window.plan
 
-        windows = tiling.requests(plan, itemsize, REQUEST_BYTES, REMOTE_GAP)
+        windows = slabs.requests(plan, itemsize, REQUEST_BYTES, REMOTE_GAP)
         fetched = self._fetched(fetch, windows, lambda window: window.stop - window.start)
         for _ in self._computed(lambda ready: put(*ready), fetched, len(windows)):
             pass
@@ -159,22 +162,22 @@ class Block:
         fetched = self._fetched(fetch, chunks, lambda chunk: chunk.nbytes)
         return self._computed(decode, fetched, len(chunks))
 
-    def _place_from_chunks(self, plan: Plan, itemsize: int, nbytes: int, put: Put) -> None:
-        chunks = self._chunks_until(int(tiling.bounds(plan, itemsize)[1].max()))
+    def _place_from_chunks(self, plan: CopyPlan, itemsize: int, nbytes: int, put: Put) -> None:
+        chunks = self._chunks_until(int(slabs.bounds(plan, itemsize)[1].max()))
         chunks = [chunk for chunk in chunks if chunk.size]
         if len(chunks) == 1:
             [data] = self._decoded(chunks, lambda chunk, data: data)
             return place_from_memory(data, plan, itemsize, nbytes, put, self._settings.threads)
 
         # No slab skips as much as a chunk, so each touches every chunk between its two ends.
-        plan = tiling.slabs(plan, itemsize, _SLAB_BYTES, max(chunks[0].size - 1, _LEAST_GAP))
-        low, high = tiling.bounds(plan, itemsize)
+        plan = slabs.slabs(plan, itemsize, _SLAB_BYTES, max(chunks[0].size - 1, _LEAST_GAP))
+        low, high = slabs.bounds(plan, itemsize)
         stops = np.array([chunk.stop for chunk in chunks])
         first, last = np.searchsorted(stops, [low, high - 1], side="right")
         inside: dict[Chunk, Window] = {}
         across: dict[Chunk, Window] = {}  # under the chunk in which each ends
         touched = np.zeros(len(chunks), bool)
-        for group in tiling.windows(plan, low, high, 2 * last + (first == last)):
+        for group in slabs.windows(plan, low, high, 2 * last + (first == last)):
             begins, ends = np.searchsorted(stops, [group.start, group.stop - 1], side="right")
             (inside if begins == ends else across)[chunks[ends]] = group
             touched[begins : ends + 1] = True

@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from leafcube._cache import Cache
 from leafcube.errors import FormatError
 from leafcube.formats.asdf import limits, paths, tree
 from leafcube.formats.asdf.datatypes import brief
 from leafcube.readers.asdf.block import Block, Settings
 from leafcube.readers.asdf.locating import locate
-from leafcube.readers.asdf.source import Source
+from leafcube.readers.asdf.source import ByteSource
 from leafcube.readers.asdf.table import BlockTable
-from leafcube.readers.cache import Cache
 from leafcube.store import Store
 
 _OPEN_EXTERNAL_FILES = 64
@@ -47,13 +47,13 @@ class Document:
         )
         self._blocks: dict[int, Block] = {}
         with blaming(self.name):
-            source = Source(location.object())
+            source = ByteSource(location.object())
             self.front = front = source.front
             root = tree.load(front.tree, front.comments.count(b"\n") + 1)
             if not isinstance(root, dict) and root not in (None, ""):
                 raise FormatError(f"the root of the tree must be a mapping, got {brief(root)}")
         self.root: dict[Any, Any] = root if isinstance(root, dict) else {}
-        self._open: tuple[Source, BlockTable] | None = source, BlockTable(source)
+        self._open: tuple[ByteSource, BlockTable] | None = source, BlockTable(source)
 
     def close(self) -> None:
         """Let go of the mapped file and all that was decoded; reads under way still finish."""
@@ -62,7 +62,7 @@ class Document:
         self._others.clear()
         self.settings.decoded.clear()
 
-    def opened(self) -> tuple[Source, BlockTable]:
+    def opened(self) -> tuple[ByteSource, BlockTable]:
         if self._referrer:
             self._referrer.opened()
         if self._open is None:

@@ -12,11 +12,11 @@ from leafcube.errors import FormatError
 from leafcube.formats.asdf import datatypes, ndarray
 from leafcube.formats.asdf.layout import Buffer
 from leafcube.formats.asdf.ndarray import View, c_strides
-from leafcube.formats.asdf.tiling import Plan
-from leafcube.formats.indexing import Box
-from leafcube.formats.tiles import convert_tiles
 from leafcube.readers.asdf.block import Block, place_from_memory
 from leafcube.readers.asdf.document import Document
+from leafcube.tiles.copy import convert_tiles
+from leafcube.tiles.indexing import Cutout
+from leafcube.tiles.slabs import CopyPlan
 
 _FIELDS = ("source", "data", "datatype", "byteorder", "shape", "offset", "strides")
 
@@ -57,7 +57,7 @@ class Elements:
                 "(max_decoded_bytes); read tiles, or raise the limit"
             )
 
-    def read(self, box: Box, out: NDArray[Any], clamp: bool, view: View | None = None) -> None:
+    def read(self, box: Cutout, out: NDArray[Any], clamp: bool, view: View | None = None) -> None:
         """Fill the C-ordered ``out``, through ``view`` if another than the node's own is given."""
         stored, block = self.description.dtype, self.block()
         if out.nbytes == 0:
@@ -65,7 +65,7 @@ class Elements:
         plan = plan_for(view or self.view, box, out.itemsize)
         nbytes = out.size * max(out.itemsize, stored.itemsize)
 
-        def put(data: Buffer, tiles: Plan) -> None:
+        def put(data: Buffer, tiles: CopyPlan) -> None:
             convert_tiles(data, stored, out, out.dtype, tiles, clamp=clamp)
 
         if block is not None:
@@ -84,13 +84,13 @@ class Elements:
 @functools.lru_cache(64)
 def _plan_at_zero(
     strides: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...], target_itemsize: int
-) -> Plan:
+) -> CopyPlan:
     """Cached, since a caller who reads tile after tile mostly keeps to one shape."""
     stepped = map(operator.mul, strides, steps)
     return np.array([(0, 0, *shape, *stepped, *c_strides(shape, target_itemsize))], np.int64)
 
 
-def plan_for(view: View, box: Box, target_itemsize: int) -> Plan:
+def plan_for(view: View, box: Cutout, target_itemsize: int) -> CopyPlan:
     """Return the plan that packs ``box``, or each box of a batch in turn, in C order."""
     row = _plan_at_zero(view.strides, box.shape, box.steps, target_itemsize)
     if isinstance(box.origin, tuple):

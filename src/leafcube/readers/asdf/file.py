@@ -6,13 +6,13 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from leafcube import pool
+from leafcube._cache import Cache
 from leafcube._checks import integer
 from leafcube.formats.asdf import limits, paths
 from leafcube.formats.asdf.tree import is_ndarray
 from leafcube.readers.asdf.array import AsdfArray
 from leafcube.readers.asdf.block import Block, Settings
 from leafcube.readers.asdf.document import Document, blaming
-from leafcube.readers.cache import Cache
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 
 _ROWS_IN_REPR = 30

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from leafcube.errors import FormatError
 from leafcube.formats.asdf import ndarray, tree
 from leafcube.formats.asdf.datatypes import brief
-from leafcube.formats.indexing import Box
-from leafcube.formats.tiles import convert_tiles, copy_tiles
 from leafcube.readers.asdf.elements import Elements, plan_for
+from leafcube.tiles.copy import convert_tiles, copy_tiles
+from leafcube.tiles.indexing import Cutout
 
-Masker = Callable[[Box, NDArray[Any]], NDArray[np.bool_]]
+Masker = Callable[[Cutout, NDArray[Any]], NDArray[np.bool_]]
 """Takes a box and the values read from it, and tells which of them are missing."""
 
 
@@ -35,7 +35,7 @@ def masker(elements: Elements, node: Any) -> Masker | None:
 def _from_nulls(nulls: NDArray[np.bool_]) -> Masker:
     view = ndarray.View(0, nulls.shape, ndarray.c_strides(nulls.shape, 1))
 
-    def missing(box: Box, values: NDArray[Any]) -> NDArray[np.bool_]:
+    def missing(box: Cutout, values: NDArray[Any]) -> NDArray[np.bool_]:
         flags = np.empty(values.shape, bool)
         copy_tiles(nulls, flags, plan_for(view, box, 1), 1)
         return flags
@@ -53,7 +53,7 @@ def _from_array(mask: Elements, shape: tuple[int, ...]) -> Masker:
     strides = (0 if n == 1 else stride for n, stride in zip(own.shape, own.strides, strict=True))
     view = ndarray.View(own.offset, shape, (*[0] * added, *strides))
 
-    def missing(box: Box, values: NDArray[Any]) -> NDArray[np.bool_]:
+    def missing(box: Cutout, values: NDArray[Any]) -> NDArray[np.bool_]:
         flags = np.empty(values.shape, dtype)
         mask.read(box, flags, False, view)
         return flags.astype(bool, copy=False)

@@ -12,7 +12,7 @@ _FIRST_READ = 64 * 1024
 _LEAST_AHEAD, _MOST_AHEAD = 4096, 2**20
 
 
-class Source:
+class ByteSource:
     """Reads the front of the file when made, and keeps those bytes for the blocks among them."""
 
     def __init__(self, stored: StoredObject) -> None:

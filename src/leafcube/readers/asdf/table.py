@@ -7,7 +7,7 @@ import threading
 from leafcube.errors import FormatError
 from leafcube.formats.asdf import layout
 from leafcube.formats.asdf.layout import BlockHeader
-from leafcube.readers.asdf.source import Source
+from leafcube.readers.asdf.source import ByteSource
 
 _MAGIC = re.compile(layout.MAGIC)
 _NOT_BLANK = re.compile(rb"[^\s\0]")
@@ -21,7 +21,7 @@ _CHEAP_HOPS = 4
 class BlockTable:
     """The headers are the truth, so the index is consulted only where it saves requests."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ByteSource) -> None:
         self._source = source
         self._hopped: list[BlockHeader] = []
         self._ended = False

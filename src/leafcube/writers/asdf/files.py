@@ -10,13 +10,13 @@ from urllib.parse import quote, unquote
 import yaml
 
 from leafcube import __version__, pool
+from leafcube._cache import Cache
 from leafcube.errors import FormatError
 from leafcube.formats.asdf import edit, emit, layout, limits, paths
 from leafcube.formats.asdf.layout import Buffer
 from leafcube.formats.asdf.tree import ASDF_TAG, NDARRAY_TAG, TaggedDict
 from leafcube.readers.asdf.block import Block, Settings
 from leafcube.readers.asdf.document import Document, blaming
-from leafcube.readers.cache import Cache
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 from leafcube.writers.asdf.arrays import EMPTY_BLOCK, ArrayNodes, NewBlock, check_options
 

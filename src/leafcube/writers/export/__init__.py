@@ -9,16 +9,16 @@ from typing import Any
 
 from leafcube._warnings import warn
 from leafcube.errors import FormatError
-from leafcube.readers.commit import Commit
-from leafcube.readers.leaf import area_word
-from leafcube.readers.tensor_options import TensorOptions
+from leafcube.formats.zarr.nodes import Document
+from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.leaf import area_word
+from leafcube.readers.tensors.options import TensorOptions
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 from leafcube.writers.export.job import Job, Origin, find_origin, fingerprint
 from leafcube.writers.export.npz import npz_bytes
 from leafcube.writers.export.parts import BlockForm, Part, common_form, current_state, make_part
 from leafcube.writers.export.runners import Runner, open_runner
 from leafcube.writers.export.zarr_store import ZarrExport
-from leafcube.writers.nodes import Document
 from leafcube.writers.progress import counted, progress_bar
 
 __all__ = ["Exported", "export_tensors"]

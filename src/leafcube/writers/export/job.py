@@ -8,17 +8,17 @@ from typing import Any
 
 import xxhash
 
+from leafcube import cells as ranges
 from leafcube import morton
-from leafcube.formats.hive import ranges
 from leafcube.formats.hive.manifest import MANIFEST
-from leafcube.readers import sweep
-from leafcube.readers.blocks import BlockMaker
-from leafcube.readers.commit import Commit
-from leafcube.readers.hive import Catalog, list_products, open_catalog
-from leafcube.readers.naming import checked_name
-from leafcube.readers.tensor_options import TensorOptions
+from leafcube.formats.zarr.nodes import DOCUMENT, Document
+from leafcube.readers.hive import sweep
+from leafcube.readers.hive.catalog import Catalog, list_products, open_catalog
+from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.naming import checked_name
+from leafcube.readers.tensors.blocks import BlockMaker
+from leafcube.readers.tensors.options import TensorOptions
 from leafcube.store import Store
-from leafcube.writers.nodes import DOCUMENT, Document
 
 
 def fingerprint(value: Any) -> str:

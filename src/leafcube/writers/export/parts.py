@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from leafcube import morton, pool
 from leafcube.errors import FormatError
 from leafcube.formats.documents import parse_json
+from leafcube.formats.zarr import nodes
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import Chain
-from leafcube.readers import sweep
-from leafcube.readers.blocks import TensorBlock
-from leafcube.readers.commit import Commit
+from leafcube.readers.hive import sweep
+from leafcube.readers.hive.commit import Commit
+from leafcube.readers.tensors.blocks import TensorBlock
 from leafcube.store import Store
-from leafcube.writers import nodes
 from leafcube.writers.export.job import Job, leaf_name, leaf_state
 
 STACKS = ("tensors", "masks")

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from leafcube import shard
 from leafcube.errors import FormatError
 from leafcube.formats.documents import parse_json
+from leafcube.formats.zarr import nodes
 from leafcube.formats.zarr.array import ArrayMetadata
+from leafcube.formats.zarr.nodes import DOCUMENT, Document
 from leafcube.formats.zarr.pipeline import CodecPipeline
 from leafcube.store import Store
-from leafcube.writers import nodes
 from leafcube.writers.export.job import fingerprint
 from leafcube.writers.export.parts import STACKS, BlockForm, Part, Run, columns, grouped
 from leafcube.writers.export.runners import Runner
-from leafcube.writers.nodes import DOCUMENT, Document
 from leafcube.writers.progress import progress_bar
 
 RECORD_KEY = "leafcube_export"

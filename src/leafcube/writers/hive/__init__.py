@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from leafcube import _checks, pool
 from leafcube._warnings import warn
-from leafcube.readers.hive import LATITUDES
+from leafcube.formats.hive.leaf_documents import Orders
+from leafcube.readers.hive.catalog import LATITUDES
 from leafcube.store import StorageOptions, StoreLike, open_store
-from leafcube.writers.hive.arrays import DENSE_ARRAYS, Field, empty_array
-from leafcube.writers.hive.documents import Orders
+from leafcube.writers.hive.arrays import DENSE_ARRAYS, FieldPoints, empty_array
 from leafcube.writers.hive.leaf import LeafSite, Version
 from leafcube.writers.hive.points import CellPoints, place_points
 from leafcube.writers.hive.root import Root
@@ -132,7 +132,7 @@ def _write_leaves(
     """Encode and commit each leaf, and yield its number of points."""
 
     def encode(job: _Job) -> tuple[_Job, Version]:
-        field = Field(job.points, root.weight_kinds[name], delta)
+        field = FieldPoints(job.points, root.weight_kinds[name], delta)
         return job, job.site.encode(name, field, job.fingerprint, append=append, threads=threads)
 
     def commit(encoded: tuple[_Job, Version]) -> int:

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from leafcube import morton, pool, shard
 from leafcube.formats import vlen
+from leafcube.formats.hive import leaf_documents
 from leafcube.formats.hive.hashes import ContentHash
+from leafcube.formats.hive.leaf_documents import Orders
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
+from leafcube.formats.zarr.nodes import Document
 from leafcube.tdigest.batch import compress_runs, sort_runs
-from leafcube.writers.hive import documents
-from leafcube.writers.hive.documents import Orders
 from leafcube.writers.hive.points import CellPoints, Pairs, boundaries
-from leafcube.writers.nodes import Document
 
 DENSE_ARRAYS = {"morton": "uint64", "count": "int32"}
 _PAIR_BYTES = 8
@@ -25,7 +25,7 @@ _MOST_COUNTED = 2**31 - 1
 _ZEROS = np.zeros(2**20, np.uint8)
 
 
-class Field(NamedTuple):
+class FieldPoints(NamedTuple):
     """One field of one leaf, before it is encoded."""
 
     points: CellPoints
@@ -55,7 +55,7 @@ def _metadata(build: Callable[[Orders, str], Document], orders: Orders, kind: st
 
 
 def _digest_chunk(
-    points: CellPoints, field: Field, orders: Orders, meta: ArrayMetadata
+    points: CellPoints, field: FieldPoints, orders: Orders, meta: ArrayMetadata
 ) -> _DigestChunk:
     offsets, centroids = boundaries(points.words), points.pairs
     ranks = morton.block_rank(points.words[offsets[:-1]], orders.chunk)[0]
@@ -96,10 +96,10 @@ def _hashing_gaps(
 
 
 def _digest_array(
-    field: Field, orders: Orders, counts: dict[int, NDArray[np.int64]], threads: int
+    field: FieldPoints, orders: Orders, counts: dict[int, NDArray[np.int64]], threads: int
 ) -> EncodedArray:
     """Return a field's array, and add to the ``counts`` of each chunk that it has points in."""
-    meta = _metadata(documents.digest_array, orders, field.weight_kind)
+    meta = _metadata(leaf_documents.digest_array, orders, field.weight_kind)
     parts = field.points.split(orders.chunk)
     chunks = pool.ordered(
         lambda part: _digest_chunk(part, field, orders, meta), parts.values(), threads=threads
@@ -117,7 +117,7 @@ def _dense_array(
     name: str, counts: Mapping[int, NDArray[np.int64]], orders: Orders
 ) -> EncodedArray:
     """Return ``count`` or ``morton``. Both are 0 across the chunks that hold no point."""
-    meta = _metadata(documents.cell_array, orders, DENSE_ARRAYS[name])
+    meta = _metadata(leaf_documents.cell_array, orders, DENSE_ARRAYS[name])
     chain, ranks = layout_of(meta).chain((orders.chunk_cells,)), np.arange(orders.chunk_cells)
     bodies, content = {}, ContentHash()
     for index in _hashing_gaps(content, sorted(counts), orders, meta.dtype.itemsize):
@@ -135,11 +135,11 @@ def empty_array(orders: Orders, weight_kind: str) -> EncodedArray:
     """Return a field with no digest. moczarr needs every leaf of a hive to have every field."""
     content = ContentHash()
     _add_zeros(content, orders.leaf_cells * _LENGTH_BYTES)
-    return EncodedArray(documents.digest_array(orders, weight_kind), b"", content.hexdigest())
+    return EncodedArray(leaf_documents.digest_array(orders, weight_kind), b"", content.hexdigest())
 
 
 def encode_arrays(
-    fields: Mapping[str, Field], orders: Orders, threads: int
+    fields: Mapping[str, FieldPoints], orders: Orders, threads: int
 ) -> tuple[dict[str, EncodedArray], NDArray[np.bool_]]:
     """Return a leaf's arrays by name, and for each of its cells whether any field has it."""
     counts: dict[int, NDArray[np.int64]] = {}

@@ -13,18 +13,19 @@ import numpy as np
 from leafcube import morton
 from leafcube.errors import FormatError, ObjectChangedError
 from leafcube.formats import compression
+from leafcube.formats.hive import leaf_documents
+from leafcube.formats.hive.checksums import OWN_KEY
 from leafcube.formats.hive.hashes import combined_hash
+from leafcube.formats.hive.leaf_documents import OWN_FORMAT
 from leafcube.formats.hive.stamp import SIDECAR, STAMP_KEY
-from leafcube.readers import sweep
-from leafcube.readers.commit import Commit
+from leafcube.formats.zarr.nodes import DOCUMENT, Document, dumped, group
+from leafcube.readers.hive import sweep
+from leafcube.readers.hive.commit import Commit
 from leafcube.store import Store
 from leafcube.tdigest.batch import Digests
-from leafcube.writers.hive import documents
-from leafcube.writers.hive.arrays import EncodedArray, Field, empty_array, encode_arrays
-from leafcube.writers.hive.documents import OWN_FORMAT, OWN_KEY
+from leafcube.writers.hive.arrays import EncodedArray, FieldPoints, empty_array, encode_arrays
 from leafcube.writers.hive.points import CellPoints
 from leafcube.writers.hive.root import Root
-from leafcube.writers.nodes import DOCUMENT, Document, dumped, group
 
 _STATISTICS = "stats.json"
 """Beside the leaf. moczarr's ``verify_arrays`` takes the content hashes from here."""
@@ -116,21 +117,21 @@ class LeafSite:
         return parts
 
     def encode(
-        self, name: str, new: Field, fingerprint: str, *, append: bool, threads: int
+        self, name: str, new: FieldPoints, fingerprint: str, *, append: bool, threads: int
     ) -> Version:
         """Return the leaf with ``new`` in place of the field ``name``, or appended to it."""
         orders, kinds = self.root.orders, self.root.weight_kinds
         if earlier := self.batches.get(name, []) if append else []:
             new = new._replace(points=CellPoints.joined([*self._stored(name, threads), new.points]))
         fields = {
-            other: Field(CellPoints.joined(self._stored(other, threads)), kinds[other], None)
+            other: FieldPoints(CellPoints.joined(self._stored(other, threads)), kinds[other], None)
             for other in self.batches.keys() - {name}
         }
         arrays, observed = encode_arrays(fields | {name: new}, orders, threads)
         arrays |= {other: empty_array(orders, kinds[other]) for other in kinds.keys() - arrays}
 
         bitmap = compression.compress("zstd", np.packbits(observed).tobytes(), checksum=True)
-        grid = documents.cell_group(orders.cell, self.root.latitude)
+        grid = leaf_documents.cell_group(orders.cell, self.root.latitude)
         cells = np.flatnonzero(observed) + self.shard * orders.leaf_cells
         batches = self.batches | {name: [*earlier, fingerprint]}
         record = {
@@ -138,9 +139,9 @@ class LeafSite:
             "complete": True,
             "cells_with_data": cells.size,
             "granule_count": sum(map(len, batches.values())),
-            "written_at": documents.now(),
+            "written_at": leaf_documents.now(),
             "run_id": uuid.uuid4().hex[:16],
-            "coverage": documents.coverage(cells, orders, len(bitmap)),
+            "coverage": leaf_documents.coverage(cells, orders, len(bitmap)),
             OWN_KEY: {"format": OWN_FORMAT, "batches": batches},
         }
         objects = {SIDECAR: bitmap, f"{orders.cell}/{DOCUMENT}": dumped(grid)}

@@ -4,10 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from leafcube import cells as ranges
 from leafcube import morton
 from leafcube.errors import FormatError
 from leafcube.formats.documents import parse_json
-from leafcube.formats.hive import ranges
+from leafcube.formats.hive.checksums import OWN_KEY
+from leafcube.formats.hive.leaf_documents import OWN_FORMAT, Orders, now
 from leafcube.formats.hive.manifest import (
     MANIFEST,
     Manifest,
@@ -20,9 +22,8 @@ from leafcube.formats.hive.root_coverage import (
     build_root_coverage,
     parse_root_coverage,
 )
+from leafcube.formats.zarr.nodes import Document, dumped
 from leafcube.store import Store
-from leafcube.writers.hive.documents import OWN_FORMAT, OWN_KEY, Orders, now
-from leafcube.writers.nodes import Document, dumped
 
 
 @dataclass(frozen=True, slots=True)

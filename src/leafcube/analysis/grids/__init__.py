@@ -1,0 +1,1 @@
+"""Where cells land on a map: the native plane, or a projected one."""

@@ -1,0 +1,62 @@
+"""Where some cells fall in a tile, and how their values get there.
+
+``out`` is always the tile's array with its two pixel axes flattened.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube.cells import Indices
+from leafcube.kernels import grid as kernels
+from leafcube.tdigest.batch import Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """Each cell is one pixel, so several threads may paint at once."""
+
+    pixels: Indices
+
+    def mark(self, out: NDArray[np.uint8], state: int) -> None:
+        out[self.pixels] = state
+
+    def add(self, out: Floats, values: Floats) -> None:
+        out[self.pixels] = values
+
+    def average(self, out: Floats, values: Floats, seen: Indices) -> None:
+        out[:, self.pixels] = values
+
+    def add_bins(self, out: NDArray[Any], rows: NDArray[Any]) -> None:
+        out[self.pixels] = rows
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """Each cell is shared among the pixels it overlaps. The order of painting affects rounding."""
+
+    links: tuple[Indices, Indices, Indices]
+    samples: int
+
+    def mark(self, out: NDArray[np.uint8], state: int) -> None:
+        pixels = self.links[1][self.links[1] >= 0]
+        out[pixels] = np.maximum(out[pixels], state)
+
+    def add(self, out: Floats, values: Floats) -> None:
+        kernels.share(*self.links, self.samples, values.reshape(-1, 1), out.reshape(-1, 1))
+
+    def average(self, out: Floats, values: Floats, seen: Indices) -> None:
+        kernels.average(*self.links, np.ascontiguousarray(values), out, seen)
+
+    def add_bins(self, out: NDArray[Any], rows: NDArray[Any]) -> None:
+        if out.dtype.kind == "f":
+            kernels.share(*self.links, self.samples, rows, out)
+        elif kernels.deal(*self.links, rows, out, np.empty(self.samples, np.int64)):
+            raise ValueError(
+                "a bin's count is too large for uint32; choose a finer pixel_size or resolution"
+            )
+
+
+Landing = Placed | Shared

@@ -1,0 +1,1 @@
+"""Hives as training datasets."""

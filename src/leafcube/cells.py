@@ -1,0 +1,110 @@
+"""Sets of cells of one order, as sorted, disjoint, half-open ranges of NESTED index."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube import morton
+
+Indices = NDArray[np.int64]
+Ranges = NDArray[np.int64]
+"""Shape (n, 2): each row is (start, stop)."""
+_EARTH_AREA = 4 * math.pi * 6_371_007.181**2
+"""Of the WGS84 ellipsoid, in square metres."""
+
+
+def merged(starts: Indices, stops: Indices) -> Ranges:
+    """Return the union of non-empty ranges, which may come in any order, touch and overlap."""
+    order = np.argsort(starts, kind="stable")
+    starts, reach = starts[order], np.maximum.accumulate(stops[order])
+    begins = np.ones(starts.size, bool)
+    begins[1:] = starts[1:] > reach[:-1]
+    return np.stack([starts[begins], reach[np.roll(begins, -1)]], axis=1)
+
+
+def size(ranges: Ranges) -> int:
+    """Return the number of cells."""
+    return int((ranges[:, 1] - ranges[:, 0]).sum())
+
+
+def expanded(ranges: Ranges) -> Indices:
+    """Return every index, ascending."""
+    lengths = ranges[:, 1] - ranges[:, 0]
+    shifts = np.repeat(ranges[:, 1] - np.cumsum(lengths), lengths)
+    return np.asarray(shifts + np.arange(shifts.size))
+
+
+def batches(ranges: Ranges, most: int) -> Iterator[Indices]:
+    """Yield every index, ascending, in arrays of at most ``most``."""
+    ends = np.cumsum(ranges[:, 1] - ranges[:, 0])
+    total = size(ranges)
+    for start in range(0, total, most):
+        positions = np.arange(start, min(start + most, total))
+        rows = np.searchsorted(ends, positions, "right")
+        yield ranges[rows, 1] - ends[rows] + positions
+
+
+def overlaps(ranges: Ranges, starts: Indices, stops: Indices) -> NDArray[np.bool_]:
+    """Return whether each range ``starts[i]:stops[i]`` shares a cell with the set."""
+    passed = np.searchsorted(ranges[:, 1], starts, "right")
+    return np.asarray(passed < np.searchsorted(ranges[:, 0], stops))
+
+
+def intersection(first: Ranges, second: Ranges) -> Ranges:
+    """Return the cells that are in both sets."""
+    lows = np.searchsorted(second[:, 1], first[:, 0], "right")
+    highs = np.searchsorted(second[:, 0], first[:, 1])
+    left = np.repeat(first, highs - lows, axis=0)
+    right = second[expanded(np.stack([lows, highs], axis=1))]
+    starts, stops = np.maximum(left[:, 0], right[:, 0]), np.minimum(left[:, 1], right[:, 1])
+    return np.stack([starts, stops], axis=1)
+
+
+def coarsened(ranges: Ranges, levels: int) -> Ranges:
+    """Return the ancestors ``levels`` orders up that hold any of the cells."""
+    return merged(ranges[:, 0] >> 2 * levels, (ranges[:, 1] - 1 >> 2 * levels) + 1)
+
+
+def depth_of(cells: int) -> int | None:
+    """Return d if ``cells`` is 4**d."""
+    depth = cells.bit_length() // 2
+    return depth if cells == 4**depth else None
+
+
+def in_units(cells: Ranges, size: int) -> Ranges:
+    """Return the runs of ``size`` cells, by number, that hold any of ``cells``."""
+    return merged(cells[:, 0] // size, (cells[:, 1] - 1) // size + 1)
+
+
+def cell_size(order: int) -> float:
+    """Return the side, in metres, of a square with the area of a cell of ``order``."""
+    return math.sqrt(_EARTH_AREA / 12) / 2.0**order
+
+
+def set_bits(bitmap: NDArray[np.uint8]) -> Ranges:
+    """Return the runs of set bits in a bitmap, the most significant bit of each byte first."""
+    flips = np.asarray(bitmap ^ bitmap >> 1, np.uint8)
+    flips[1:] ^= bitmap[:-1] << 7
+    busy = np.flatnonzero(flips)
+    bits = np.flatnonzero(np.unpackbits(flips[busy]).view(bool))
+    edges = busy[bits >> 3] * 8 + (bits & 7)
+    return np.append(edges, np.full(edges.size % 2, 8 * bitmap.size)).reshape(-1, 2)
+
+
+def at_order(cells: Ranges, own: int, order: int) -> Ranges:
+    return coarsened(cells, own - order) if own >= order else cells << 2 * (order - own)
+
+
+def compacted(cells: Ranges, order: int) -> NDArray[np.uint64]:
+    """Return the fewest words that cover exactly ``cells``."""
+    cells, words = merged(*cells.T), []
+    for level in range(order, 0, -1):
+        starts, stops = cells.T
+        inner_starts = np.minimum(starts + 3 & ~3, stops)
+        inner_stops = np.maximum(stops & ~3, inner_starts)
+        ends = np.stack([starts, inner_starts, inner_stops, stops], axis=1).reshape(-1, 2)
+        words.append(morton.from_nested(expanded(ends), level))
+        cells = np.stack([inner_starts, inner_stops], axis=1)[inner_starts < inner_stops] >> 2
+    return np.sort(np.concatenate([*words, morton.from_nested(expanded(cells), 0)]))

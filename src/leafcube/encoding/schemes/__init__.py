@@ -1,0 +1,1 @@
+"""The encodings: each one's forward step, inverse and error bound."""

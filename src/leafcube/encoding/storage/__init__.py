@@ -1,0 +1,1 @@
+"""Encoded arrays as Zarr chunks, written so that a failure loses nothing."""

@@ -1,0 +1,140 @@
+"""What every picture needs: the variables to draw, the axes, and their labels."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from leafcube import _checks
+from leafcube.plot.pixels import wrapped
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Data = xr.Dataset | xr.DataArray
+
+VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
+"""Matplotlib would otherwise read text between dollar signs as a formula."""
+
+_SHORT_UNITS = {"1": "", "metre": "m", "degrees_east": "°E", "degrees_north": "°N", "percent": "%"}
+_GRID_COORDINATES = ("y", "x", "lon", "lat")
+
+
+def cubes_in(data: xr.Dataset) -> list[str]:
+    """Return the names of the variables that have height bins."""
+    return [str(name) for name, array in data.items() if "z" in array.dims]
+
+
+def _where_observed(data: xr.Dataset, name: str) -> xr.DataArray:
+    """Return a variable, with NaN for the zeros that a total has where nothing looked."""
+    mask = re.sub("^(total_weight|clipped)", "mask", name)
+    return data[name].where(data[mask] > 0) if mask != name and mask in data else data[name]
+
+
+def chosen(data: Data, variable: str | None, *defaults: Sequence[str]) -> list[xr.DataArray]:
+    """Return ``variable``, or else the first group of ``defaults`` that a Dataset has whole.
+
+    A Dataset with none of them gives its cubes or, lacking any, its first variable.
+    """
+    if isinstance(data, xr.DataArray):
+        if variable not in (None, data.name):
+            raise ValueError(f"variable {variable!r} is for a Dataset, and data is a DataArray")
+        return [data]
+    if not isinstance(data, xr.Dataset):
+        raise TypeError(
+            "data must be the Dataset from a hive's cube, quantiles or canopy, or one of its "
+            f"variables; got {type(data).__name__}"
+        )
+    names = [str(name) for name in data]
+    if variable is not None:
+        return [_where_observed(data, _checks.choice("variable", variable, names))]
+    for group in (*defaults, cubes_in(data), names[:1]):
+        if group and set(group) <= set(names):
+            return [data[name] for name in group]
+    raise ValueError("data has no variables")
+
+
+def third_dimension(array: xr.DataArray) -> str | None:
+    """Return the dimension that a gridded variable has besides y and x, if any."""
+    coords = array.coords
+    lacking = [name for name in _GRID_COORDINATES if name not in coords]
+    if "healpix" not in coords and "spatial_ref" not in coords:
+        lacking.append("healpix or spatial_ref")
+    if lacking or not {"y", "x"} <= set(array.dims):
+        fault = f"lacks {', '.join(lacking)}" if lacking else f"has dimensions {array.dims}"
+        raise ValueError(
+            "data must keep the dimensions y and x, and the coordinates that a hive's cube, "
+            f"quantiles or canopy gave it; it {fault}"
+        )
+    others = [str(name) for name in array.dims if name not in ("y", "x")]
+    if len(others) > 1:
+        raise ValueError(f"data has dimensions {array.dims}; select one {others[0]} first")
+    return others[0] if others else None
+
+
+def bin_edges(data: Data) -> NDArray[np.float64]:
+    """Return the edges of the height bins that are left in ``data``."""
+    centres = data["z"].to_numpy().astype(np.float64)
+    if centres.size > 1:
+        middles = (centres[1:] + centres[:-1]) / 2
+        first, last = 2 * centres[[0, -1]] - middles[[0, -1]]
+        return np.array([first, *middles, last])
+    half = data["z"].attrs.get("resolution", 1) / 2
+    return np.array([centres[0] - half, centres[0] + half])
+
+
+def occupied(weights: NDArray[np.float64], edges: NDArray[np.float64]) -> tuple[Any, Any]:
+    """Return (n, bins) weights and their bins' edges, without the empty bins at either end."""
+    low, high = np.flatnonzero((weights > 0).any(axis=0))[[0, -1]]
+    return weights[:, low : high + 1], edges[low : high + 2]
+
+
+def name_of(array: xr.DataArray) -> str:
+    if text := str(array.attrs.get("long_name", "")):
+        return text[:1].upper() + text[1:]
+    return str(array.name or "Value")
+
+
+def label_of(array: xr.DataArray, name: str | None = None) -> str:
+    """Return a variable's name, or ``name``, followed by its units."""
+    units = str(array.attrs.get("units", ""))
+    units = _SHORT_UNITS.get(units, units)
+    return (name or name_of(array)) + (f" ({units})" if units else "")
+
+
+def place_name(lon: float, lat: float) -> str:
+    lon = wrapped(lon)
+    return f"{abs(lon):.4f}°{'W' if lon < 0 else 'E'} {abs(lat):.4f}°{'S' if lat < 0 else 'N'}"
+
+
+def new_axes(size: tuple[float, float]) -> "Axes":
+    pyplot = _checks.optional_module("matplotlib.pyplot", "plot", "Plotting")
+    axes: Axes = pyplot.subplots(figsize=size, layout="compressed")[1]
+    return axes
+
+
+def write_labels(ax: Any, title: str | None, x: str, y: str) -> None:
+    ax.set_xlabel(x, **VERBATIM)
+    ax.set_ylabel(y, **VERBATIM)
+    if title is not None:
+        ax.set_title(title, **VERBATIM)
+
+
+def add_colorbar(ax: Any, drawn: Any, label: str, **options: Any) -> Any:
+    bar = ax.figure.colorbar(drawn, ax=ax, pad=0.02, **options)
+    bar.set_label(label, **VERBATIM)
+    return bar
+
+
+def add_legend(ax: Any, lines: Sequence[Any], names: Sequence[str]) -> None:
+    for text in ax.legend(lines, names, fontsize="small", loc="best").get_texts():
+        text.set(**VERBATIM)
+
+
+def say_no_data(ax: Any) -> None:
+    ax.text(0.5, 0.5, "No data", ha="center", va="center", color="0.4", transform=ax.transAxes)
+    if not ax.has_data():
+        ax.tick_params(bottom=False, left=False, labelbottom=False, labelleft=False)

@@ -1,0 +1,67 @@
+"""What a scan hands to a measure: some cells, and what was asked for about them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube import morton
+from leafcube.cells import Indices
+from leafcube.tdigest.batch import Digests, Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """What a batch must hold besides the digests of its own cells."""
+
+    halo: float = 0
+    """In metres: how far from a cell's centre the centres of the neighbours that it needs lie."""
+    fields: tuple[str, ...] = ()
+    """Other t-digest fields of the same hive, such as a ground class."""
+    dense: tuple[str, ...] = ()
+    """Dense variables."""
+
+    def __or__(self, other: Self) -> "Needs":
+        return Needs(
+            max(self.halo, other.halo),
+            tuple(dict.fromkeys(self.fields + other.fields)),
+            tuple(dict.fromkeys(self.dense + other.dense)),
+        )
+
+
+@dataclass(slots=True)
+class Batch:
+    """Wanted cells that have data. Cells are ascending NESTED indices at ``order``."""
+
+    order: int
+    latitude: str
+    weights: str
+    """``"counts"`` or ``"flux"``."""
+    cells: Indices
+    digests: Digests
+    """One for each cell, its fields and windows pooled. Empty if the scan has no digest field."""
+    around: Digests
+    """Those, and at least all others in the halo, in or out of the area. There may be more."""
+    fields: dict[str, Digests] = field(default_factory=dict)
+    """Each other field that is needed, over the cells and their halo."""
+    dense: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """Each dense variable that is needed, a value for each cell. A float's fill is NaN."""
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def take(self, chosen: NDArray[Any]) -> "Batch":
+        """Return the cells that a mask or an index array picks, with the same surroundings."""
+        return replace(
+            self,
+            cells=self.cells[chosen],
+            digests=self.digests.take(chosen) if len(self.digests) else self.digests,
+            dense={name: values[chosen] for name, values in self.dense.items()},
+        )
+
+    def lonlat(self, cells: Indices | None = None) -> tuple[Floats, Floats]:
+        """Return the centres of ``cells``, by default the batch's own, in degrees."""
+        words = morton.from_nested(self.cells if cells is None else cells, self.order)
+        lon, lat = morton.to_lonlat(words, latitude=self.latitude, threads=1)
+        return np.asarray(lon), np.asarray(lat)

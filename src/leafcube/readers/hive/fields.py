@@ -1,0 +1,266 @@
+"""The arrays of a leaf: one-dimensional, along its cells, and read a chunk at a time."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube import cells as ranges
+from leafcube._warnings import warn
+from leafcube.cells import Indices, Ranges, in_units
+from leafcube.errors import FormatError, NoListingError, ObjectChangedError
+from leafcube.formats import vlen
+from leafcube.formats.compression import Buffer
+from leafcube.formats.documents import parse_json
+from leafcube.formats.hive.ragged import parse_element
+from leafcube.formats.zarr.array import ArrayMetadata, layout_of
+from leafcube.readers.zarr.shards import StoredChunks
+from leafcube.store import Store
+from leafcube.tdigest.batch import BadDigestError, Digests, offsets_of
+
+_FEW_OBJECTS = 16
+"""Up to this many objects are asked for by name; more are found by listing."""
+_MOST_PROBES = 2**16
+_GUESSED_CELL_BYTES = 64
+
+
+def array_document(store: Store) -> dict[str, Any] | None:
+    """Return the ``zarr.json`` at ``store``, or None if there is none or it is a group's."""
+    data = store.read("zarr.json")
+    if data is None:
+        return None
+    name = store.object("zarr.json").name
+    document = parse_json(data, name)
+    if not isinstance(document, dict):
+        raise FormatError(f"{name}: not a JSON object")
+    return None if document.get("node_type") == "group" else document
+
+
+class CellArray:
+    """An array with one element per cell. A *chunk* is an innermost one, by its number."""
+
+    def __init__(self, store: Store, document: dict[str, Any]) -> None:
+        self.store = store
+        self.name = store.name
+        self.meta = meta = ArrayMetadata(document, name=self.name)
+        if len(meta.shape) != 1 or meta.chunk_shape is None or meta.inner_shape is None:
+            raise FormatError(f"{self.name}: not a 1-D array of cells on a regular chunk grid")
+        (self.length,), (self.object_size,), (self.chunk_size,) = (
+            meta.shape,
+            meta.chunk_shape,
+            meta.inner_shape,
+        )
+        self._chain = layout_of(meta).chain(meta.inner_shape)
+        self._is_sharded = bool(layout_of(meta).levels)
+        self._per_object = self.object_size // self.chunk_size
+        self._shards: dict[int, StoredChunks] = {}
+        self._listed: Indices | None = None
+        self._extra = 0
+
+    @property
+    def everything(self) -> Ranges:
+        return np.array([[0, self.length]][: self.length], np.int64).reshape(-1, 2)
+
+    @property
+    def is_one_shard(self) -> bool:
+        return self._is_sharded and self.length <= self.object_size
+
+    @property
+    def pinned(self) -> bool:
+        """Whether every later fetch is sure to come from the version that is open now."""
+        return self.is_one_shard and 0 in self._shards and self._shards[0].pinned
+
+    @property
+    def tells_presence(self) -> bool:
+        """Whether the chunks that `stored` gave are known to be there."""
+        return self._is_sharded or self._listed is not None
+
+    def _list_objects(self) -> Indices:
+        folder, _, first = self.meta.chunk_key([0]).rpartition("/")
+        numbers = []
+        for name in self.store.list(folder):
+            digits = name.removeprefix(first[:-1])
+            if digits.isascii() and digits.isdecimal() and len(digits) < 19:
+                numbers.append(int(digits))
+            elif folder:
+                warn(f"{self.name}: skipping the stray key {folder}/{name}")
+        return np.unique(np.array(numbers, np.int64))
+
+    def _objects(self, cells: Ranges) -> list[int]:
+        """Return the numbers of the objects that may hold any of ``cells``."""
+        wanted = in_units(cells, self.object_size)
+        count = ranges.size(wanted)
+        if count > _FEW_OBJECTS and self._listed is None:
+            try:
+                self._listed = self._list_objects()
+            except NoListingError as error:
+                if count > _MOST_PROBES:
+                    message = f"{self.name}: {count} objects are too many to try by name: {error}"
+                    raise NoListingError(message) from None
+        if self._listed is None:
+            return list(ranges.expanded(wanted).tolist())
+        return list(self._listed[ranges.overlaps(wanted, self._listed, self._listed + 1)].tolist())
+
+    def open_object(self, number: int) -> StoredChunks:
+        """Return a stored object. A shard's index is fetched once."""
+        if number in self._shards:
+            return self._shards[number]
+        stored = StoredChunks(self.store, self.meta, [number], extra=self._extra)
+        if not stored.exists and self._listed is not None and number in self._listed:
+            raise ObjectChangedError(f"{stored.name} was removed while it was being read")
+        return self._shards.setdefault(number, stored) if self._is_sharded else stored
+
+    def stored(self, cells: Ranges) -> dict[int, int]:
+        """Map each chunk that may be stored and holds any of ``cells`` to its size, ascending."""
+        numbers = self._objects(cells)
+        if not self._is_sharded:
+            return dict.fromkeys(numbers, self.chunk_size * _GUESSED_CELL_BYTES)
+        found: dict[int, int] = {}
+        shards = self.store.overlap(self.open_object, numbers)
+        for number, shard in zip(numbers, shards, strict=True):
+            sizes = shard.sizes()
+            chunks = number * self._per_object + np.arange(sizes.size)
+            starts = chunks * self.chunk_size
+            kept = (sizes >= 0) & ranges.overlaps(cells, starts, starts + self.chunk_size)
+            found.update(zip(chunks[kept].tolist(), sizes[kept].tolist(), strict=True))
+        return found
+
+    def fetch(self, chunks: Sequence[int]) -> list[memoryview | None]:
+        """Return the encoded bytes of each chunk, or None for an absent one."""
+
+        def fetch_from(group: tuple[int, list[int]]) -> list[memoryview | None]:
+            return self.open_object(group[0]).fetch(
+                [chunk % self._per_object for chunk in group[1]]
+            )
+
+        by_object = itertools.groupby(chunks, lambda chunk: chunk // self._per_object)
+        groups = [(number, list(members)) for number, members in by_object]
+        return list(itertools.chain.from_iterable(self.store.overlap(fetch_from, groups)))
+
+    def _damaged(self, chunk: int, error: FormatError) -> FormatError:
+        stored = self.store.object(self.meta.chunk_key([chunk // self._per_object]))
+        first = chunk * self.chunk_size
+        last = first + self.chunk_size - 1
+        return FormatError(f"{stored.name}, chunk {chunk} (cells {first}..{last}): {error}")
+
+
+class WordArray(CellArray):
+    """The ``morton`` array: each cell's word, or 0 where its chunk was never written."""
+
+    def __init__(self, store: Store, document: dict[str, Any]) -> None:
+        super().__init__(store, document)
+        if self.meta.dtype != np.uint64 or self.meta.fill_value != 0:
+            raise FormatError(f"{self.name}: morton words must be uint64 with fill value 0")
+        if self.is_one_shard:  # one request then brings the index and a sample of the words
+            self._extra = 8 * self.chunk_size + 64
+
+    def _decode(self, chunk: int, encoded: Buffer | None) -> NDArray[np.uint64]:
+        count = min(self.chunk_size, self.length - chunk * self.chunk_size)
+        try:
+            return np.zeros(count, "u8") if encoded is None else self._chain.decode(encoded)[:count]
+        except FormatError as error:
+            raise self._damaged(chunk, error) from None
+
+    def read(self, cells: Indices) -> NDArray[np.uint64]:
+        """Return the words of ascending ``cells``."""
+        chunks, firsts = np.unique(cells // self.chunk_size, return_index=True)
+        groups = np.split(cells % self.chunk_size, firsts[1:])
+        bodies = self.fetch(chunks.tolist())
+        parts = map(self._decode, chunks.tolist(), bodies)
+        picked = [words[group] for words, group in zip(parts, groups, strict=False)]
+        return np.concatenate([np.empty(0, np.uint64), *picked])
+
+    def presumed_sample(self) -> tuple[int, NDArray[np.uint64]] | None:
+        """Return the first cell and the words of a chunk that costs no further request.
+
+        They are right unless the shard has a gap before its index, so the caller checks them.
+        """
+        if not self.is_one_shard or len(layout_of(self.meta).levels) > 1:
+            return None
+        shard = self.open_object(0)
+        places = enumerate(shard.locate(range(self._per_object)))
+        if extents := [(place, chunk) for chunk, place in places if isinstance(place, tuple)]:
+            (_, nbytes), chunk = max(extents)
+            with contextlib.suppress(FormatError):
+                return chunk * self.chunk_size, self._decode(chunk, shard.before_index[-nbytes:])
+        return None
+
+    def samples(self) -> Iterator[tuple[int, NDArray[np.uint64]]]:
+        """Yield the first cell and the words of each stored chunk, fetching one at a time."""
+        for chunk in self.stored(self.everything):
+            yield chunk * self.chunk_size, self._decode(chunk, self.fetch([chunk])[0])
+
+
+class RaggedArray(CellArray):
+    """A field in which each cell holds any number of rows."""
+
+    def __init__(self, store: Store, document: dict[str, Any]) -> None:
+        super().__init__(store, document)
+        if self._chain.filters or self._chain.serializer.name != "vlen-bytes":
+            raise FormatError(
+                f"{self.name} is not a ragged array, and so no t-digest field: "
+                f"it holds one {self.meta.dtype} per cell"
+            )
+        self.element = parse_element(self.meta.attributes, self.name)
+        if len(self.meta.fill_value):
+            raise FormatError(f"{self.name}: the fill value of a ragged array must be empty")
+
+    def require_digests(self) -> None:
+        if not self.element.is_digest:
+            raise FormatError(
+                f"{self.name} is not a t-digest field: it holds {self.element}, "
+                "not float32 rows of shape [-1, 2]"
+            )
+
+    def _frame(self, chunk: int, encoded: Buffer) -> tuple[Buffer, Indices, Indices]:
+        try:
+            frame = self._chain.bytes.decode(encoded)
+            return frame, *vlen.split(frame, self.chunk_size)
+        except FormatError as error:
+            raise self._damaged(chunk, error) from None
+
+    def rows(self, chunk: int, encoded: Buffer | None) -> tuple[Indices, NDArray[Any]]:
+        """Return the row at which each of a chunk's cells starts (and one more), and all rows."""
+        dtype, shape = self.element.dtype, (-1, *self.element.inner)
+        if encoded is None:
+            return np.zeros(self.chunk_size + 1, np.int64), np.frombuffer(b"", dtype).reshape(shape)
+        frame, starts, lengths = self._frame(chunk, encoded)
+        counts, spare = np.divmod(lengths, self.element.row_bytes)
+        if spare.any():
+            cell = int(np.flatnonzero(spare)[0])
+            raise FormatError(
+                f"{self.name}, cell {chunk * self.chunk_size + cell}: its {lengths[cell]} bytes "
+                f"are not a whole number of {self.element}"
+            )
+        rows = vlen.payload(frame, starts, lengths).view(dtype).reshape(shape)
+        rows.flags.writeable = False
+        return offsets_of(counts), rows
+
+    def digests(self, chunk: int, encoded: Buffer, cells: Ranges | None) -> Digests:
+        """Return a chunk's checked digests; with ``cells``, only those among them."""
+        first = chunk * self.chunk_size
+        if self.element.dtype.itemsize == 4:
+            frame, starts, lengths = self._frame(chunk, encoded)
+            pairs = np.frombuffer(memoryview(frame).toreadonly(), "<f4", len(frame) // 4)
+            pairs = pairs if pairs.flags.aligned else np.frombuffer(pairs.tobytes(), "<f4")
+        else:  # between four-byte lengths, wider numbers are not aligned
+            offsets, rows = self.rows(chunk, encoded)
+            edges = offsets * self.element.row_bytes
+            pairs, starts, lengths = rows.reshape(-1), edges[:-1], np.diff(edges)
+        if cells is not None or first + self.chunk_size > self.length:
+            own = first + self._ranks
+            wanted = ranges.overlaps(self.everything if cells is None else cells, own, own + 1)
+            # A partial row shifts every later cell, so it is kept, to be refused.
+            lengths *= wanted | (lengths % self.element.row_bytes != 0)
+        try:
+            return Digests.from_bytes(pairs, starts, lengths, first)
+        except BadDigestError as error:
+            raise FormatError(f"{self.name}, cell {error.cell}: {error.fault}") from None
+
+    @functools.cached_property
+    def _ranks(self) -> Indices:
+        return np.arange(self.chunk_size)

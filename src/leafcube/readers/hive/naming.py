@@ -1,0 +1,67 @@
+"""From the name that a caller gives a field to the array that it means."""
+
+import contextlib
+import posixpath
+from typing import Any
+
+from leafcube.errors import NoListingError
+from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.fields import array_document
+
+
+def checked_name(field: Any) -> str:
+    if not isinstance(field, str):
+        raise TypeError(f"field must be a string such as '19/h_tdigest', got {field!r}")
+    if not field.strip("/"):
+        raise ValueError("field is empty")
+    return field.strip("/")
+
+
+def likely_path(commit: Commit, field: str) -> str:
+    """Put the cell order in front of a bare name, where the stamp tells it."""
+    order = commit.coverage and commit.coverage.cell_order
+    return field if "/" in field or order is None else f"{order}/{field}"
+
+
+def sibling_path(path: str, name: str) -> str:
+    return posixpath.join(posixpath.dirname(path), name)
+
+
+def array_paths(commit: Commit) -> list[str]:
+    """Return the paths of a leaf's arrays: by listing, or else as its stamp records them."""
+    store = commit.store
+
+    def folders(key: str) -> list[str]:
+        return [posixpath.join(key, name) for name, is_one in store.list(key).items() if is_one]
+
+    with contextlib.suppress(NoListingError):
+        found = [
+            path for top in folders("") for path in (folders(top) if top.isdecimal() else [top])
+        ]
+        documents = store.overlap(lambda path: array_document(store.child(path)), found)
+        return [path for path, document in zip(found, documents, strict=True) if document]
+    hashes = commit.stamp.record.get("content_hashes") if commit.stamp else None
+    arrays = hashes.get("arrays") if isinstance(hashes, dict) else None
+    return sorted(arrays) if isinstance(arrays, dict) else []
+
+
+def search(commit: Commit, field: str) -> tuple[str, dict[str, Any]]:
+    """Return the path and document of a field that is not at its likely path, or say why not."""
+    commit.refuse_if_no_leaf()
+    paths = array_paths(commit)
+    matches = [path for path in paths if field in (path, posixpath.basename(path))]
+    if len(matches) == 1 and (document := array_document(commit.store.child(matches[0]))):
+        return matches[0], document
+    commit.confirm()
+    if len(matches) > 1:
+        raise ValueError(
+            f"field {field!r} is ambiguous in {commit.root.name}: {', '.join(matches)}"
+        )
+    if commit.stamp is None and commit.store is not commit.root:
+        raise commit.uncommitted()
+    others = [path for path in paths if posixpath.basename(path) != "morton"]
+    if others:
+        hint = f"its fields are {', '.join(others)}"
+    else:
+        hint = "no others could be listed; a full name looks like '19/h_tdigest'"
+    raise ValueError(f"{commit.root.name} has no field {field!r}; {hint}")

@@ -1,0 +1,228 @@
+"""What a hive or a leaf holds, as text for a terminal and HTML for a notebook."""
+
+import html
+import posixpath
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from leafcube import cells as ranges
+from leafcube import morton
+from leafcube.cells import cell_size, depth_of
+from leafcube.errors import FormatError
+from leafcube.formats.hive.ragged import parse_element
+from leafcube.formats.zarr.array import ArrayMetadata
+from leafcube.readers.hive import naming
+from leafcube.readers.hive.area import Bounds, bounds, format_bounds
+from leafcube.readers.hive.catalog import SPHERICAL, Catalog, declared_latitude
+from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.fields import WordArray, array_document
+from leafcube.readers.zarr.shards import read_metadata
+
+_MOST_WINDOWS = 12
+
+
+class ArrayInfo(NamedTuple):
+    """One array of a leaf."""
+
+    path: str
+    holds: str
+    weights: str = ""
+    """Empty unless it is a t-digest field."""
+    chunk_cells: int | None = None
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+
+def _field(path: str, meta: ArrayMetadata, name: str) -> ArrayInfo:
+    chunk_cells = meta.inner_shape[-1] if meta.inner_shape else None
+    if "ragged" not in meta.attributes:
+        more = f", shape {meta.shape}" if len(meta.shape) != 1 else ""
+        return ArrayInfo(path, f"{meta.dtype.name}{more}", "", chunk_cells)
+    element = parse_element(meta.attributes, name)
+    if element.is_digest:
+        return ArrayInfo(path, "t-digest", element.weights, chunk_cells)
+    return ArrayInfo(path, f"ragged {element}", "", chunk_cells)
+
+
+def list_fields(commit: Commit) -> list[ArrayInfo]:
+    """Return a leaf's arrays but ``morton``, the t-digests first."""
+
+    def read(path: str) -> ArrayInfo:
+        store = commit.store.child(path)
+        try:
+            return _field(path, read_metadata(store), store.name)
+        except FormatError as error:
+            return ArrayInfo(path, f"unreadable: {error}")
+
+    paths = [path for path in naming.array_paths(commit) if posixpath.basename(path) != "morton"]
+    return sorted(commit.store.overlap(read, paths), key=lambda field: not field.weights)
+
+
+def hive_fields(catalog: Catalog) -> list[ArrayInfo]:
+    """Return the fields of a hive's first leaf."""
+    fields = list_fields(Commit(catalog.first_leaf.store)) if catalog.first_leaf else []
+    group = str(catalog.manifest.cell_order)
+    return [field for field in fields if posixpath.dirname(field.path) == group]
+
+
+def _printable(text: str) -> str:
+    """Escape control characters, since a store's own text must not drive the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A title, some labelled facts, and a table of fields."""
+
+    title: str
+    facts: dict[str, str]
+    fields: Sequence[ArrayInfo] = ()
+
+    def _table(self) -> list[tuple[str, ...]]:
+        names = [field.name for field in self.fields]
+        distinct = len(set(names)) == len(names)
+        rows = [(f.name if distinct else f.path, f.holds, f.weights) for f in self.fields]
+        return [("field", "holds", "weights"), *rows] if rows else []
+
+    def __str__(self) -> str:
+        width = max(map(len, self.facts), default=0)
+        lines = [self.title, *(f"  {key:{width}}  {fact}" for key, fact in self.facts.items())]
+        table = self._table()
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines += [""] if table else []
+        lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        return "\n".join(map(_printable, lines))
+
+    def html(self) -> str:
+        def row(headings: Sequence[str], values: Sequence[str]) -> str:
+            cells = [("th", text) for text in headings] + [("td", text) for text in values]
+            tags = (f'<{t} style="text-align:left">{html.escape(text)}</{t}>' for t, text in cells)
+            return f"<tr>{''.join(tags)}</tr>"
+
+        facts = [row([key], [fact]) for key, fact in self.facts.items()]
+        fields = [row([], cells) if i else row(cells, []) for i, cells in enumerate(self._table())]
+        tables = "".join(f"<table>{''.join(rows)}</table>" for rows in (facts, fields) if rows)
+        return f'<div class="tex2jax_ignore"><b>{html.escape(self.title)}</b>{tables}</div>'
+
+
+def _length(order: int) -> str:
+    metres = cell_size(order)
+    value, unit = (metres / 1000, "km") if metres >= 1000 else (metres, "m")
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def _geometry(
+    shard_order: int | None, cell_order: int, fields: Sequence[ArrayInfo]
+) -> dict[str, str]:
+    depth = depth_of(fields[0].chunk_cells or 0) if fields and fields[0].weights else None
+    chunk_order = None if depth is None else cell_order - depth
+    levels = {"shard": shard_order, "chunk": chunk_order}
+    coarser = {name: order for name, order in levels.items() if order is not None}
+    sizes = ", ".join(f"{name}s {_length(order)}" for name, order in coarser.items())
+    return {
+        "orders": ", ".join(f"{n} {k}" for n, k in (coarser | {"cell": cell_order}).items()),
+        "cell size": _length(cell_order) + (f" ({sizes})" if sizes else ""),
+    }
+
+
+def _latitude(declared: str | None, given: str | None) -> str:
+    if given is not None:
+        return f"{given} (as given; the data states {declared or 'none'})"
+    return declared or f"{SPHERICAL} (assumed, since the data states no dggs.latitude)"
+
+
+def _extent(box: Bounds | None) -> str:
+    return "none" if box is None else f"{format_bounds(box)} as (west, south, east, north)"
+
+
+def _windows(catalog: Catalog) -> str:
+    if catalog.manifest.schedule is None:
+        return "none"
+    spans = {w.label: f" [{w.start}, {w.end})" for w in catalog.manifest.windows if w.start}
+    labels = [label + spans.get(label, "") for label in catalog.windows]
+    if len(labels) > _MOST_WINDOWS:
+        labels = [*labels[: _MOST_WINDOWS - 1], "...", f"{labels[-1]} ({len(labels)} in all)"]
+    return f"{catalog.manifest.schedule}: {', '.join(labels) or 'none could be listed'}"
+
+
+def _leaves(catalog: Catalog) -> str:
+    shards, checked = catalog.survey
+    source = "listing" if catalog.listed is None else "root coverage"
+    return f"{'' if checked else 'up to '}{ranges.size(shards):,}, from the {source}"
+
+
+def hive_summary(catalog: Catalog, *, forgiving: bool = False) -> Summary:
+    """Describe a hive. If ``forgiving``, as a repr is, a failed read is shown and not raised."""
+    manifest = catalog.manifest
+    source = " version ".join(filter(None, (manifest.dataset, manifest.dataset_version)))
+    facts = {"dataset": source} if manifest.dataset else {}
+    facts["format"] = f"morton-hive/{manifest.revision}"
+    facts |= {"window": catalog.window} if catalog.window else {}
+    fields: list[ArrayInfo] = []
+    findings: dict[str, Callable[[], str]] = {"windows": lambda: _windows(catalog)}
+    if catalog.window or manifest.schedule is None:
+        findings = {
+            "latitude": lambda: _latitude(catalog.declared_latitude, catalog.given_latitude),
+            "extent": lambda: _extent(catalog.extent),
+            "leaves": lambda: _leaves(catalog),
+        } | findings
+    try:
+        if "leaves" in findings:
+            fields = hive_fields(catalog)
+        found = {label: find() for label, find in findings.items()}
+        if "leaves" in findings and not fields and catalog.first_leaf:
+            found["fields"] = "none could be listed"
+    except (OSError, FormatError) as error:
+        if not forgiving:
+            raise
+        found = {"unreadable": str(error)}
+    facts |= _geometry(manifest.shard_order, manifest.cell_order, fields)
+    return Summary(f"Hive {catalog.store.name}", facts | found, fields)
+
+
+def leaf_summary(commit: Commit, latitude: str | None = None) -> Summary:
+    """Describe one leaf or flat store, committed or not."""
+    fields, stamp = list_fields(commit), commit.stamp
+    facts: dict[str, str] = {}
+    folder = posixpath.dirname(fields[0].path) if fields else ""
+    if fields and commit.store.read(f"{folder}/morton/zarr.json") is not None:
+        group = [field for field in fields if posixpath.dirname(field.path) == folder]
+        facts |= _placement(commit, folder, group, latitude)
+    if stamp is None and not facts and commit.store is commit.root:
+        return Summary(f"Zarr group {commit.root.name}", {}, fields)
+    if stamp is None:
+        facts["stamp"] = "none: an unfinished leaf, or a flat store"
+    else:
+        labels = {"written": "written_at", "window": "window", "observed cells": "cells_with_data"}
+        record = stamp.record
+        facts |= {label: str(record[key]) for label, key in labels.items() if key in record}
+        facts["coverage"] = (commit.coverage and commit.coverage.encoding) or "not exact"
+        facts |= {"role": stamp.role} if stamp.role else {}
+    if commit.store is not commit.root:
+        facts["version"] = commit.store.split()[1]
+    return Summary(f"Leaf {commit.root.name}", facts, fields)
+
+
+def _placement(
+    commit: Commit, folder: str, fields: Sequence[ArrayInfo], latitude: str | None
+) -> dict[str, str]:
+    store = commit.store.child(f"{folder}/morton")
+    words = WordArray(store, array_document(store) or {})
+    written = next((chunk[chunk != 0][0] for _, chunk in words.samples() if chunk.any()), None)
+    if written is None:
+        return {}
+    declared, depth = declared_latitude(commit.store.child(folder)), depth_of(words.length)
+    index, cell_order = morton.to_nested(written)
+    order = None if depth is None or depth > cell_order else cell_order - depth
+    facts = _geometry(order, cell_order, fields) | {"latitude": _latitude(declared, latitude)}
+    if order is None:
+        return facts
+    shard = index // words.length
+    box = bounds(np.array([[shard, shard + 1]]), order, latitude or declared or SPHERICAL)
+    name = morton.to_decimal(morton.from_nested(shard, order))
+    return {"shard": name, **facts, "extent": _extent(box)}

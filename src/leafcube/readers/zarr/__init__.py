@@ -1,0 +1,1 @@
+"""Zarr arrays: their shards, and selections of them."""

@@ -1,0 +1,226 @@
+"""Carrying out the plan of a Zarr read: fetch its chunks, decode them, and place their pieces."""
+
+import functools
+import math
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from leafcube import pool
+from leafcube._cache import Cache
+from leafcube.errors import FormatError, ObjectChangedError
+from leafcube.formats.zarr.array import ArrayMetadata, layout_of
+from leafcube.formats.zarr.chain import Chain
+from leafcube.formats.zarr.layout import Shape
+from leafcube.formats.zarr.read_plan import ReadPlan
+from leafcube.readers.zarr.placing import Placer
+from leafcube.readers.zarr.shards import StoredChunks, Whereabouts
+from leafcube.store import Store
+
+INDEX_CACHE_BYTES = 2**26
+READ_AHEAD_BYTES = 2**29
+# All that follow count decoded bytes.
+_REMOTE_BATCH_BYTES = 2**27
+_LOCAL_BATCH_BYTES = 2**22
+_JOB_BYTES = 2**21, 2**23
+"""The least and the most that a thread takes on at once."""
+_LONE_BYTES = 2**19
+"""A read this small is over before another thread wakes."""
+_THREADED_CHUNK_BYTES = 2**14
+"""Smaller chunks spend their time under the GIL, where threads only get in each other's way."""
+
+
+class _Visit:
+    """One read's hold on a stored object, which the first thread to need it opens."""
+
+    __slots__ = ("chunks", "index", "lock", "nbytes", "shape")
+
+    def __init__(self, index: Shape, shape: Shape, itemsize: int) -> None:
+        self.index = index
+        self.shape = shape
+        """Of its innermost chunks."""
+        self.nbytes = math.prod(shape) * itemsize
+        self.lock = threading.Lock()
+        self.chunks: StoredChunks | None = None
+
+
+class _Batch(NamedTuple):
+    """The chunks ``first..stop`` of a plan, all in one object."""
+
+    visit: _Visit
+    first: int
+    stop: int
+    bodies: Sequence[memoryview | int] = ()
+    """Once fetched: encoded bytes, or for an absent chunk which fill value it has."""
+
+    @property
+    def nbytes(self) -> int:
+        return (self.stop - self.first) * self.visit.nbytes
+
+    def cut(self, nbytes: int) -> tuple["_Batch", "_Batch | None"]:
+        """Return about ``nbytes`` of these chunks, and the rest if there is any."""
+        visit, first, stop, bodies = self
+        count = max(nbytes // visit.nbytes, 1)
+        if first + count >= stop:
+            return self, None
+        middle = first + count
+        return _Batch(visit, first, middle, bodies[:count]), _Batch(
+            visit, middle, stop, bodies[count:]
+        )
+
+
+def _at_most(nbytes: int, batches: Iterable[_Batch]) -> Iterator[_Batch]:
+    rest: _Batch | None
+    for rest in batches:
+        while rest is not None:
+            batch, rest = rest.cut(nbytes)
+            yield batch
+
+
+def _jobs(batches: Iterable[_Batch], left: int, threads: int) -> Iterator[list[_Batch]]:
+    """Regroup batches into jobs that shrink towards the end, so that the threads end together."""
+    least, most = min(_JOB_BYTES[0], left // threads), _JOB_BYTES[1]
+    job: list[_Batch] = []
+    room = 0
+    rest: _Batch | None
+    for rest in batches:
+        while rest is not None:
+            room = room if job else min(max(left // (2 * threads), least), most)
+            batch, rest = rest.cut(min(room, _LOCAL_BATCH_BYTES))
+            job.append(batch)
+            room, left = room - batch.nbytes, left - batch.nbytes
+            if room < batch.visit.nbytes:
+                yield job
+                job = []
+    if job:
+        yield job
+
+
+def _place_at_once(placer: Placer, chain: Chain, bodies: Sequence[memoryview | int]) -> bool:
+    """Decode and place a batch in one kernel call, if it is all sound chunks of plain zstd."""
+    present = [body for body in bodies if not isinstance(body, int)]
+    outer = chain.around_zstd
+    if outer is None or len(present) < len(bodies):
+        return False
+    try:
+        frames = list(map(outer.decode, present)) if outer.codecs else present
+        return placer.add_zstd(frames, chain.nbytes)
+    except FormatError:
+        return False  # taken one by one, the damaged chunk is named
+
+
+class Gatherer:
+    """Reads the chunks of one array, and keeps the shard indexes that it meets.
+
+    A read that finds a shard rewritten since it was indexed starts over, once.
+    """
+
+    def __init__(self, store: Store, meta: ArrayMetadata, threads: int | None, limit: int) -> None:
+        self._arguments = store, meta, threads, limit
+        self._store, self._meta, self._threads, self._limit = self._arguments
+        self._layout = layout = layout_of(meta)
+        self._indexes: Cache[StoredChunks] = Cache(INDEX_CACHE_BYTES)
+        self._keeps_indexes = bool(layout.levels) and not any(lv.after for lv in layout.levels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Gatherer, self._arguments
+
+    def chunk(self, index: Shape, position: int, shape: Shape) -> NDArray[Any]:
+        """Return a new innermost chunk of ``shape``, or if it is absent the 0-d fill value."""
+        try:
+            chunks, (source,) = self._open(index, [position])
+            body = chunks.read_one(source)
+        except ObjectChangedError:
+            self._indexes.clear()
+            chunks, (source,) = self._open(index, [position])
+            body = chunks.read_one(source)
+        if isinstance(body, int):
+            return self._layout.fills[body]
+        try:
+            return self._layout.chain(shape, self._limit).decode_new(body)
+        except FormatError as error:
+            raise FormatError(f"{chunks.label(position)}: {error}") from None
+
+    def gather(self, plan: ReadPlan, out: NDArray[Any]) -> None:
+        """Carry out a plan."""
+        try:
+            self._gather(plan, out)
+        except ObjectChangedError:
+            self._indexes.clear()
+            self._gather(plan, out)
+
+    def _gather(self, plan: ReadPlan, out: NDArray[Any]) -> None:
+        batches: Iterable[_Batch] = (
+            _Batch(self._visit(index), first, stop) for index, first, stop in plan.objects
+        )
+        if self._store.waits:
+            batches = pool.ordered(
+                functools.partial(self._fetch, plan),
+                _at_most(_REMOTE_BATCH_BYTES, batches),
+                waits=True,
+                cost=lambda batch: batch.nbytes,
+                budget=READ_AHEAD_BYTES,
+            )
+        chunk_bytes = self._visit(plan.objects[0][0]).nbytes
+        total = chunk_bytes * len(plan.positions)
+        alone = chunk_bytes < _THREADED_CHUNK_BYTES or total <= _LONE_BYTES or out.dtype.hasobject
+        threads = 1 if alone else pool.thread_count(self._threads)
+        # A waiting job holds fetched bytes, unless it is local and fetches when it runs.
+        ahead = None if self._store.waits else 16 * threads
+        work = functools.partial(self._work, plan, out)
+        for _ in pool.ordered(work, _jobs(batches, total, threads), threads=threads, ahead=ahead):
+            pass
+
+    def _visit(self, index: Shape) -> _Visit:
+        shape = self._meta.inner_shape or self._layout.object_shape(index)
+        return _Visit(index, shape, self._meta.dtype.itemsize)
+
+    def _open(self, index: Shape, positions: list[int]) -> tuple[StoredChunks, list[Whereabouts]]:
+        chunks = self._indexes.get(index)
+        if chunks is not None:
+            sources = chunks.locate(positions)
+            # Only fetching a chunk shows a rewrite. Where it is cheap, look again instead.
+            if tuple in map(type, sources) or self._store.waits:
+                return chunks, sources
+        chunks = StoredChunks(self._store, self._meta, index, limit=self._limit)
+        if self._keeps_indexes and chunks.exists:
+            self._indexes.put(index, chunks, 16 * math.prod(chunks.counts) + 1024)
+        return chunks, chunks.locate(positions)
+
+    def _fetch(self, plan: ReadPlan, batch: _Batch) -> _Batch:
+        visit, first, stop, _ = batch
+        positions, sources = plan.positions[first:stop], None
+        with visit.lock:
+            if visit.chunks is None:
+                visit.chunks, sources = self._open(visit.index, positions)
+        sources = sources or visit.chunks.locate(positions)
+        return _Batch(
+            visit, first, stop, visit.chunks.read(sources, visit.chunks.thrifty_gap(sources))
+        )
+
+    def _work(self, plan: ReadPlan, out: NDArray[Any], job: list[_Batch]) -> None:
+        placer = Placer(plan, job[0].first, out)
+        for batch in job:
+            fetched = batch if batch.bodies else self._fetch(plan, batch)
+            chain = self._layout.chain(batch.visit.shape, self._limit)
+            if not _place_at_once(placer, chain, fetched.bodies):
+                self._place_each(placer, chain, plan, fetched)
+        placer.finish()
+
+    def _place_each(self, placer: Placer, chain: Chain, plan: ReadPlan, batch: _Batch) -> None:
+        visit, first, stop, bodies = batch
+        references = chain.dtype.hasobject
+        fills = [fill.ravel() if references else fill.tobytes() for fill in self._layout.fills]
+        spans = (plan.spans[first:stop] * (1 if references else chain.dtype.itemsize)).tolist()
+        for number, (body, (start, end)) in enumerate(zip(bodies, spans, strict=True), first):
+            if isinstance(body, int):
+                placer.add(fills[body], repeated=True)
+                continue
+            try:
+                placer.add(chain.decode_flat(body)[start:end])
+            except FormatError as error:
+                assert visit.chunks is not None
+                label = visit.chunks.label(plan.positions[number])
+                raise FormatError(f"{label}: {error}") from None

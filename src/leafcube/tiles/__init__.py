@@ -1,0 +1,1 @@
+"""Boxes of strided arrays: selecting, cutting and copying them."""
