@@ -8,7 +8,7 @@ import importlib
 
 __version__ = "0.1.0"
 
-_MODULES = ("encoding", "metadata", "morton", "plot", "shard", "tdigest")
+_MODULES = ("encoding", "metadata", "morton", "plot", "shard", "tdigest", "times")
 _HOMES = {
     "AsdfArray": "readers.asdf",
     "AsdfFile": "readers.asdf",
@@ -17,14 +17,17 @@ _HOMES = {
     "FormatError": "errors",
     "Hive": "hive",
     "HiveLeaf": "hive",
+    "PairDataset": "analysis.training.pairs",
     "StoredAs": "writers.asdf",
     "TensorBlock": "readers.tensors",
     "ZarrArray": "readers.zarr.array",
     "block_rank": "morton",
+    "build_overviews": "writers.overviews",
     "cell_index": "readers.ragged",
     "chunk_z_range": "tdigest",
     "export_tensors": "writers.export",
     "has_exact_occupancy": "readers.hive.commit",
+    "ingest": "writers.ingest",
     "open_array": "readers.zarr.array",
     "open_asdf": "readers.asdf",
     "open_hive": "hive",

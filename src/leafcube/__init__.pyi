@@ -4,7 +4,9 @@ from leafcube import morton as morton
 from leafcube import plot as plot
 from leafcube import shard as shard
 from leafcube import tdigest as tdigest
+from leafcube import times as times
 from leafcube.analysis.training.dataset import CubeDataset as CubeDataset
+from leafcube.analysis.training.pairs import PairDataset as PairDataset
 from leafcube.errors import FormatError as FormatError
 from leafcube.formats.zarr.pipeline import CodecPipeline as CodecPipeline
 from leafcube.hive import Hive as Hive
@@ -33,5 +35,7 @@ from leafcube.writers.asdf import write_asdf as write_asdf
 from leafcube.writers.demo import write_demo_hive as write_demo_hive
 from leafcube.writers.export import export_tensors as export_tensors
 from leafcube.writers.hive import write_hive as write_hive
+from leafcube.writers.ingest import ingest as ingest
+from leafcube.writers.overviews import build_overviews as build_overviews
 
 __version__: str

@@ -8,7 +8,7 @@ import click
 
 from leafcube import __version__
 
-_COMMANDS = ("demo", "info", "tensors", "canopy", "ingest", "validate")
+_COMMANDS = ("demo", "info", "tensors", "canopy", "metrics", "ingest", "overviews", "validate")
 _EXPECTED = (ValueError, TypeError, LookupError, OverflowError, OSError, ImportError, MemoryError)
 
 

@@ -43,14 +43,14 @@ __all__ = [
 ]
 
 _HOMES = {
-    "COORDINATE_LEVELS": "coordinates",
+    "COORDINATE_LEVELS": "schemes.coordinates",
     "ArrayDecoder": "decoder",
     "ArrayEncoder": "encoder",
     "ArrayRefMatch": "registry",
     "ArrayRefRegistry": "registry",
     "EncodingReport": "encoder",
     "decode_coordinate_columns": "decoder",
-    "gridded_axis_step": "coordinates",
+    "gridded_axis_step": "schemes.coordinates",
 }
 
 
