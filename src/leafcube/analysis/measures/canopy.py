@@ -29,7 +29,7 @@ class Canopy:
     @classmethod
     def checked(cls, ground: Ground, top_percentile: Any, percentiles: Any, min_count: Any) -> Self:
         top = percentile("top_percentile", top_percentile)
-        if top <= 1 or (ground.surface is None and top <= ground.percentile):
+        if top <= 1 or (ground.is_percentile and top <= ground.percentile):
             raise ValueError(
                 "percentiles run from 0 to 100, and top_percentile must be above 1 and above "
                 f"ground_percentile; got {top:g} and {ground.percentile:g}"
