@@ -1,0 +1,244 @@
+"""Digests with their locations and times: built from observations, and folded into coarser cells.
+
+Also the exact folds of dense values. Results are zagg's, bit for bit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube.kernels import as_input
+from leafcube.kernels import folding as kernels
+from leafcube.tdigest.batch import Counts, offsets_of
+
+Words = NDArray[np.uint64]
+MAX_CENTROIDS = 2**32 - 1
+_NO_WORDS = as_input([], np.uint64)
+
+
+@dataclass(frozen=True, slots=True)
+class Runs:
+    """Non-empty runs of centroids, back to back. Run ``i`` is ``offsets[i]:offsets[i + 1]``.
+
+    Means are finite, and weights positive and finite.
+    """
+
+    cells: Counts
+    """The cell of each run, ascending. A cell may have several, such as one for each window."""
+    offsets: Counts
+    """From 0 to the number of centroids."""
+    pairs: NDArray[np.float32]
+    """(centroids, 2) means and weights."""
+    locations: Words | None = None
+    times: Words | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Runs"]) -> Self:
+        """Return the runs of one or more parts, ascending by cell; ties keep the parts' order."""
+        cells = np.concatenate([part.cells for part in parts])
+        sizes = np.concatenate([np.diff(part.offsets) for part in parts])
+        offsets, rows = offsets_of(sizes), None
+        if (cells[1:] < cells[:-1]).any():
+            order = np.argsort(cells, kind="stable")
+            sources, cells, offsets = offsets[order], cells[order], offsets_of(sizes[order])
+            rows = np.repeat(sources - offsets[:-1], sizes[order]) + np.arange(offsets[-1])
+
+        def column(name: str) -> Any:
+            pieces = [getattr(part, name) for part in parts]
+            if any(piece is None for piece in pieces):
+                return None
+            whole = np.concatenate(pieces)
+            return whole if rows is None else whole.take(rows, axis=0)
+
+        return cls(cells, offsets, column("pairs"), column("locations"), column("times"))
+
+    def totals(self) -> NDArray[np.float64]:
+        """Return the weight of each run."""
+        return np.add.reduceat(self.pairs[:, 1], self.offsets[:-1], dtype=np.float64)
+
+
+def _columns(runs: Runs) -> list[Words]:
+    """Return the pairs, locations and times as one word a centroid; empty where there are none."""
+    size = len(runs.pairs)
+    if size > MAX_CENTROIDS:
+        raise ValueError(f"cannot fold {size} centroids at once; the limit is {MAX_CENTROIDS}")
+    siblings = runs.locations, runs.times
+    if (
+        runs.offsets.size != runs.cells.size + 1
+        or (runs.offsets[0], runs.offsets[-1]) != (0, size)
+        or (runs.offsets[1:] <= runs.offsets[:-1]).any()
+        or any(words is not None and len(words) != size for words in siblings)
+    ):
+        raise ValueError("runs must be non-empty, back to back, with one word for each centroid")
+    pairs = as_input(runs.pairs, np.float32).view(np.uint64)
+    return [pairs, *(_NO_WORDS if w is None else as_input(w, np.uint64) for w in siblings)]
+
+
+def _all_unit(pairs: Words) -> bool:
+    """Return whether every weight is 1, and refuse any that the kernels could not bear."""
+    sound, unit = kernels.survey(pairs.view(np.uint32))
+    if not sound:
+        raise ValueError("means must be finite, and weights positive and finite")
+    return bool(unit)
+
+
+def _sorted_items(pairs: Words, offsets: Counts, locations: Words, times: Words) -> Words:
+    items = np.empty(pairs.size, np.uint64)
+    spare = np.empty(np.diff(offsets).max(initial=0), np.uint64)
+    places = np.empty(2**kernels.DIGIT_BITS, np.uint32)
+    kernels.sort(pairs.view(np.uint32), offsets, locations, times, items, spare, places)
+    return items
+
+
+def _taken(items: Words, values: NDArray[Any]) -> NDArray[Any]:
+    out = np.empty(values.size, values.dtype)
+    if values.size:
+        kernels.take(items, values, out)
+    return out
+
+
+def _compressed(
+    like: Runs,
+    cells: Counts,
+    offsets: Counts,
+    columns: Sequence[Words],
+    copied: NDArray[np.bool_],
+    delta: float,
+    unit: bool,
+) -> Runs:
+    pairs, locations, times = columns
+    sizes = np.diff(offsets)
+    # Any two neighbouring groups span more than one of the scale's delta units.
+    room = int(np.where(copied, sizes, np.minimum(sizes, 2 * min(delta, 2.0**32) + 4)).sum())
+    merged, ends = np.empty((room, 2), np.float32), np.empty(room, np.uint32)
+    edges, stack = np.empty(offsets.size, np.int64), np.empty(kernels.STACK)
+    kernels.compress(
+        pairs.view(np.float32),
+        offsets,
+        copied,
+        float(delta),
+        unit,
+        merged.ravel(),
+        edges,
+        ends,
+        stack,
+    )
+    ends, areas, spans = ends[: edges[-1]], None, None
+    if like.locations is not None:
+        kernels.enclose(locations, ends, areas := np.empty(ends.size, np.uint64))
+    if like.times is not None:
+        kernels.join(times, ends, spans := np.empty(ends.size, np.uint64))
+    return Runs(cells, edges, merged[: ends.size], areas, spans)
+
+
+def build(observations: Runs, delta: float) -> Runs:
+    """Return each run of unsorted observations as a digest of about ``delta`` centroids at most.
+
+    Equal heights of equal weight keep their order.
+    """
+    columns, offsets = _columns(observations), np.array(observations.offsets, np.int64)
+    items = _sorted_items(columns[0], offsets, _NO_WORDS, _NO_WORDS)
+    ordered = [_taken(items, column) for column in columns]
+    copied, unit = np.zeros(offsets.size - 1, bool), _all_unit(columns[0])
+    return _compressed(observations, observations.cells, offsets, ordered, copied, delta, unit)
+
+
+def _boundaries(cells: Counts) -> Counts:
+    return np.append(np.flatnonzero(np.diff(cells, prepend=-1)), cells.size)
+
+
+def merge_levels(digests: Runs, depths: Sequence[int], delta: float) -> list[Runs]:
+    """Return, for each of ``depths``, the digests merged into cells that many orders coarser.
+
+    Each result is merged from ``digests`` in one step. A cell's lone digest is copied.
+    """
+    columns, offsets = _columns(digests), np.array(digests.offsets, np.int64)
+    coarsest = offsets[_boundaries(digests.cells >> 2 * max(depths))]
+    items = _sorted_items(columns[0], coarsest, *columns[1:])
+    ordered, unit = [_taken(items, c) for c in columns], _all_unit(columns[0])
+    if len(depths) > 1:
+        runs = np.arange(digests.cells.size, dtype=np.uint32)
+        owners = _taken(items, np.repeat(runs, np.diff(offsets)))
+        dealt = [items, *(np.empty_like(column) for column in ordered[1:])]
+    levels = {}
+    for depth in sorted(set(depths)):
+        cells = digests.cells >> 2 * depth
+        opens = _boundaries(cells)
+        edges, parts = offsets[opens], np.diff(opens)
+        arranged, copied = ordered if depth == max(depths) else dealt, parts == 1
+        for given, values, out in zip(columns, ordered, arranged, strict=True):
+            if given.size and out is not values:
+                targets = np.repeat(np.arange(parts.size, dtype=np.uint32), parts)
+                kernels.deal(values, owners, targets, edges.astype(np.uint32), out)
+            if given.size:
+                kernels.restore(given, edges, copied, out)
+        levels[depth] = _compressed(
+            digests, cells[opens[:-1]], edges, arranged, copied, delta, unit
+        )
+    return [levels[depth] for depth in depths]
+
+
+def merge(digests: Runs, delta: float, depth: int = 0) -> Runs:
+    """Return one digest for each cell ``depth`` orders coarser. A cell's lone digest is copied."""
+    return merge_levels(digests, [depth], delta)[0]
+
+
+def _sums(values: NDArray[Any], offsets: Counts) -> NDArray[Any]:
+    """Add each run as ``numpy.sum`` would, which ``reduceat`` does not for floats."""
+    sizes = np.diff(offsets)
+    sums = np.zeros(sizes.size, values.dtype)
+    for size in np.unique(sizes):
+        own = sizes == size
+        if own.all():
+            rows = values[offsets[0] : offsets[-1]].reshape(sizes.size, size)
+        else:
+            rows = values[offsets[:-1][own, None] + np.arange(size)]
+        sums[own] = rows.sum(axis=1, dtype=values.dtype)
+    return sums
+
+
+def _compositions(words: Words, offsets: Counts, weights: NDArray[Any]) -> Words:
+    """Average each of the eight bytes of the words, and never round a present one to 0."""
+    parts = np.flatnonzero(weights[: offsets[-1]] > 0)
+    edges = np.searchsorted(parts, offsets)
+    filled = edges[1:] > edges[:-1]
+    folded = np.zeros((filled.size, 8), np.uint8)
+    if filled.any():
+        starts, shares = edges[:-1][filled], weights[parts, None].astype(np.float64)
+        lanes = words[parts].astype("<u8").view(np.uint8).reshape(-1, 8)
+        sums = np.add.reduceat(lanes * shares, starts)
+        folded[filled] = np.maximum(np.rint(sums / np.add.reduceat(shares, starts)), sums > 0)
+    return folded.reshape(-1).view("<u8")
+
+
+def fold_dense(
+    method: str,
+    values: NDArray[Any],
+    offsets: Counts,
+    fill: Any,
+    weights: NDArray[Any] | None = None,
+) -> NDArray[Any]:
+    """Return one value for each run of ``values``, in their dtype.
+
+    ``"sum"``, ``"min"`` and ``"max"`` skip NaN and ``fill``, and give ``fill`` if nothing is left.
+    ``"composition_kway"`` needs ``weights``, the total weight of each value's digest.
+    """
+    if method == "composition_kway":
+        if weights is None:
+            raise ValueError("a composition is folded with its digests' weights")
+        return _compositions(values, offsets, weights)
+    blank = values.dtype.type(fill)
+    kept = (values == values) & (values != blank)
+    edges = np.searchsorted(np.flatnonzero(kept), offsets)
+    filled = edges[1:] > edges[:-1]
+    folded = np.full(filled.size, blank)
+    if method == "sum" and values.dtype.kind in "fc":
+        folded[filled] = _sums(np.where(kept, values, values.dtype.type(0)), offsets)[filled]
+    elif filled.any():
+        reducer = {"sum": np.add, "min": np.minimum, "max": np.maximum}[method]
+        present = values[kept][: edges[-1]]
+        folded[filled] = reducer.reduceat(present, edges[:-1][filled], dtype=values.dtype)
+    return folded
