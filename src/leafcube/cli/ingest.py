@@ -125,7 +125,6 @@ def command(inputs: tuple[Path, ...], root: str, **options: Any) -> None:
             files.append(atl03.read_atl03(path, **for_granules))
         else:
             files.append(read_table(path, **for_tables))
-        click.echo(f"{path}: {files[-1].note}", err=True)
     columns = [_joined(files, column) for column in ("lon", "lat", "z", "weights")]
     files.clear()
     dataset = "ATL03" if all(is_granule.values()) else None

@@ -1,4 +1,4 @@
-"""Files of points: ICESat-2 ATL03 granules, and tables of text."""
+"""Files of points: ICESat-2 and GEDI granules, LAS clouds, and tables."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, slots=True)
 class Points:
-    """One file's points, in degrees and metres. A value that is missing is NaN."""
+    """A batch of points, in WGS84 degrees and metres. A value that is missing is NaN."""
 
-    lon: NDArray[np.float64]
-    lat: NDArray[np.float64]
+    lon: NDArray[np.floating]
+    lat: NDArray[np.floating]
     z: NDArray[np.floating]
-    weights: NDArray[np.float64] | None
-    note: str
-    """What was taken from the file, for the user to check."""
+    weights: NDArray[np.floating] | None = None
+    times: NDArray[np.datetime64] | None = None
+    """In nanoseconds, UTC. NaT where a point has none."""
+    counts: NDArray[np.int64] | None = None
+    """What each point adds to its cell's ``count``, even if its weight is 0."""

@@ -90,7 +90,4 @@ def read_atl03(
     except OSError as error:
         raise OSError(f"{path}: {error}") from None
     lon, lat, z = (np.concatenate([columns[i] for columns, _ in read]) for i in range(3))
-    photons = sum(count for _, count in read)
-    note = f"{z.size:,} of {photons:,} photons in {', '.join(found)}"
-    note += f" have confidence {confidence} or more" + (f" over {surface}" if surface else "")
-    return Points(lon, lat, z, None, note)
+    return Points(lon, lat, z, None)

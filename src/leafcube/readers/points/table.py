@@ -206,5 +206,4 @@ def read_table(
         if _NOT_METRES.search(unit):
             message = f"{path}: heights in {unit.strip(' _()[]')} are stored unconverted, as metres"
             warn(message)
-    note = f"{len(values):,} rows, with " + ", ".join(f"{r} from {n!r}" for r, n in names.items())
-    return Points(values[:, 0], values[:, 1], values[:, 2], values[:, 3] if weights else None, note)
+    return Points(values[:, 0], values[:, 1], values[:, 2], values[:, 3] if weights else None)
