@@ -14,3 +14,7 @@ class ObjectChangedError(OSError):
 
 class NoListingError(OSError):
     """The storage serves objects by name but does not list them."""
+
+
+class ConflictError(OSError):
+    """A conditional write was refused, because the object is not the version that was read."""

@@ -41,3 +41,14 @@ def bucket(s3_endpoint):
 @pytest.fixture
 def public_bucket(s3_endpoint):
     return Bucket(s3_endpoint, s3server.PUBLIC)
+
+
+@pytest.fixture(scope="session")
+def moto_endpoint(tmp_path_factory):
+    with s3server.s3_server(tmp_path_factory.mktemp("moto"), use_moto=True) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def moto_bucket(moto_endpoint):
+    return Bucket(moto_endpoint, s3server.PRIVATE)

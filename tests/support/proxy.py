@@ -8,10 +8,13 @@ from urllib.parse import urlsplit
 
 from tests.support.webserver import LoopbackServer, QuietHandler
 
+_IGNORED = {"ignore range": ("Range",), "ignore conditions": ("If-Match", "If-None-Match")}
+
 
 class _Handler(QuietHandler):
     def do_GET(self):
         self.server.requests.append((self.path, self.headers))
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         fault = self.server.fault(self.path, self.headers)
         if isinstance(fault, int):
             return self._send(fault, {}, b"")
@@ -21,8 +24,9 @@ class _Handler(QuietHandler):
             return self.connection.close()
         if fault == "delay":
             time.sleep(0.05)
-        headers = {k: v for k, v in self.headers.items() if (k, fault) != ("Range", "ignore range")}
-        status, headers, body = self._forward(headers)
+        dropped = ("Expect", *_IGNORED.get(fault, ()))
+        headers = {k: v for k, v in self.headers.items() if k not in dropped}
+        status, headers, body = self._forward(headers, sent)
         if fault == "wrong range" and "Content-Range" in headers:
             size = headers["Content-Range"].partition("/")[2]
             headers["Content-Range"] = f"bytes 1-{len(body)}/{size}"
@@ -31,10 +35,12 @@ class _Handler(QuietHandler):
         self._send(status, headers, body, sent=len(body) // 2 if fault == "truncate" else None)
         return None
 
-    def _forward(self, headers):
+    do_PUT = do_DELETE = do_POST = do_GET
+
+    def _forward(self, headers, body):
         upstream = http.client.HTTPConnection(self.server.upstream)
         try:
-            upstream.request("GET", self.path, headers=headers)
+            upstream.request(self.command, self.path, body or None, headers)
             reply = upstream.getresponse()
             kept = ("Content-Range", "Content-Type", "ETag", "Last-Modified")
             return (
@@ -55,10 +61,10 @@ class _Handler(QuietHandler):
 
 
 class FaultyProxy(LoopbackServer):
-    """Forwards GETs to ``upstream``, a URL. ``requests`` holds each one's path and headers.
+    """Forwards requests to ``upstream``, a URL. ``requests`` holds each one's path and headers.
 
     ``fault(path, headers)`` picks what befalls a request: None, an HTTP status, "delay", "reset",
-    "truncate", "shorten", "wrong range" or "ignore range".
+    "truncate", "shorten", "wrong range", "ignore range" or "ignore conditions".
     """
 
     def __init__(self, upstream, fault=lambda path, headers: None):

@@ -76,12 +76,13 @@ def _make_buckets(endpoint, process, *, with_policy):
 
 
 @contextlib.contextmanager
-def s3_server(folder):
+def s3_server(folder, *, use_moto=False):
     """Start the server with its files in ``folder``, and yield its endpoint URL."""
     port, *spare_ports = _free_ports(8)
-    use_moto = shutil.which("weed") is None
-    if use_moto and os.environ.get("LEAFCUBE_TEST_NO_SKIPS"):
-        raise RuntimeError("a full run needs SeaweedFS, and `weed` is not on the PATH")
+    if not use_moto and shutil.which("weed") is None:
+        if os.environ.get("LEAFCUBE_TEST_NO_SKIPS"):
+            raise RuntimeError("a full run needs SeaweedFS, and `weed` is not on the PATH")
+        use_moto = True
     moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     command = moto if use_moto else _seaweedfs(folder, port, spare_ports)
     with (folder / "server.log").open("w") as log:

@@ -2,15 +2,20 @@
 
 import builtins
 import contextlib
+import hashlib
 import os
 import shutil
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from leafcube.errors import ConflictError
+from leafcube.store import locks
 
 Buffer = bytes | bytearray | memoryview
+Exclusion = Literal["lock", "conditional", "none"]
 R = TypeVar("R")
 
 
@@ -64,6 +69,38 @@ class Backend(ABC):
     def as_zarr(self, path: str) -> Any:
         """Return what zarr-python takes as a store rooted at ``path``."""
         raise OSError(f"{self.label(path)}: zarr-python cannot open this store")
+
+    def exclusion(self, path: str) -> Exclusion:
+        """Tell what keeps writers under ``path`` apart."""
+        return "none"
+
+    def lock(self, path: str, purpose: str) -> contextlib.AbstractContextManager[None]:
+        """Keep out whoever can be kept out of ``path``. Each purpose has its own lock."""
+        return locks.among_threads(f"{self.label(path)}.{purpose}")
+
+    def get_versioned(self, path: str) -> tuple[bytes, str]:
+        """Fetch an object, and the version that :meth:`put_if` knows it by."""
+        data = bytes(self.get(path, 0, None).data)
+        return data, content_version(data)
+
+    def put_if(self, path: str, parts: Iterable[Buffer], version: str | None) -> None:
+        """Put, or raise ``ConflictError`` unless the object has ``version``, or is absent."""
+        with self.lock(path, "put"):
+            try:
+                found = self.get_versioned(path)[1]
+            except FileNotFoundError:
+                found = None
+            if found != version:
+                raise self.conflict(path)
+            self.put(path, parts)
+
+    def conflict(self, path: str) -> ConflictError:
+        return ConflictError(f"{self.label(path)} was changed by another writer")
+
+
+def content_version(data: bytes) -> str:
+    """A file's inode and time will not do: both recur when writes follow each other closely."""
+    return hashlib.sha256(data).hexdigest()
 
 
 def names_under(path: str, keys: Iterable[str]) -> dict[str, bool]:
@@ -166,6 +203,13 @@ class LocalFiles(Backend):
     def as_zarr(self, path: str) -> Any:
         return Path(path)
 
+    def exclusion(self, path: str) -> Exclusion:
+        return "none" if locks.locking(Path(path)) == "absent" else "lock"
+
+    def lock(self, path: str, purpose: str) -> contextlib.AbstractContextManager[None]:
+        target = Path(path).resolve()
+        return locks.among_processes(target.with_name(f".{target.name}.{purpose}.lock"))
+
 
 class MappedBytes(Backend):
     """A mapping from keys to bytes."""
@@ -196,6 +240,9 @@ class MappedBytes(Backend):
 
     def put(self, path: str, parts: Iterable[Buffer]) -> None:
         self.mapping[path] = b"".join(parts)
+
+    def exclusion(self, path: str) -> Exclusion:
+        return "lock" if isinstance(self.mapping, dict) else "none"  # no other process has it
 
     def delete(self, path: str) -> None:
         for key in tuple(self.mapping):

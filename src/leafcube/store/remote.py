@@ -5,6 +5,7 @@ import contextlib
 import os
 import random
 import re
+import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -12,8 +13,9 @@ from urllib.parse import quote, unquote, urlsplit
 import fsspec
 import fsspec.asyn
 
+from leafcube._warnings import warn
 from leafcube.errors import NoListingError
-from leafcube.store.backend import Backend, Buffer, Reply
+from leafcube.store.backend import Backend, Buffer, Exclusion, Reply, content_version
 
 TRIES = 5
 """Attempts at a request that keeps meeting transient faults."""
@@ -171,6 +173,9 @@ class Fsspec(Backend):
             for found in self.filesystem.find(path):
                 self.filesystem.rm_file(found)
 
+    def exclusion(self, path: str) -> Exclusion:
+        return "lock" if self._kind.protocol == "memory" else "none"
+
     def as_zarr(self, path: str) -> Any:
         from zarr.storage import FsspecStore
 
@@ -179,6 +184,62 @@ class Fsspec(Backend):
 
 class S3(Fsspec):
     """Amazon S3 and its look-alikes. s3fs retries a request; a body cut short is retried here."""
+
+    _conditional: bool | None = None
+
+    def exclusion(self, path: str) -> Exclusion:
+        with self.lock("", "trial"):
+            if self._conditional is None:
+                self._conditional = self._honours_conditions(path)
+                if not self._conditional:
+                    warn(
+                        f"{self.label(path)}: the server does not honour conditional writes, "
+                        "so writers that run at once may undo each other's work"
+                    )
+        return "conditional" if self._conditional else "none"
+
+    def _honours_conditions(self, folder: str) -> bool:
+        """Some servers take the headers and write regardless, which only a trial shows."""
+        path = f"{folder}/.{uuid.uuid4().hex}.trial"
+        self.put(path, [b"0"])
+        try:
+            version = self.get_versioned(path)[1]
+            outcomes = [self._try_put(path, b"1", wanted) for wanted in (None, version, version)]
+            return outcomes == [False, True, False]
+        finally:
+            with contextlib.suppress(PermissionError), self._as_os_errors(path):
+                self.filesystem.rm_file(path)
+
+    def _try_put(self, path: str, data: bytes, version: str | None) -> bool | None:
+        """Return whether the server wrote, or None if it does not know the condition."""
+        bucket, key, _ = self.filesystem.split_path(path)
+        condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
+        with self._as_os_errors(path):
+            try:
+                self.filesystem.call_s3(
+                    "put_object", Bucket=bucket, Key=key, Body=data, **condition
+                )
+            except OSError as error:
+                details = getattr(error.__cause__, "response", None) or {}
+                status = details.get("ResponseMetadata", {}).get("HTTPStatusCode")
+                if status in (409, 412) or details.get("Error", {}).get("Code") == "NoSuchKey":
+                    return False
+                if status == 501:
+                    return None
+                raise
+        return True
+
+    def get_versioned(self, path: str) -> tuple[bytes, str]:
+        reply = self.get(path, 0, None)
+        data = bytes(reply.data)
+        return data, str(reply.version or content_version(data)).removeprefix("W/")
+
+    def put_if(self, path: str, parts: Iterable[Buffer], version: str | None) -> None:
+        if self.exclusion(path.rpartition("/")[0]) == "none":
+            return super().put_if(path, parts, version)
+        if not self._try_put(path, b"".join(parts), version):
+            raise self.conflict(path)
+        return None
 
     def _get(self, path: str, start: int, stop: int | None) -> Reply:
         filesystem = self.filesystem

@@ -1,16 +1,22 @@
 """A folder of objects in some storage."""
 
 import builtins
+import contextlib
+import enum
 import posixpath
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from leafcube import pool
-from leafcube.store.backend import Backend, Buffer
+from leafcube.store.backend import Backend, Buffer, Exclusion
 from leafcube.store.objects import StoredObject
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class _Unconditional(enum.Enum):
+    ANY_VERSION = enum.auto()
 
 
 class Store:
@@ -61,6 +67,13 @@ class Store:
         except FileNotFoundError:
             return None
 
+    def read_versioned(self, key: str) -> tuple[bytes | None, str | None]:
+        """Return a whole object and its version for :meth:`write`; both None if it is absent."""
+        try:
+            return self._backend.get_versioned(self._path(key))
+        except FileNotFoundError:
+            return None, None
+
     def overlap(self, request: Callable[[T], R], items: Iterable[T]) -> builtins.list[R]:
         """Return ``request(item)`` for each item, made concurrently where there is latency."""
         if self.waits:
@@ -79,11 +92,44 @@ class Store:
         if not self._backend.writable:
             raise OSError(f"{self.name}: this store cannot be written")
 
-    def write(self, key: str, data: Buffer | Iterable[Buffer]) -> None:
-        """Store bytes, or a sequence of parts, as one object: completely or not at all."""
+    @property
+    def exclusion(self) -> Exclusion:
+        """What keeps writers apart here, found by trying it once.
+
+        ``"lock"``: :meth:`lock` holds against every process, and a conditional write is atomic.
+        ``"conditional"``: a conditional write is atomic. ``"none"``: both hold only against this
+        process's threads.
+        """
+        self.require_writable()
+        return self._backend.exclusion(self._root)
+
+    def lock(self, key: str) -> contextlib.AbstractContextManager[None]:
+        """Wait for the lock named ``key``, which need not exist, and hold it for a ``with`` block.
+
+        It is not re-entrant. :attr:`exclusion` tells whom it keeps out.
+        """
+        self.require_writable()
+        return self._backend.lock(self._path(key), "held")
+
+    def write(
+        self,
+        key: str,
+        data: Buffer | Iterable[Buffer],
+        *,
+        if_version: str | _Unconditional | None = _Unconditional.ANY_VERSION,
+    ) -> None:
+        """Store bytes, or a sequence of parts, as one object: completely or not at all.
+
+        With ``if_version``, raise ``ConflictError`` unless the object is still as
+        :meth:`read_versioned` found it; None means absent. If a reply is lost, the write that
+        came between may be this very one, so read again before undoing anything.
+        """
         self.require_writable()
         parts = [data] if isinstance(data, bytes | bytearray | memoryview) else data
-        self._backend.put(self._path(key), parts)
+        if isinstance(if_version, _Unconditional):
+            self._backend.put(self._path(key), parts)
+        else:
+            self._backend.put_if(self._path(key), parts, if_version)
 
     def delete(self, key: str) -> None:
         """Remove an object, or a folder with everything in it."""

@@ -11,7 +11,7 @@ from zarr.core.sync import sync
 from zarr.storage import MemoryStore, StorePath
 
 from leafcube.errors import NoListingError
-from leafcube.store.backend import Backend, Buffer, Reply
+from leafcube.store.backend import Backend, Buffer, Exclusion, Reply
 from leafcube.store.remote import without_credentials
 
 
@@ -80,6 +80,9 @@ class AnyZarrStore(Backend):
             sync(self.store.delete_dir(path))
             if path:
                 sync(self.store.delete(path))
+
+    def exclusion(self, path: str) -> Exclusion:
+        return "lock" if type(self.store) is MemoryStore else "none"
 
     def as_zarr(self, path: str) -> Any:
         return StorePath(self.store, path)
