@@ -15,6 +15,7 @@ from leafcube.analysis.measures import (
 )
 from leafcube.analysis.measures.ground import Ground, percentile
 from leafcube.readers.hive.batch import Batch, Needs
+from leafcube.tdigest import rules
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +69,8 @@ class Canopy:
 
     def compute(self, batch: Batch) -> Values:
         digests = batch.digests
-        heights = digests.quantiles(np.array([self.top, *self.percentiles]) / 100, clamp=True)
+        fractions = np.array([self.top, *self.percentiles]) / 100
+        heights = rules.quantiles(digests, fractions, batch.weights)
         ground = self.ground.under(batch)
         sparse = digests.totals < self.min_count
         heights[:, sparse] = ground[sparse] = np.nan

@@ -77,7 +77,7 @@ class Cube:
     def profile(self, batch: Batch) -> Profile | None:
         """Return what the batch adds to the choice of a height axis."""
         digests = self._relative(batch)[0]
-        return Profile.of(digests, self.step) if len(digests) else None
+        return Profile.of(digests, self.step, batch.weights) if len(digests) else None
 
     def bin_into(self, out: NDArray[Any], rows: NDArray[np.int64], batch: Batch) -> Values:
         """Write each cell's bins into its row of the zeroed ``out``; return the other variables."""

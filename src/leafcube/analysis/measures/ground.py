@@ -1,8 +1,8 @@
 """Where the ground is under each cell: found, classified, given, or a low percentile."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from leafcube import _checks
 from leafcube.analysis.measures.surfaces import Surface, outside_surface
 from leafcube.readers.hive.batch import Batch, Needs
+from leafcube.tdigest import rules
 from leafcube.tdigest.batch import Floats
 
 FINDERS = ("auto", "waveform", "photons")
@@ -63,7 +64,7 @@ class Ground:
             usable = [name for name, kind in (fields or {}).items() if kind in DIGESTS]
             if ground in usable:
                 return cls(low, None, None, ground)
-            if not (set(ground) & set("./:\\") or os.path.exists(ground)):
+            if not (set(ground) & set("./:\\") or Path(ground).exists()):
                 raise ValueError(
                     f"ground must be one of {', '.join(map(repr, [*FINDERS, *usable]))}, or a "
                     f"surface such as the path of a GeoTIFF, got {ground!r}"
@@ -99,7 +100,7 @@ class Ground:
             heights[own] = classified.quantiles([0.5], clamp=True)[0, theirs]
             return heights
         if self.surface is None:
-            return np.asarray(batch.digests.quantiles([self.percentile / 100], clamp=True)[0])
+            return rules.quantiles(batch.digests, self.percentile / 100, batch.weights).ravel()
         if not callable(self.surface):
             return np.full(len(batch), self.surface)
         given = self.surface(*batch.lonlat())

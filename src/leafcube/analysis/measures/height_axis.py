@@ -9,11 +9,12 @@ import numpy as np
 
 from leafcube import _checks
 from leafcube.cells import Indices
+from leafcube.tdigest import rules
 from leafcube.tdigest.batch import MAX_BINS, Digests, Floats
 
 _TAIL = 0.01
 _WELL_FILLED = 5
-"""A cell with this much weight, or this many centroids, is terrain and no stray."""
+"""A cell with this many photons, or this many centroids, is terrain and no stray."""
 _MARGIN = 100.0
 _FAR = 2.0**52
 _FOLD = 256
@@ -41,15 +42,17 @@ class Profile:
     weights: Floats
     terrain: Indices
     """The bins of the lowest and highest median among well-filled cells, if there are any."""
+    photon: float
+    """The weight of one stray: 1 for counts, and 0 for flux, which has no unit."""
 
     @classmethod
-    def of(cls, digests: Digests, step: float) -> Self:
+    def of(cls, digests: Digests, step: float, weights: str) -> Self:
+        photon = float(weights != "flux")
         used = slice(digests.offsets[0], digests.offsets[-1])
-        well_filled = np.maximum(digests.totals, digests.sizes) >= _WELL_FILLED
-        medians = _bins_of(digests.quantiles([0.5], clamp=True)[0, well_filled], step)
-        return cls(
-            *_tallied(_bins_of(digests.means[used], step), digests.weights[used]), _ends(medians)
-        )
+        well_filled = np.maximum(photon * digests.totals, digests.sizes) >= _WELL_FILLED
+        medians = _bins_of(rules.quantiles(digests, 0.5, weights)[0, well_filled], step)
+        tally = _tallied(_bins_of(digests.means[used], step), digests.weights[used])
+        return cls(*tally, _ends(medians), photon)
 
     @classmethod
     def summed(cls, profiles: Iterable["Profile"]) -> "Profile | None":
@@ -58,7 +61,7 @@ class Profile:
                 np.concatenate([getattr(one, name) for one in some])
                 for name in ("bins", "weights", "terrain")
             )
-            return cls(*_tallied(bins, weights), _ends(terrain))
+            return cls(*_tallied(bins, weights), _ends(terrain), some[0].photon)
 
         held: list[Profile] = []
         for profile in profiles:
@@ -69,7 +72,7 @@ class Profile:
         """Return the first and last occupied bin that lie near the bulk of the weight."""
         running = np.cumsum(self.weights)
         total = running[-1]
-        tail = max(_TAIL * total, min(1.0, total / 10))
+        tail = max(_TAIL * total, min(self.photon, total / 10))
         bulk = self.bins[[running.searchsorted(tail, "right"), running.searchsorted(total - tail)]]
         low, high = _ends(np.append(bulk, self.terrain))
         margin = max(_MARGIN / step, (high - low) / 2)

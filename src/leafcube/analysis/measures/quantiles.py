@@ -14,8 +14,7 @@ from leafcube.analysis.measures import (
     weight_variable,
 )
 from leafcube.readers.hive.batch import Batch, Needs
-
-RULES = ("clamped", "reference")
+from leafcube.tdigest import rules
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +30,7 @@ class Quantiles:
         fractions = listed_numbers("q", q)
         if not 0 <= min(fractions) <= max(fractions) <= 1:
             raise ValueError(f"q must be fractions in 0..1, not percentiles, got {q!r:.60}")
-        return cls(fractions, np.ndim(q) == 0, _checks.choice("rule", rule, RULES))
+        return cls(fractions, np.ndim(q) == 0, _checks.choice("rule", rule, rules.RULES))
 
     @property
     def needs(self) -> Needs:
@@ -55,7 +54,7 @@ class Quantiles:
         return {"quantile": (dims, values, {"long_name": "fraction of the weight", "units": "1"})}
 
     def compute(self, batch: Batch) -> Values:
-        heights = batch.digests.quantiles(self.fractions, clamp=self.rule == "clamped")
+        heights = rules.quantiles(batch.digests, self.fractions, batch.weights, self.rule)
         return {
             "height": heights[0] if self.is_scalar else heights,
             "total_weight": batch.digests.totals,
