@@ -55,6 +55,10 @@ class Runs:
 
         return cls(cells, offsets, column("pairs"), column("locations"), column("times"))
 
+    def is_sound(self) -> bool:
+        """Whether its means and weights are as they must be."""
+        return bool(kernels.survey(as_input(self.pairs, np.float32).view(np.uint32))[0])
+
     def totals(self) -> NDArray[np.float64]:
         """Return the weight of each run."""
         return np.add.reduceat(self.pairs[:, 1], self.offsets[:-1], dtype=np.float64)
@@ -146,7 +150,8 @@ def build(observations: Runs, delta: float) -> Runs:
     return _compressed(observations, observations.cells, offsets, ordered, copied, delta, unit)
 
 
-def _boundaries(cells: Counts) -> Counts:
+def boundaries(cells: Counts) -> Counts:
+    """Return the offsets of the runs of equal ``cells``."""
     return np.append(np.flatnonzero(np.diff(cells, prepend=-1)), cells.size)
 
 
@@ -156,7 +161,7 @@ def merge_levels(digests: Runs, depths: Sequence[int], delta: float) -> list[Run
     Each result is merged from ``digests`` in one step. A cell's lone digest is copied.
     """
     columns, offsets = _columns(digests), np.array(digests.offsets, np.int64)
-    coarsest = offsets[_boundaries(digests.cells >> 2 * max(depths))]
+    coarsest = offsets[boundaries(digests.cells >> 2 * max(depths))]
     items = _sorted_items(columns[0], coarsest, *columns[1:])
     ordered, unit = [_taken(items, c) for c in columns], _all_unit(columns[0])
     if len(depths) > 1:
@@ -166,7 +171,7 @@ def merge_levels(digests: Runs, depths: Sequence[int], delta: float) -> list[Run
     levels = {}
     for depth in sorted(set(depths)):
         cells = digests.cells >> 2 * depth
-        opens = _boundaries(cells)
+        opens = boundaries(cells)
         edges, parts = offsets[opens], np.diff(opens)
         arranged, copied = ordered if depth == max(depths) else dealt, parts == 1
         for given, values, out in zip(columns, ordered, arranged, strict=True):

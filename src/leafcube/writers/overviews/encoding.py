@@ -1,0 +1,175 @@
+"""From folded cells to the objects of a column or an overview. Nothing here touches a store."""
+
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube import morton, pool, shard
+from leafcube.formats import compression, vlen
+from leafcube.formats.hive import checksums, composition, datum
+from leafcube.formats.hive.checksums import CRC_KEY, OWN_KEY
+from leafcube.formats.hive.hashes import ContentHash
+from leafcube.formats.hive.leaf_documents import cell_group
+from leafcube.formats.hive.pyramid import COMPOSITION, DIGEST, Fold
+from leafcube.formats.hive.ragged import RAGGED_SPEC
+from leafcube.formats.zarr import nodes
+from leafcube.formats.zarr.array import ArrayMetadata
+from leafcube.formats.zarr.nodes import DOCUMENT, Document, dumped
+from leafcube.tdigest.folding import Runs
+from leafcube.writers.overviews.slabs import Folds, Slab
+
+Traits = dict[tuple[str, str], Any]
+"""What derived arrays take over from their sources, by what it is and the field it is of."""
+LATITUDE = ("latitude convention", "")
+
+_ZSTD = {"level": 3, "checksum": False}
+_SHARDED_DEPTH, _LARGEST_CHUNK = 5, 1024
+_RAGGED = "variable_length_bytes"
+_SIBLING_ATTRIBUTES = {
+    "locations": ("located", "zagg-located/1", "mortie-morton/1"),
+    "times": ("temporal", "zagg-toc/1", "mortie-toc/1"),
+}
+
+
+class Encoded(NamedTuple):
+    """All of a column or an overview but its own ``zarr.json``."""
+
+    objects: dict[str, bytes]
+    hashes: dict[str, str]
+    cells_with_data: int
+
+
+class _Array(NamedTuple):
+    path: str
+    attributes: Document
+    chunk: int
+    values: NDArray[Any]
+    """One for each cell, or the rows of a ragged array."""
+    fill: Any = 0
+    lengths: NDArray[np.int64] | None = None
+    """The bytes of each cell of a ragged array."""
+
+
+def sibling_names(name: str, fold: Fold) -> dict[str, str]:
+    """Return the arrays that go with a folded digest field, by their kind."""
+    declared = {"locations": fold.locations, "times": fold.times}
+    return {kind: f"{name}_{kind}" for kind, has in declared.items() if has}
+
+
+@functools.lru_cache(maxsize=32)
+def blank_hash(length: int, dtype: np.dtype[Any] | None, fill: Any) -> str:
+    """Return the content hash of an array of nothing but fill; a ragged one has no ``dtype``."""
+    content, step = ContentHash(), min(length, 4**8)
+    for _ in range(length // step):
+        content.add_dense(np.zeros(step, "u8") if dtype is None else np.full(step, fill, dtype))
+    return content.hexdigest()
+
+
+@functools.lru_cache(maxsize=128)
+def _metadata(length: int, chunk: int, data_type: str, fill_json: str) -> ArrayMetadata:
+    document = nodes.default_array_metadata_v3(
+        [length],
+        data_type,
+        chunk_shape=[length],
+        inner_shape=[chunk] if chunk < length else None,
+        fill_value=json.loads(fill_json),
+    )
+    codecs = document["codecs"]
+    if chunk < length:
+        codecs[0]["configuration"]["index_location"] = "end"
+        codecs = codecs[0]["configuration"]["codecs"]
+    if data_type == _RAGGED:
+        codecs.append({"name": "zstd", "configuration": _ZSTD})
+    return ArrayMetadata(document | {"dimension_names": ["cells"]})
+
+
+def _encode(array: _Array) -> tuple[dict[str, bytes], str]:
+    content, bodies = ContentHash(), list[bytes | None]()
+    values = array.values.astype(array.values.dtype.newbyteorder("<"), copy=False)
+    if array.lengths is None:
+        meta = _metadata(values.size, array.chunk, values.dtype.name, json.dumps(array.fill))
+        content.add_dense(values)
+        bodies += [part.tobytes() for part in values.reshape(-1, array.chunk)]
+    else:
+        meta = _metadata(array.lengths.size, array.chunk, _RAGGED, '""')
+        payload, start = values.reshape(-1).view(np.uint8), 0
+        for lengths in array.lengths.reshape(-1, array.chunk):
+            own = payload[start : (start := start + int(lengths.sum()))]
+            content.add_ragged(own, lengths)
+            frame = vlen.join(own, lengths)
+            bodies.append(compression.compress("zstd", frame, **_ZSTD) if own.size else None)
+    own_attributes = {OWN_KEY: {CRC_KEY: checksums.spell_chunk_checksums(bodies)}}
+    document = meta.document | {"attributes": array.attributes | own_attributes}
+    objects = {f"{array.path}/{DOCUMENT}": dumped(document)}
+    if stored := shard.pack(meta, bodies) if len(bodies) > 1 else bodies[0]:
+        objects[f"{array.path}/c/0"] = stored
+    return objects, content.hexdigest()
+
+
+def _digest_columns(
+    name: str, fold: Fold, runs: Runs, traits: Traits
+) -> dict[str, tuple[Document, NDArray[Any]]]:
+    """Return the attributes and the rows of a digest field and of each of its siblings."""
+    siblings = sibling_names(name, fold)
+    ragged: Document = {"spec": RAGGED_SPEC, "element": {"dtype": "float32", "shape": [-1, 2]}}
+    attributes: Document = {"ragged": ragged}
+    attributes |= {key: fold.record[key] for key in ("weights", "gain") if key in fold.record}
+    if (datum.ATTRIBUTE, name) in traits:
+        attributes[datum.ATTRIBUTE] = traits[datum.ATTRIBUTE, name]
+    columns: dict[str, tuple[Document, NDArray[Any]]] = {name: (attributes, runs.pairs)}
+    for kind, sibling in siblings.items():
+        (ragged if kind == "locations" else attributes)[kind] = sibling
+        key, spec, grammar = _SIBLING_ATTRIBUTES[kind]
+        own = {
+            "ragged": {"spec": RAGGED_SPEC, "element": {"dtype": "uint64", "shape": [-1]}},
+            key: {"spec": spec, "shape": "per-centroid", "grammar": grammar},
+        }
+        columns[sibling] = own, getattr(runs, kind)
+    return columns
+
+
+def _dense_attributes(fold: Fold) -> Document:
+    if fold.method != COMPOSITION:
+        return {}
+    declared = {"of": fold.of, "threshold": fold.record.get("threshold")}
+    return {composition.KEY: declared | {"spec": composition.SPEC, "lanes": composition.LANES}}
+
+
+def encode(
+    node: str, groups: Mapping[int, Slab], folds: Folds, traits: Traits, *, role: str, threads: int
+) -> Encoded:
+    """Return the groups of the column or overview of the decimal id ``node``."""
+    index, node_order = map(int, morton.to_nested(morton.from_decimal(node)))
+    objects: dict[str, bytes] = {}
+    arrays: list[_Array] = []
+    for order, slab in groups.items():
+        depth = order - node_order
+        length, first = 4**depth, index << 2 * depth
+        sharded = role == "column" and depth >= _SHARDED_DEPTH
+        chunk = min(_LARGEST_CHUNK, length // 4) if sharded else length
+        objects[f"{order}/{DOCUMENT}"] = dumped(cell_group(order, traits[LATITUDE]))
+        for name, fold in folds.items():
+            if fold.method == DIGEST:
+                runs, lengths = slab.digests[name], np.zeros(length, np.int64)
+                lengths[runs.cells - first] = 8 * np.diff(runs.offsets)  # a pair, or a word
+                for own, (attributes, rows) in _digest_columns(name, fold, runs, traits).items():
+                    arrays.append(_Array(f"{order}/{own}", attributes, chunk, rows, "", lengths))
+            else:
+                values = np.full(length, fold.fill, fold.dtype)
+                values[slab.dense[name].cells - first] = slab.dense[name].values
+                attributes = _dense_attributes(fold)
+                arrays.append(_Array(f"{order}/{name}", attributes, chunk, values, fold.fill))
+        words = morton.from_nested(np.arange(first, first + length), order)
+        arrays.append(_Array(f"{order}/morton", {}, chunk, words))
+    large = sum(array.values.nbytes for array in arrays) > 2**20
+    hashes = {}
+    encoded = pool.each(_encode, arrays, threads=threads if large else 1)
+    for array, (own_objects, hashes[array.path]) in zip(arrays, encoded, strict=True):
+        objects |= own_objects
+    finest = groups[max(groups)]
+    cells = [field.cells for fields in finest for field in fields.values()]
+    return Encoded(objects, dict(sorted(hashes.items())), np.unique(np.concatenate(cells)).size)

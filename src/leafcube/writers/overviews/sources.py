@@ -1,0 +1,259 @@
+"""Reading what is to be folded: the stamp of a leaf, column or overview, and one of its groups."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube import morton
+from leafcube.cells import Indices
+from leafcube.errors import FormatError
+from leafcube.formats.documents import parse_json
+from leafcube.formats.hive import checksums, datum
+from leafcube.formats.hive.derived import Attributes
+from leafcube.formats.hive.pyramid import DIGEST, Fold
+from leafcube.formats.hive.stamp import STAMP_KEY, parse_stamp
+from leafcube.formats.zarr.nodes import DOCUMENT, Document
+from leafcube.readers.hive.catalog import LATITUDES, SPHERICAL
+from leafcube.readers.hive.fields import CellArray, RaggedArray
+from leafcube.store import Store
+from leafcube.tdigest.batch import centroid_fault, offsets_of
+from leafcube.tdigest.folding import Runs
+from leafcube.writers.overviews import encoding, slabs
+from leafcube.writers.overviews.encoding import Traits
+from leafcube.writers.overviews.slabs import Folds, Slab, Values
+
+_PIECE_BYTES = 2**20
+
+
+class DenseArray(CellArray):
+    def filled(self, number: int, body: Any, _: None) -> Any:
+        values = self._chain.decode(body)
+        cells = np.flatnonzero((values != self.meta.fill_value) & (values == values))
+        return cells + number * self.chunk_size, values[cells]
+
+
+class Place(NamedTuple):
+    """Where a leaf, column or overview belongs, and what its ``zarr.json`` said when it was read."""
+
+    store: Store
+    node: str
+    """A decimal id."""
+    window: str | None
+    exists: bool
+    attributes: Attributes | None
+    """None unless it is stamped."""
+
+    @classmethod
+    def read(cls, store: Store, node: str, window: str | None) -> "Place":
+        data, name = store.read(DOCUMENT), store.object(DOCUMENT).name
+        if data is None or parse_stamp(data, name) is None:
+            return cls(store, node, window, data is not None, None)
+        return cls(store, node, window, True, parse_json(data, name)["attributes"])
+
+    @property
+    def stamp(self) -> Document:
+        assert self.attributes is not None
+        stamp: Document = self.attributes[STAMP_KEY]
+        return stamp
+
+
+class Group:
+    """The documents of one order's arrays in a stamped place."""
+
+    def __init__(self, place: Place, order: int) -> None:
+        self.order, self._stamp = order, place.stamp
+        self._store = place.store.child(place.stamp.get("current") or "")
+        index, node_order = morton.to_nested(morton.from_decimal(place.node))
+        self.length = 4 ** (order - int(node_order))
+        self.first = int(index) * self.length
+        listed = self._stamp.get("content_hashes")
+        self._hashes = listed.get("arrays") or {} if isinstance(listed, dict) else {}
+
+    def _document(self, path: str) -> Document | None:
+        key = f"{path}/{DOCUMENT}"
+        data, name = self._store.read(key), self._store.object(key).name
+        checksums.check_object(self._stamp, key, data, name)
+        if data is None and (path in self._hashes or path == str(self.order)):
+            raise FormatError(f"{name} is missing")
+        if not isinstance(document := None if data is None else parse_json(data, name), dict | None):
+            raise FormatError(f"{name}: not a JSON object")
+        return document
+
+    def latitude(self) -> str:
+        value: Any = self._document(str(self.order))
+        for key in ("attributes", "dggs", "latitude"):
+            value = value.get(key) if isinstance(value, dict) else None
+        return LATITUDES.get(str(value), SPHERICAL)
+
+    def names(self) -> list[str]:
+        return [name for name, is_folder in self._store.list(str(self.order)).items() if is_folder]
+
+    def is_along_cells(self, name: str) -> bool:
+        """Whether ``name`` is an array with one element for each cell."""
+        return (self._document(f"{self.order}/{name}") or {}).get("shape") == [self.length]
+
+    def array(self, name: str) -> RaggedArray | DenseArray | None:
+        """Return one of its arrays, or None if it never had it."""
+        path = f"{self.order}/{name}"
+        if (document := self._document(path)) is None or document.get("node_type") != "array":
+            return None
+        is_ragged = "ragged" in (document.get("attributes") or ())
+        return (RaggedArray if is_ragged else DenseArray)(self._store.child(path), document)
+
+    def chunks(self, array: CellArray) -> dict[int, int]:
+        """Return the size of each chunk that may be stored."""
+        if array.length != self.length:
+            raise FormatError(f"{array.name} has {array.length} cells, not {self.length}")
+        return array.stored(array.everything)
+
+    def confirm_blank(self, name: str, array: CellArray) -> None:
+        """Refuse an array that has no chunk although the stamp's hash says that it has values."""
+        dtype = None if isinstance(array, RaggedArray) else array.meta.dtype
+        stated = self._hashes.get(f"{self.order}/{name}")
+        if stated and stated != encoding.blank_hash(self.length, dtype, array.meta.fill_value):
+            raise FormatError(f"{array.name}: its chunks are missing")
+
+
+class Source:
+    """The folded fields of a group, opened. Several threads may read one."""
+
+    def __init__(self, place: Place, order: int, folds: Folds) -> None:
+        self._group, self._folds = Group(place, order), folds
+        self._arrays: dict[str, CellArray] = {}
+        self._chunks: dict[str, dict[int, int]] = {}
+        self._siblings: dict[str, dict[str, str]] = {}
+        self._seen: set[str] = set()
+        self.traits: Traits = {}
+        place.store.overlap(self._open_field, [None, *folds])
+
+    def _open(self, name: str) -> CellArray | None:
+        if (array := self._group.array(name)) is not None:
+            self._arrays[name], self._chunks[name] = array, self._group.chunks(array)
+        return array
+
+    def _open_field(self, name: str | None) -> None:
+        if name is None:
+            self.traits[encoding.LATITUDE] = self._group.latitude()
+            return
+        fold, array = self._folds[name], self._open(name)
+        if array is None:
+            return
+        if not isinstance(array, RaggedArray):
+            if fold.method == DIGEST or not np.can_cast(array.meta.dtype, np.dtype(fold.dtype)):
+                raise FormatError(f"{array.name} is not what the pyramid declares: {fold.record}")
+            return
+        element = array.element
+        if (
+            fold.method != DIGEST
+            or (element.dtype, element.inner) != (np.float32, (2,))
+            or element.weights != fold.record.get("weights", "counts")
+        ):
+            raise FormatError(f"{array.name} is not what the pyramid declares: {fold.record}")
+        if (stated := array.meta.attributes.get(datum.ATTRIBUTE)) is not None:
+            self.traits[datum.ATTRIBUTE, name] = stated
+        self._siblings[name] = {}
+        for kind in encoding.sibling_names(name, fold):
+            sibling = self._open(element.siblings[kind]) if kind in element.siblings else None
+            if not isinstance(sibling, RaggedArray) or sibling.element.dtype != np.uint64:
+                raise FormatError(f"{array.name} has no {kind}, but the pyramid declares them")
+            self._siblings[name][kind] = element.siblings[kind]
+
+    def spans(self, cells: int) -> list[range]:
+        """Cut the cells into pieces of moderate size, at multiples of ``cells`` and of all chunks."""
+        step = int(np.lcm.reduce([cells, *(array.chunk_size for array in self._arrays.values())]))
+        sizes: dict[int, int] = {}
+        for name, array in self._arrays.items():
+            for number, nbytes in self._chunks[name].items():
+                unit = number * array.chunk_size // step
+                sizes[unit] = sizes.get(unit, 0) + nbytes
+        spans, start, held = [], 0, 0
+        for unit in sorted(sizes):
+            if held >= _PIECE_BYTES:
+                spans.append(range(start, unit * step))
+                start, held = unit * step, 0
+            held += sizes[unit]
+        return [*spans, range(start, self._group.length)]
+
+    def _bodies(self, name: str, span: range) -> list[tuple[int, memoryview]]:
+        array = self._arrays[name]
+        numbers = [number for number in self._chunks[name] if number * array.chunk_size in span]
+        fetched = zip(numbers, array.fetch(numbers), strict=True)
+        if bodies := [(number, body) for number, body in fetched if body is not None]:
+            self._seen.add(name)
+        return bodies
+
+    def _rows(self, name: str, span: range) -> tuple[Indices, Indices, NDArray[Any]]:
+        """Return the non-empty cells of a ragged array, their sizes, and all their rows."""
+        array = self._arrays[name]
+        assert isinstance(array, RaggedArray)
+        cells, sizes = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        rows = [np.empty((0, *array.element.inner), array.element.dtype)]
+        for number, body in self._bodies(name, span):
+            offsets, found = array.rows(number, body)
+            counts = offsets[1:] - offsets[:-1]
+            ranks = counts.nonzero()[0]
+            cells.append(ranks + (self._group.first + number * array.chunk_size))
+            sizes.append(counts[ranks])
+            rows.append(found)
+        return np.concatenate(cells), np.concatenate(sizes), np.concatenate(rows)
+
+    def _digests(self, name: str, fold: Fold, span: range) -> Runs:
+        if name not in self._arrays:
+            return slabs.no_digests(fold)
+        cells, sizes, pairs = self._rows(name, span)
+        words = {}
+        for kind, sibling in self._siblings[name].items():
+            own_cells, own_sizes, words[kind] = self._rows(sibling, span)
+            if not (np.array_equal(cells, own_cells) and np.array_equal(sizes, own_sizes)):
+                raise FormatError(f"{self._arrays[sibling].name} has not one word for each centroid")
+        runs = Runs(cells, offsets_of(sizes), pairs, words.get("locations"), words.get("times"))
+        if not runs.is_sound():
+            raise FormatError(f"{self._arrays[name].name}: {centroid_fault(pairs)}")
+        return runs
+
+    def _values(self, name: str, fold: Fold, span: range) -> Values:
+        parts = [slabs.no_values(fold)]
+        if isinstance(array := self._arrays.get(name), DenseArray):
+            parts += [Values(*array.filled(*chunk, None)) for chunk in self._bodies(name, span)]
+        cells, values, _ = slabs.joined_values(parts)
+        return Values(cells + self._group.first, values)
+
+    def read(self, span: range) -> Slab:
+        """Return one of its `spans`."""
+        slab = Slab({}, {})
+
+        def read_field(name: str) -> None:
+            if (fold := self._folds[name]).method == DIGEST:
+                slab.digests[name] = self._digests(name, fold, span)
+            else:
+                slab.dense[name] = self._values(name, fold, span)
+
+        if self._arrays:
+            next(iter(self._arrays.values())).store.overlap(read_field, self._folds)
+            return slab
+        return slabs.joined([], self._folds)
+
+    def confirm(self) -> None:
+        """Once all is read, refuse an array that has lost its chunks."""
+        for name in self._arrays.keys() - self._seen:
+            self._group.confirm_blank(name, self._arrays[name])
+
+    def whole(self) -> Slab:
+        slab = self.read(range(self._group.length))
+        self.confirm()
+        return slab
+
+
+def shared_traits(places: Sequence[Place], traits: Sequence[Traits]) -> Traits:
+    """Return what all sources say of their latitudes and datums; they must not disagree."""
+    shared: Traits = {}
+    for place, own in zip(places, traits, strict=True):
+        for key, value in own.items():
+            if shared.setdefault(key, value) != value:
+                raise FormatError(
+                    f"{place.store.name} has the {key[0]} {value!r}, and others have "
+                    f"{shared[key]!r}, so they cannot share an overview"
+                )
+    return shared
