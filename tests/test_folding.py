@@ -1,5 +1,6 @@
 """Building and merging digests with their words, against a plain NumPy twin."""
 
+import dataclasses
 import itertools
 import os
 
@@ -74,6 +75,17 @@ def test_build(runs, delta):
     wanted = []
     for start, stop in itertools.pairwise(runs.offsets):
         order = start + np.lexsort(runs.pairs[start:stop].T[::-1])
+        wanted.append(naive_compress(*digest(runs, order), delta))
+    assert listed(folding.build(runs, delta)) == wanted
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(RUNS, DELTAS)
+def test_float64_observations_are_sorted_by_height_alone(runs, delta):
+    nudges = np.random.default_rng(0).integers(0, 3, runs.pairs.shape) * 1e-9
+    runs, wanted = dataclasses.replace(runs, pairs=runs.pairs + nudges), []
+    for start, stop in itertools.pairwise(runs.offsets):
+        order = start + np.argsort(runs.pairs[start:stop, 0], kind="stable")
         wanted.append(naive_compress(*digest(runs, order), delta))
     assert listed(folding.build(runs, delta)) == wanted
 

@@ -17,7 +17,7 @@ U = np.uint64
 Words = NDArray[np.uint64]
 Counts = NDArray[np.int64]
 Floats = NDArray[np.float64]
-Singles = NDArray[np.float32]
+Reals = NDArray[np.floating[Any]]
 Indices = NDArray[np.uint32]
 
 DIGIT_BITS = 12
@@ -160,13 +160,13 @@ def deal(values: Words, owners: Indices, cells: Indices, places: Indices, out: W
 
 
 @inline
-def _term(pairs: Singles, i: Any, moment: bool) -> Any:
+def _term(pairs: Reals, i: Any, moment: bool) -> Any:
     weight = np.float64(pairs[U(2) * U(i) + U(1)])
     return np.float64(pairs[U(2) * U(i)]) * weight if moment else weight
 
 
 @inline
-def _lane_sum(pairs: Singles, start: int, count: int, moment: bool) -> float:
+def _lane_sum(pairs: Reals, start: int, count: int, moment: bool) -> float:
     total, done = -0.0, 0
     if count >= 8:
         a = b = c = d = e = f = g = h = -0.0
@@ -187,7 +187,7 @@ def _lane_sum(pairs: Singles, start: int, count: int, moment: bool) -> float:
 
 
 @kernel
-def _pairwise_sum(pairs: Singles, start: int, count: int, moment: bool, stack: Floats) -> float:
+def _pairwise_sum(pairs: Reals, start: int, count: int, moment: bool, stack: Floats) -> float:
     """Add weights, or means times weights, in NumPy's order."""
     turns = 0  # bit k is set while the walk is in the right half at depth k
     while True:
@@ -216,12 +216,12 @@ def _fits(below: float, reached: float, total: float, delta: float) -> bool:
 
 @kernel
 def compress(
-    pairs: Singles,
+    pairs: Reals,
     offsets: Counts,
     copied: NDArray[np.bool_],
     delta: float,
     unit: bool,
-    merged: Singles,
+    merged: NDArray[np.float32],
     merged_offsets: Counts,
     ends: Indices,
     stack: Floats,

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from leafcube.kernels import as_input
 from leafcube.kernels import folding as kernels
-from leafcube.tdigest.batch import Counts, offsets_of
+from leafcube.tdigest.batch import Counts, Reals, offsets_of
 
 Words = NDArray[np.uint64]
 MAX_CENTROIDS = 2**32 - 1
@@ -30,8 +30,8 @@ class Runs:
     """The cell of each run, ascending. A cell may have several, such as one for each window."""
     offsets: Counts
     """From 0 to the number of centroids."""
-    pairs: NDArray[np.float32]
-    """(centroids, 2) means and weights."""
+    pairs: Reals
+    """(centroids, 2) means and weights: float32, but `build` also takes float64."""
     locations: Words | None = None
     times: Words | None = None
 
@@ -108,7 +108,7 @@ def _compressed(
     like: Runs,
     cells: Counts,
     offsets: Counts,
-    columns: Sequence[Words],
+    columns: Sequence[NDArray[Any]],
     copied: NDArray[np.bool_],
     delta: float,
     unit: bool,
@@ -120,7 +120,7 @@ def _compressed(
     merged, ends = np.empty((room, 2), np.float32), np.empty(room, np.uint32)
     edges, stack = np.empty(offsets.size, np.int64), np.empty(kernels.STACK)
     kernels.compress(
-        pairs.view(np.float32),
+        pairs if pairs.dtype.kind == "f" else pairs.view(np.float32),
         offsets,
         copied,
         float(delta),
@@ -141,12 +141,22 @@ def _compressed(
 def build(observations: Runs, delta: float) -> Runs:
     """Return each run of unsorted observations as a digest of about ``delta`` centroids at most.
 
-    Equal heights of equal weight keep their order.
+    Float32 pairs are sorted stably by height and then weight. Float64 ones, as a waveform's, are
+    sorted by height alone, and are rounded only once they are merged.
     """
     columns, offsets = _columns(observations), np.array(observations.offsets, np.int64)
-    items = _sorted_items(columns[0], offsets, _NO_WORDS, _NO_WORDS)
-    ordered = [_taken(items, column) for column in columns]
-    copied, unit = np.zeros(offsets.size - 1, bool), _all_unit(columns[0])
+    unit, copied = _all_unit(columns[0]), np.zeros(offsets.size - 1, bool)
+    if observations.pairs.dtype == np.float32:
+        items = _sorted_items(columns[0], offsets, _NO_WORDS, _NO_WORDS)
+        pairs = _taken(items, columns[0]).view(np.float32)
+    else:
+        # Rounded heights do most of the sorting, and the exact ones break ties as a word would.
+        wide, rounded = observations.pairs.astype(np.float64), np.ones((columns[0].size, 2), "f4")
+        rounded[:, 0], bits = wide[:, 0], (wide[:, 0] + 0.0).view(np.int64)
+        exact = as_input((bits ^ (bits >> 63 | -(2**63))).view(np.uint64), np.uint64)
+        items = _sorted_items(as_input(rounded, "f4").view(np.uint64), offsets, exact, _NO_WORDS)
+        pairs, unit = wide.take(items.astype(np.uint32), axis=0).reshape(-1), False
+    ordered = [pairs, *(_taken(items, column) for column in columns[1:])]
     return _compressed(observations, observations.cells, offsets, ordered, copied, delta, unit)
 
 

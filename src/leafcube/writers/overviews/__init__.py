@@ -128,4 +128,6 @@ def build_overviews(
         with progress_bar("Overviews", sum(map(len, plan)), "nodes", shown=progress) as done:
             built = [sum(run(builder, stage, done)) for stage in plan]
     assert recipe.pyramid is not None
-    return OverviewReport(tuple(recipe.pyramid.levels), tuple(recipe.folds), built[0], sum(built[1:]))
+    return OverviewReport(
+        tuple(recipe.pyramid.levels), tuple(recipe.folds), built[0], sum(built[1:])
+    )

@@ -121,7 +121,9 @@ class Builder:
             places = [place for some in found for place in some]
         return list(places)
 
-    def _make(self, place: Place, sources: Sequence[Place], columns: Sequence[Place]) -> levels.Made:
+    def _make(
+        self, place: Place, sources: Sequence[Place], columns: Sequence[Place]
+    ) -> levels.Made:
         if self._is_column(place.node):
             return levels.column(self.recipe, sources[0], self.threads)
         return levels.overview(self.recipe, place, sources, columns, self.run_id, self.threads)

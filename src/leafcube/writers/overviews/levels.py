@@ -29,7 +29,10 @@ class Made(NamedTuple):
 
 
 def _stored_fields(recipe: Recipe, role: str) -> Document:
-    more = {DIGEST: ("delta", "overview_delta", "dtype", "inner_shape"), COMPOSITION: ("dtype", "of")}
+    more = {
+        DIGEST: ("delta", "overview_delta", "dtype", "inner_shape"),
+        COMPOSITION: ("dtype", "of"),
+    }
     fields = {}
     for name, fold in recipe.folds.items():
         record = {**fold.record, "overview_delta": fold.delta}
@@ -106,7 +109,9 @@ def column(recipe: Recipe, leaf: Place, threads: int) -> Made:
     levels = [slabs.joined(parts, others) for parts in by_order]
     levels += slabs.folded(levels[-1], others, [direct[-1] - r for r in orders[len(direct) :]])
     dense = slabs.joined([values for values, _ in pieces], exact)
-    for level, own in zip(levels, slabs.folded(dense, exact, [cell - r for r in orders]), strict=True):
+    for level, own in zip(
+        levels, slabs.folded(dense, exact, [cell - r for r in orders]), strict=True
+    ):
         level.dense.update(own.dense)
     groups = dict(zip(orders, levels, strict=True))
     encoded = encode(leaf.node, groups, folds, source.traits, role="column", threads=threads)

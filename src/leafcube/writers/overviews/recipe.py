@@ -109,7 +109,9 @@ class Recipe:
         for name, fold in self.folds.items():
             if fold.of and self.folds.get(fold.of, Fold()).method != DIGEST:
                 return f"{name} is weighed by {fold.of}, which is not among the folded digests"
-            if fold.dtype not in np.sctypeDict or (fold.method == DIGEST and fold.dtype != "float32"):
+            if fold.dtype not in np.sctypeDict or (
+                fold.method == DIGEST and fold.dtype != "float32"
+            ):
                 return f"{name} cannot be folded as {fold.dtype}"
         return None if self.folds else "it has no field that can be folded"
 
@@ -117,6 +119,12 @@ class Recipe:
         """Whether both would make the same objects."""
         records = [{name: fold.record for name, fold in r.folds.items()} for r in (self, other)]
         return (self.orders, self.closes, records[0]) == (other.orders, other.closes, records[1])
+
+    def own(self, key: str) -> Document:
+        """Return one of the tables by field that our own writer keeps in the manifest."""
+        own = self.document.get(OWN_KEY)
+        table = own.get(key) if isinstance(own, dict) else None
+        return table if isinstance(table, dict) else {}
 
     def order_of(self, node: str) -> int:
         return len(node.lstrip("-")) - 1
@@ -136,7 +144,9 @@ class Recipe:
         return Recipe.parse(self.store, dumped(kept | {"pyramid": block}))
 
 
-def _declaration(name: str, array: CellArray | None, digests: Collection[str]) -> Document:
+def _declaration(
+    name: str, array: CellArray | None, digests: Collection[str], delta: float
+) -> Document:
     """Return how an array is folded, as far as it tells by its attributes or its name."""
     if array is None:
         return {"class": "none"}
@@ -146,7 +156,7 @@ def _declaration(name: str, array: CellArray | None, digests: Collection[str]) -
         if name not in digests:
             return {"class": "none"}
         record = {"class": "approximate", "method": DIGEST, "dtype": "float32", "inner_shape": [2]}
-        record |= {"delta": _LEAF_DELTA, "overview_delta": _DELTAS[element.weights]}
+        record |= {"delta": delta, "overview_delta": min(delta, _DELTAS[element.weights])}
         if "locations" in element.siblings:
             record["location"] = "leaf_id"
         if "times" in element.siblings:
@@ -163,15 +173,23 @@ def _declaration(name: str, array: CellArray | None, digests: Collection[str]) -
     return {"class": "none"}
 
 
-def survey_fields(leaf: Group) -> tuple[dict[str, Document], int]:
+def survey_fields(recipe: Recipe, leaf: Group) -> tuple[dict[str, Document], int]:
     """Return a declaration for each field of a leaf, and the number of cells in a read chunk."""
     arrays: dict[str, CellArray | None] = {}
     for name in leaf.names():
         arrays[name] = leaf.array(name) if leaf.is_along_cells(name) else None
     ragged = {name: a.element for name, a in arrays.items() if isinstance(a, RaggedArray)}
     digests = [name for name, e in ragged.items() if e.is_digest and e.dtype == np.float32]
-    others = {"morton", *(name for element in ragged.values() for name in element.siblings.values())}
-    fields = {name: _declaration(name, a, digests) for name, a in arrays.items() if name not in others}
+    others = {
+        "morton",
+        *(name for element in ragged.values() for name in element.siblings.values()),
+    }
+    deltas = recipe.own("deltas")
+    fields = {
+        name: _declaration(name, array, digests, deltas.get(name, _LEAF_DELTA))
+        for name, array in arrays.items()
+        if name not in others
+    }
     return fields, max((a.chunk_size for a in arrays.values() if a is not None), default=1)
 
 
@@ -218,11 +236,7 @@ class Wishes:
 
 def undeclared_fields(recipe: Recipe) -> set[str]:
     """Return the fields that were written to one of our hives after its pyramid was declared."""
-    own = recipe.document.get(OWN_KEY)
-    written = own.get("fields") if isinstance(own, dict) else None
-    if recipe.pyramid is None or not isinstance(written, dict):
-        return set()
-    return written.keys() - recipe.pyramid.fields.keys()
+    return recipe.own("fields").keys() - recipe.pyramid.fields if recipe.pyramid else set()
 
 
 def redeclare(store: Store, change: Callable[[Recipe], Recipe]) -> Recipe:
@@ -233,7 +247,8 @@ def redeclare(store: Store, change: Callable[[Recipe], Recipe]) -> Recipe:
         if (new := change(old)) is old:
             return old
         try:
-            store.write(MANIFEST, dumped(new.document), if_version=version)
+            with store.lock(MANIFEST):
+                store.write(MANIFEST, dumped(new.document), if_version=version)
         except ConflictError:
             continue
         if "multiscales" in old.document:

@@ -94,7 +94,9 @@ def _folded_values(fine: Values, fold: Fold, depth: int) -> Values:
 
 def folded_dense(fine: Values, fold: Fold, depths: Sequence[int]) -> list[Values]:
     """Return a dense field ascending ``depths`` orders coarser, each as if folded in one step."""
-    in_steps = fold.method in EXACT and not _rounds(fold) and (fold.method != "sum" or not fold.fill)
+    in_steps = (
+        fold.method in EXACT and not _rounds(fold) and (fold.method != "sum" or not fold.fill)
+    )
     levels, done = [], 0
     for depth in depths:
         levels.append(_folded_values(fine, fold, depth - done))

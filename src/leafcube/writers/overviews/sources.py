@@ -77,7 +77,9 @@ class Group:
         checksums.check_object(self._stamp, key, data, name)
         if data is None and (path in self._hashes or path == str(self.order)):
             raise FormatError(f"{name} is missing")
-        if not isinstance(document := None if data is None else parse_json(data, name), dict | None):
+        if not isinstance(
+            document := None if data is None else parse_json(data, name), dict | None
+        ):
             raise FormatError(f"{name}: not a JSON object")
         return document
 
@@ -207,7 +209,9 @@ class Source:
         for kind, sibling in self._siblings[name].items():
             own_cells, own_sizes, words[kind] = self._rows(sibling, span)
             if not (np.array_equal(cells, own_cells) and np.array_equal(sizes, own_sizes)):
-                raise FormatError(f"{self._arrays[sibling].name} has not one word for each centroid")
+                raise FormatError(
+                    f"{self._arrays[sibling].name} has not one word for each centroid"
+                )
         runs = Runs(cells, offsets_of(sizes), pairs, words.get("locations"), words.get("times"))
         if not runs.is_sound():
             raise FormatError(f"{self._arrays[name].name}: {centroid_fault(pairs)}")

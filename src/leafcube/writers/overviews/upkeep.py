@@ -40,7 +40,9 @@ def find_leaves(recipe: Recipe) -> list[Site]:
         folder = manifest.folder(shard)
         names = recipe.store.list(folder)
         leaves = filter(None, (manifest.parse_leaf_path(f"{folder}/{name}") for name in names))
-        labels = {name.removesuffix(_COLUMN_ENDING) for name in names if name.endswith(_COLUMN_ENDING)}
+        labels = {
+            name.removesuffix(_COLUMN_ENDING) for name in names if name.endswith(_COLUMN_ENDING)
+        }
         return {Site(*leaf) for leaf in leaves} | {Site(shard, w) for w in labels - {ALL_TIME}}
 
     return sorted(site for found in recipe.store.overlap(sites, shards) for site in found)
@@ -70,7 +72,7 @@ def declare(store: Store, leaves: Sequence[Site], wishes: Wishes) -> Recipe:
         places = (Place.read(old.leaf(*site), *site) for site in leaves)
         if (leaf := next((place for place in places if place.attributes), None)) is None:
             raise ValueError(f"{store.name} has no committed leaf to build overviews of")
-        found = survey_fields(Group(leaf, old.manifest.cell_order))
+        found = survey_fields(old, Group(leaf, old.manifest.cell_order))
         new = old.with_block(wishes.block(old, *found))
         if obstacle := new.obstacle():
             raise ValueError(f"overviews cannot be built on {store.name}: {obstacle}")
