@@ -1,7 +1,6 @@
 """Which cells an area holds, found by descending the quadtree along the area's boundary."""
 
 import functools
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +10,10 @@ from numpy.typing import NDArray
 
 from leafcube import _checks, morton
 from leafcube import cells as ranges
-from leafcube._warnings import warn
 from leafcube.cells import Indices, Ranges
 from leafcube.formats import geojson
 from leafcube.kernels.outline import CROSSED, INSIDE, OUTSIDE, place_boxes
-from leafcube.store import open_object
+from leafcube.readers import vector
 
 Places = NDArray[np.int8]
 """For each cell: whether none (OUTSIDE), perhaps some (CROSSED) or all (INSIDE) of it is in."""
@@ -172,23 +170,6 @@ def _box_rings(bbox: Any) -> list[geojson.Ring]:
     ]
 
 
-def _geometry_rings(geometry: Any) -> list[geojson.Ring]:
-    if isinstance(geometry, str) and geometry.lstrip().startswith("{"):
-        geometry = geojson.load(geometry.encode(), "geometry")
-    elif isinstance(geometry, str | os.PathLike):
-        file = open_object(geometry)
-        geometry = geojson.load(bytes(file.read()), file.name)
-    rings = geojson.rings(geometry)
-    steps = (np.abs(np.diff(ring[:, 0])) for ring in rings)
-    if any(((step > 180) & (step < 360)).any() for step in steps):
-        warn(
-            "geometry has an edge that spans over 180 degrees of longitude, and is read as "
-            "drawn, the long way round. To cross the antimeridian, split the shape there or let "
-            "its longitudes run past 180"
-        )
-    return rings
-
-
 def _members(ids: Any, cell_order: int) -> Members:
     if isinstance(ids, Iterable) and not isinstance(ids, str | np.ndarray):
         ids = list(ids)
@@ -209,7 +190,7 @@ def select(
         return Selection(cell_order)
     if ids is not None:
         return Selection(cell_order, _members(ids, cell_order))
-    rings = _geometry_rings(geometry) if bbox is None else _box_rings(bbox)
+    rings = vector.read_rings(geometry) if bbox is None else _box_rings(bbox)
     return Selection(cell_order, Outline(_edges(rings), latitude))
 
 
