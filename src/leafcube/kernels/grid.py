@@ -53,54 +53,102 @@ def centres(
 
 
 @inline
-def _in_one_pixel(corners: Floats, c: int) -> bool:
+def _span(corners: Floats, c: int) -> tuple[float, float]:
     four = corners[0, c], corners[1, c], corners[2, c], corners[3, c]
-    return bool(math.floor(min(four)) == math.floor(max(four)))
+    return min(four), max(four)
 
 
 @inline
-def _pixel_at(corners: Floats, c: int, up: float, along: float) -> int:
-    near = corners[0, c] + along * (corners[1, c] - corners[0, c])
-    far = corners[2, c] + along * (corners[3, c] - corners[2, c])
-    return math.floor(float(near + up * (far - near)))
+def _bilinear(a: float, b: float, c: float, d: float, up: float, along: float) -> float:
+    near, far = a + along * (b - a), c + along * (d - c)
+    return near + up * (far - near)
+
+
+@inline
+def _is_close(place: float, margin: float) -> bool:
+    return bool(abs(place - np.rint(place)) < margin)
+
+
+@inline
+def _counter(row: float, column: float) -> int:
+    """Return the first bit of the counter for one of three by three pixels."""
+    return int(np.int32(min(21.0 * row + 7.0 * column, 56.0))) & 63
+
+
+@kernel
+def _flat(row: int, column: int, tile: Box, width: int) -> int:
+    inside = (tile[0] <= row) & (row < tile[2]) & (tile[1] <= column) & (column < tile[3])
+    return (row - tile[0]) * width + column - tile[1] if inside else -1
 
 
 @kernel
 def link(
     corners: Floats,
     samples: Floats,
+    margin: float,
     bounds: Box,
     tile: Box,
     offsets: Counts,
     pixels: Counts,
     hits: Counts,
+    close: NDArray[np.bool_],
+    places: Floats,
     recent: Counts,
     keys: Counts,
 ) -> None:
-    """Find the pixels that ``samples`` (m, 2), fractions of a cell's sides, hit in each cell.
+    """Find the pixels that ``samples`` (2, m), fractions of a cell's sides, hit in each cell.
 
     ``corners`` is (2, 4, cells): the row and column of the south, east, west and north corners.
+    ``close`` marks the cells whose links might change if they moved by ``margin``.
     A sample never leaves ``bounds``. Boxes are (top, left, bottom, right). ``pixels`` and
-    ``hits`` have room for m links a cell, ``keys`` for m, and ``recent`` starts zeroed.
+    ``hits`` have room for m links a cell, ``keys`` for m, ``places`` is like ``samples``, and
+    ``recent`` starts zeroed. A cell's links come in the order in which they are first hit.
     """
     count = offsets[0] = 0
-    y, x = corners[0], corners[1]
+    y, x, ups, alongs = corners[0], corners[1], samples[0], samples[1]
+    rows, columns, width = places[0], places[1], tile[3] - tile[1]
     for c in range(offsets.size - 1):
         first = count
-        whole = _in_one_pixel(y, c) and _in_one_pixel(x, c)
-        for s in range(1 if whole else samples.shape[0]):
-            up, along = samples[s, 0], samples[s, 1]
-            row = min(max(_pixel_at(y, c, up, along), bounds[0]), bounds[2] - 1)
-            column = min(max(_pixel_at(x, c, up, along), bounds[1]), bounds[3] - 1)
-            key = (row - bounds[0]) * (bounds[3] - bounds[1]) + column - bounds[1]
-            known = recent[row & RECENT - 1, column & RECENT - 1]
-            if known >= count - first or keys[known] != key:
-                known = recent[row & RECENT - 1, column & RECENT - 1] = count - first
-                inside = tile[0] <= row < tile[2] and tile[1] <= column < tile[3]
-                pixel = (row - tile[0]) * (tile[3] - tile[1]) + column - tile[1]
-                keys[known], pixels[count], hits[count] = key, pixel if inside else -1, 0
-                count += 1
-            hits[first + known] += samples.shape[0] if whole else 1
+        (north, south), (west, east) = _span(y, c), _span(x, c)
+        top, left = math.floor(north - margin), math.floor(west - margin)
+        bottom, right = math.floor(south + margin), math.floor(east + margin)
+        taken = 1 if top == bottom and left == right else ups.size
+        y0, y1, y2, y3 = y[0, c], y[1, c], y[2, c], y[3, c]
+        x0, x1, x2, x3 = x[0, c], x[1, c], x[2, c], x[3, c]
+        # Nine counters of seven bits in one word, so that this loop becomes vector instructions.
+        tally = doubts = 0
+        for s in range(taken):
+            down = _bilinear(y0, y1, y2, y3, ups[s], alongs[s])
+            across = _bilinear(x0, x1, x2, x3, ups[s], alongs[s])
+            doubts += _is_close(down, margin) | _is_close(across, margin)
+            rows[s], columns[s] = np.floor(down) - top, np.floor(across) - left
+            tally += 1 << _counter(rows[s], columns[s])
+        close[c] = doubts > 0
+        is_small = bottom - top < 3 and right - left < 3 and 1 < taken < 128
+        is_inner = bounds[0] <= top and bounds[1] <= left and bottom < bounds[2] and right < bounds[3]
+        if is_small and is_inner:
+            for s in range(taken):
+                shift = _counter(rows[s], columns[s])
+                found = tally >> shift & 127
+                if found:
+                    pixels[count] = _flat(top + int(rows[s]), left + int(columns[s]), tile, width)
+                    hits[count] = found
+                    count += 1
+                    tally -= found << shift
+                    if not tally:
+                        break
+        else:
+            for s in range(taken):
+                row = min(max(top + int(rows[s]), bounds[0]), bounds[2] - 1)
+                column = min(max(left + int(columns[s]), bounds[1]), bounds[3] - 1)
+                key = (row - bounds[0]) * (bounds[3] - bounds[1]) + column - bounds[1]
+                known = recent[row & RECENT - 1, column & RECENT - 1]
+                if known >= count - first or keys[known] != key:
+                    known = recent[row & RECENT - 1, column & RECENT - 1] = count - first
+                    keys[known], hits[count] = key, 0
+                    pixels[count] = _flat(row, column, tile, width)
+                    count += 1
+                hits[first + known] += ups.size if taken == 1 else 1
         offsets[c + 1] = count
 
 
@@ -157,11 +205,17 @@ def deal(
 
 @kernel
 def average(
-    offsets: Counts, pixels: Counts, hits: Counts, values: Floats, out: Floats, seen: Counts
+    offsets: Counts,
+    pixels: Counts,
+    hits: Counts,
+    values: Floats,
+    out: Floats,
+    seen: Counts,
+    variances: Floats,
 ) -> None:
     """Fold (k, cells) ``values`` into the running means ``out`` (k, pixels), skipping NaN cells.
 
-    ``seen`` counts the hits that each pixel has had.
+    ``seen`` counts the hits that each pixel has had. ``variances`` is like ``out``, or empty.
     """
     for c in range(offsets.size - 1):
         if math.isnan(values[0, c]):
@@ -173,6 +227,12 @@ def average(
             before = seen[pixel]
             seen[pixel] += hits[at]
             part = hits[at] / seen[pixel]
+            for k in range(variances.shape[0]):
+                if before:
+                    step = values[k, c] - out[k, pixel]
+                    variances[k, pixel] = (1.0 - part) * (variances[k, pixel] + part * step * step)
+                else:
+                    variances[k, pixel] = 0.0
             for k in range(values.shape[0]):
                 # In this form rounding cannot reverse the order of two rows.
                 earlier = out[k, pixel] if before else 0.0

@@ -48,7 +48,7 @@ class Shared:
         kernels.share(*self.links, self.samples, values.reshape(-1, 1), out.reshape(-1, 1))
 
     def average(self, out: Floats, values: Floats, seen: Indices) -> None:
-        kernels.average(*self.links, np.ascontiguousarray(values), out, seen)
+        kernels.average(*self.links, np.ascontiguousarray(values), out, seen, np.empty((0, 0)))
 
     def add_bins(self, out: NDArray[Any], rows: NDArray[Any]) -> None:
         if out.dtype.kind == "f":

@@ -3,12 +3,13 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from leafcube import _checks, morton
+from leafcube.analysis.grids import interpolation
 from leafcube.analysis.grids.landing import Shared
 from leafcube.cells import Indices, cell_size
 from leafcube.kernels import grid as kernels
@@ -16,11 +17,15 @@ from leafcube.kernels.grid import Box
 from leafcube.tdigest.batch import Floats
 
 _CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
+_CENTRE = ((0.5, 0.5),)
 _SAMPLES_PER_PIXEL = 32
 _MOST_SAMPLES = 2**14
 _FLAT_ORDER = 5
 """From this order on, a cell's corners tell where all of it lies."""
 _FAR = 2**52
+_MARGIN = 1e-6
+"""In pixels. A cell with a sample this close to a pixel's edge is projected exactly."""
+_MOST_SAMPLES_TO_INTERPOLATE = 1024
 _EARTH_RADIUS = 6_371_007.2
 
 
@@ -29,7 +34,7 @@ def _pyproj() -> Any:
 
 
 def checked_crs(crs: Any) -> str:
-    """Return the WKT of a caller's coordinate reference system."""
+    """Return the WKT of a caller's reference system, without a vertical part: none is applied."""
     pyproj = _pyproj()
     try:
         parsed = pyproj.CRS.from_user_input(crs)
@@ -39,7 +44,7 @@ def checked_crs(crs: Any) -> str:
         raise ValueError(
             f"crs must be 'auto' or a map's reference system, such as 'EPSG:32618', got {crs!r:.80}"
         )
-    return str(parsed.to_wkt())
+    return str((parsed.to_2d() if len(parsed.axis_info) > 2 else parsed).to_wkt())
 
 
 @functools.lru_cache(32)
@@ -63,11 +68,17 @@ def _parsed(wkt: str) -> Any:
     return _pyproj().CRS(wkt)
 
 
+def _metres(wkt: str) -> float:
+    """Return the length of a system's unit; of an angle, along the equator."""
+    crs = _parsed(wkt)
+    return float(crs.axis_info[0].unit_conversion_factor * (_EARTH_RADIUS if crs.is_geographic else 1))
+
+
 @functools.cache
 def _samples(count: int) -> Floats:
-    """Return points that cover the unit square evenly, the first at its centre."""
+    """Return (2, count) points that cover the unit square evenly, the first at its centre."""
     plastic = 1.324717957244746
-    return np.asarray((0.5 + np.arange(count)[:, None] / [plastic, plastic**2]) % 1)
+    return np.asarray((0.5 + np.arange(count) / [[plastic], [plastic**2]]) % 1)
 
 
 def _middle(lon: Floats) -> float:
@@ -90,18 +101,34 @@ def _suited(lon: Floats, lat: Floats) -> str:
     return f"+proj=laea +lon_0={round(middle)} +lat_0={round(parallel)} +datum=WGS84"
 
 
+class Placement(NamedTuple):
+    """The outer corner of pixel (0, 0), and how x and y change with each column and row."""
+
+    x: float
+    y: float
+    across: float
+    down: float
+
+
+@functools.lru_cache(4096)
+def _terms(plane: "ProjectedPlane", patch: int) -> Floats:
+    return interpolation.fitted(patch, lambda words: plane._project(words, _CENTRE), _MARGIN / 50)
+
+
 @dataclass(frozen=True, slots=True)
 class ProjectedPlane:
-    """Pixel (0, 0) has its north-west corner at the origin, and rows grow to the south."""
+    """Unless it copies a raster's, pixel (0, 0) is south-east of the origin, and north is up."""
 
     order: int
     latitude: str
     wkt: str
-    pixel_size: float
+    placement: Placement
     meridian: float | None
     """In a geographic system, the longitude around which x runs on without a jump."""
     stretch: float = math.inf
     """The side of a typical cell, in pixels."""
+    whole_cells: bool = False
+    """A cell goes whole to the pixel of its centre, and is not shared."""
 
     pixels_are_cells: ClassVar[bool] = False
 
@@ -113,29 +140,60 @@ class ProjectedPlane:
         words = morton.from_nested(cells if cells.size else [17 * 4**order // 4], order)
         lon, lat = morton.to_lonlat(words, latitude=latitude)
         wkt = wkt or checked_crs(_suited(lon, lat))
-        crs = _parsed(wkt)
-        unit = crs.axis_info[0].unit_conversion_factor * (_EARTH_RADIUS if crs.is_geographic else 1)
+        unit = _metres(wkt)
         pixel_size = pixel_size or float(f"{cell_size(order) / unit:.2g}")
-        plane = cls(order, latitude, wkt, pixel_size, _middle(lon) if crs.is_geographic else None)
-        if crs.is_geographic and pixel_size * unit > _EARTH_RADIUS / 10 > cell_size(order):
+        is_geographic = _parsed(wkt).is_geographic
+        if is_geographic and pixel_size * unit > _EARTH_RADIUS / 10 > cell_size(order):
             raise ValueError(
                 f"pixel_size is in degrees for this crs, so {pixel_size:g} is too large"
             )
+        placement = Placement(0, 0, pixel_size, -pixel_size)
+        plane = cls(order, latitude, wkt, placement, _middle(lon) if is_geographic else None)
+        return plane._measured(cells)
+
+    @classmethod
+    def of_raster(
+        cls, order: int, latitude: str, wkt: str, placement: Placement, shape: tuple[int, int]
+    ) -> Self:
+        """Return the plane whose first ``shape`` pixels are a raster's."""
+        middle = placement.x + placement.across * shape[1] / 2
+        plane = cls(order, latitude, wkt, placement, middle if _parsed(wkt).is_geographic else None)
+        rows, columns = (np.arange(1, 8, 2) * length // 8 for length in shape)
+        lon, lat = plane._positions(rows[:, None], columns).reshape(2, -1)
+        if not (known := np.isfinite(lon)).any():
+            raise ValueError(f"like= has no place on the Earth in its crs, {plane._label:.60}")
+        words = morton.from_lonlat(lon[known], lat[known], order, latitude=latitude)
+        return plane._measured(morton.to_nested(words)[0].astype(np.int64))
+
+    def _measured(self, cells: Indices) -> Self:
+        """Return the plane with its `stretch`, as it is at ``cells``."""
         if not cells.size:
-            return plane
-        corners = plane._cell_corners(cells[:: cells.size // 256 + 1])
+            return self
+        corners = self._exactly(cells[:: cells.size // 256 + 1], _CORNERS)
         sides = np.hypot(*(corners[:, 1:3] - corners[:, :1]))
-        plane = replace(plane, stretch=float(np.median(sides.max(axis=0))))
+        plane = replace(self, stretch=float(np.median(sides.max(axis=0))))
         if plane._sample_count > _MOST_SAMPLES:
-            least = pixel_size * plane.stretch / math.sqrt(_MOST_SAMPLES / _SAMPLES_PER_PIXEL)
+            least = self.pixel_size * plane.stretch / math.sqrt(_MOST_SAMPLES / _SAMPLES_PER_PIXEL)
+            unit = _parsed(self.wkt).axis_info[0].unit_name
             raise ValueError(
-                f"pixel_size {pixel_size:g} is far finer than the cells; it is in the units of the "
-                f"crs ({crs.axis_info[0].unit_name}) and must be at least {1.05 * least:.2g}"
+                f"pixel_size {self.pixel_size:g} is far finer than the cells; it is in the units "
+                f"of the crs ({unit}) and must be at least {1.05 * least:.2g}"
             )
         return plane
 
+    def keeping_cells_whole(self) -> Self:
+        """Return the plane with `whole_cells`, if no pixel could then fall between centres."""
+        side = min(map(abs, self.placement[2:])) * _metres(self.wkt)
+        return replace(self, whole_cells=side >= 2 * cell_size(self.order) and self.stretch < 0.8)
+
+    @property
+    def pixel_size(self) -> float:
+        return abs(self.placement.across)
+
     @property
     def _sample_count(self) -> int:
+        if self.whole_cells:
+            return 1
         return int(_SAMPLES_PER_PIXEL << math.ceil(2 * math.log2(max(self.stretch, 1))))
 
     def _project(self, words: Any, offsets: Any) -> Floats:
@@ -148,11 +206,12 @@ class ProjectedPlane:
         x, y = transformed(self.wkt, lon, lat)
         if self.meridian is not None:
             x += 360 * np.round((self.meridian - x) / 360)
-        return np.asarray(np.stack([-y, x]) / self.pixel_size)
+        left, top, across, down = self.placement
+        return np.stack([(y - top) / down, (x - left) / across])
 
-    def _cell_corners(self, cells: Indices) -> Floats:
+    def _exactly(self, cells: Indices, offsets: Any) -> Floats:
         words = morton.from_nested(cells, self.order)
-        corners = self._project(words, _CORNERS)
+        corners = self._project(words, offsets)
         if not (sound := (np.abs(corners) < _FAR).all(axis=(0, 1))).all():
             lon, lat = morton.to_lonlat(words[sound.argmin()], latitude=self.latitude)
             raise ValueError(
@@ -161,13 +220,13 @@ class ProjectedPlane:
             )
         # A cell on the map's cut would be smeared across the world, so it goes to one side.
         if (torn := np.ptp(corners, axis=1).max(axis=0) > 32 * self.stretch).any():
-            corners[:, :, torn] = self._project(words[torn], [(0.5, 0.5)])
+            corners[:, :, torn] = self._project(words[torn], _CENTRE)
         return corners
 
     def boxes(self, cells: Indices, order: int) -> Indices:
         """Return (top, left, bottom, right) of the pixels under each cell; loose if coarse."""
         if order == self.order:
-            corners, slack = self._cell_corners(cells), 0
+            corners, slack = self._exactly(cells, _CORNERS), 0
         elif order >= _FLAT_ORDER:
             corners = self._project(morton.from_nested(cells, order), _CORNERS)
             corners = np.clip(np.nan_to_num(corners, nan=_FAR), -_FAR, _FAR)
@@ -179,25 +238,43 @@ class ProjectedPlane:
 
     def land(self, cells: Indices, bounds: Box, tile: Box) -> tuple[Shared, None]:
         """Return how the cells are shared among the pixels of ``tile``."""
-        count = self._sample_count
-        offsets = np.empty(cells.size + 1, np.int64)
+        count, places = self._sample_count, _CENTRE * 4 if self.whole_cells else _CORNERS
+        offsets, close = np.empty(cells.size + 1, np.int64), np.empty(cells.size, bool)
         pixels, hits = np.empty((2, cells.size * count), np.int64)
-        scratch = np.zeros((kernels.RECENT, kernels.RECENT), np.int64), np.empty(count, np.int64)
-        corners = self._cell_corners(cells)
-        kernels.link(corners, _samples(count), bounds, tile, offsets, pixels, hits, *scratch)
+        recent = np.zeros((kernels.RECENT, kernels.RECENT), np.int64)
+        outs = offsets, pixels, hits, close, np.empty((2, count)), recent, np.empty(count, np.int64)
+        if self.order >= interpolation.PATCH_ORDER + 4 and count <= _MOST_SAMPLES_TO_INTERPOLATE:
+            terms = functools.partial(_terms, self)
+            corners = interpolation.places(cells, self.order, np.array(places, float), terms)
+            if (rough := np.isnan(corners[0, 0])).any():
+                corners[:, :, rough] = self._exactly(cells[rough], places)
+            kernels.link(corners, _samples(count), _MARGIN, bounds, tile, *outs)
+        else:
+            corners, close[:] = np.empty((2, 4, cells.size)), True
+            offsets[0] = 0
+        if close.any():
+            corners[:, :, close] = self._exactly(cells[close], places)
+            kernels.link(corners, _samples(count), 0.0, bounds, tile, *outs)
         used = offsets[-1]
         return Shared((offsets, pixels[:used].copy(), hits[:used].copy()), count), None
 
     def _centres(self, rows: Indices, columns: Indices) -> tuple[Floats, Floats]:
-        return (rows + 0.5) * -self.pixel_size, (columns + 0.5) * self.pixel_size
+        left, top, across, down = self.placement
+        return top + (rows + 0.5) * down, left + (columns + 0.5) * across
+
+    def _positions(self, rows: Indices, columns: Indices) -> Floats:
+        y, x = self._centres(rows, columns)
+        east, north = places = transformed(self.wkt, x, y, "INVERSE")
+        places[:, ~(np.abs(north) <= 90) | np.isnan(east)] = np.nan
+        east -= 360 * np.floor(east / 360 + 0.5)
+        return np.ascontiguousarray(places)
 
     def locate(self, rows: Indices, columns: Indices, lon: Floats, lat: Floats) -> None:
-        """Fill in the centres of some rows and columns; NaN where they are off the globe."""
-        y, x = self._centres(rows, columns)
-        east, north = transformed(self.wkt, x, y[:, None], "INVERSE")
-        east[~(np.abs(north) <= 90)] = np.nan
-        lon[:] = east - 360 * np.floor(east / 360 + 0.5)
-        lat[:] = np.where(np.isnan(east), np.nan, north)
+        """Fill in the centres of consecutive rows and columns; NaN where they are off the globe."""
+        if self.meridian is None:
+            interpolation.locate(self._positions, rows, columns, lon, lat)
+        else:
+            lon[:], lat[:] = self._positions(rows[:, None], columns)
 
     @property
     def _label(self) -> str:
@@ -205,11 +282,12 @@ class ProjectedPlane:
         return ":".join(crs.to_authority(min_confidence=100) or [crs.to_wkt()])
 
     def coordinates(self, rows: Indices, columns: Indices) -> dict[str, Any]:
-        crs, size = _parsed(self.wkt), self.pixel_size
+        crs, (left, top, across, down) = _parsed(self.wkt), self.placement
         y, x = self._centres(rows, columns)
         axes = {axis.get("axis"): axis for axis in crs.cs_to_cf()}
-        west, north = (int(columns[0]) * size, -int(rows[0]) * size) if rows.size else (0, 0)
-        placement = {"spatial_ref": self.wkt, "GeoTransform": f"{west} {size} 0 {north} 0 {-size}"}
+        if rows.size:
+            left, top = left + int(columns[0]) * across, top + int(rows[0]) * down
+        placement = {"spatial_ref": self.wkt, "GeoTransform": f"{left} {across} 0 {top} 0 {down}"}
         return {
             "y": ("y", y, axes.get("Y", {})),
             "x": ("x", x, axes.get("X", {})),
