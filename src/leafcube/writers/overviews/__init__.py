@@ -112,7 +112,7 @@ def build_overviews(
     Examples
     --------
     >>> import leafcube as lc
-    >>> _ = lc.write_hive("zoomable", [-76.56, -76.57], [38.89, 38.89], [12.0, 15.0])
+    >>> _ = lc.write_hive("zoomable", [-76.56], [38.89], [12.0])
     >>> print(lc.build_overviews("zoomable"))
     Built 1 column and 9 overviews: count, h_tdigest at orders 13 to 4.
     """

@@ -168,8 +168,9 @@ def encode(
     large = sum(array.values.nbytes for array in arrays) > 2**20
     hashes = {}
     encoded = pool.each(_encode, arrays, threads=threads if large else 1)
-    for array, (own_objects, hashes[array.path]) in zip(arrays, encoded, strict=True):
+    for array, (own_objects, content_hash) in zip(arrays, encoded, strict=True):
         objects |= own_objects
+        hashes[array.path] = content_hash
     finest = groups[max(groups)]
     cells = [field.cells for fields in finest for field in fields.values()]
     return Encoded(objects, dict(sorted(hashes.items())), np.unique(np.concatenate(cells)).size)

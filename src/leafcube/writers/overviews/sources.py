@@ -35,7 +35,7 @@ class DenseArray(CellArray):
 
 
 class Place(NamedTuple):
-    """Where a leaf, column or overview belongs, and what its ``zarr.json`` said when it was read."""
+    """Where a leaf, column or overview belongs, and what its ``zarr.json`` said when read."""
 
     store: Store
     node: str
@@ -163,7 +163,7 @@ class Source:
             self._siblings[name][kind] = element.siblings[kind]
 
     def spans(self, cells: int) -> list[range]:
-        """Cut the cells into pieces of moderate size, at multiples of ``cells`` and of all chunks."""
+        """Cut the cells into moderate pieces, at multiples of ``cells`` and of every chunk."""
         step = int(np.lcm.reduce([cells, *(array.chunk_size for array in self._arrays.values())]))
         sizes: dict[int, int] = {}
         for name, array in self._arrays.items():
