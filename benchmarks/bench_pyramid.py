@@ -93,7 +93,11 @@ def _write_columns(count, root):
         attributes = {"role": "column", "zagg_column": made, "morton_hive_commit": stamp}
         _store(folder / "all.pyramid.zarr/zarr.json", group(attributes))
     levels = [{"node": node, "cells": [node + 4]} for node in range(9, -1, -1)]
-    pyramid = {"spec": "zagg-pyramid/2", "overviews": levels, "overview": {"all_time": False, "fields": FIELDS}}
+    pyramid = {
+        "spec": "zagg-pyramid/2",
+        "overviews": levels,
+        "overview": {"all_time": False, "fields": FIELDS},
+    }
     manifest = {"spec": "morton-hive/1", "cell_order": 19, "shard_order": 9, "pyramid": pyramid}
     _store(root / "morton_hive.json", manifest)
     _store(root / "coverage.moc", build_root_coverage(shards.tolist(), 9, WRITTEN))

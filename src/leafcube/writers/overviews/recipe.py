@@ -169,6 +169,8 @@ def _declaration(
     if packed and packed.of in digests:
         return {"class": "packed", "method": COMPOSITION, **typed, **packed._asdict()}
     if (method := _ENDINGS.get(name.rpartition("_")[2])) and array.meta.dtype.kind in "iuf":
+        if method == "sum" and array.meta.dtype.kind in "iu" and array.meta.dtype.itemsize < 8:
+            typed["dtype"] = "int64"  # the photons of a region would overflow int32
         return {"class": "exact", "method": method, "nan_policy": "skip", **typed}
     return {"class": "none"}
 
