@@ -1,0 +1,103 @@
+"""Saving a map or a table in the format that its file's name ends in."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+import pandas as pd
+import xarray as xr
+
+from leafcube import _checks
+from leafcube.store import StorageOptions, open_store
+from leafcube.writers import maps, tables
+
+
+class Format(NamedTuple):
+    name: str
+    modules: tuple[str, ...]
+    extra: str
+    encode: Callable[[Any], bytes]
+
+
+GEOTIFF = Format("GeoTIFF", ("rasterio", "pyproj"), "geo", maps.geotiff)
+_GEOPARQUET = Format("GeoParquet", ("geopandas", "pyarrow"), "geo", tables.geoparquet)
+MAP_FORMATS = {
+    ".tif": GEOTIFF,
+    ".tiff": GEOTIFF,
+    ".nc": Format("NetCDF", ("h5netcdf", "h5py"), "hdf5", maps.netcdf),
+}
+TABLE_FORMATS = {
+    ".csv": Format("CSV", (), "", tables.as_csv),
+    ".parquet": _GEOPARQUET,
+    ".geoparquet": _GEOPARQUET,
+    ".gpkg": Format("GeoPackage", ("geopandas", "pyogrio"), "geo", tables.geopackage),
+}
+
+
+def format_of(path: str | os.PathLike[str], formats: Mapping[str, Format]) -> Format:
+    """Return the one of ``formats`` that ``path`` ends in, if its libraries are installed."""
+    name = PurePosixPath(os.fspath(path))
+    if (found := formats.get(name.suffix.lower())) is None:
+        raise ValueError(f"{name.name} must end in one of {', '.join(formats)}")
+    for module in found.modules:
+        _checks.optional_module(module, found.extra, f"Writing {found.name}")
+    return found
+
+
+def _checked_map(result: Any) -> xr.Dataset:
+    if isinstance(result, xr.DataArray):
+        result = result.to_dataset(name=result.name or "value")
+    if not isinstance(result, xr.Dataset):
+        raise TypeError(
+            f"result must be a Dataset, a DataArray or a DataFrame, got {type(result).__name__}"
+        )
+    if not (result.sizes.get("y") and result.sizes.get("x")):
+        raise ValueError(f"result must have pixels along y and x, got {dict(result.sizes)}")
+    return result
+
+
+def write_result(
+    result: xr.Dataset | xr.DataArray | pd.DataFrame,
+    path: str | os.PathLike[str],
+    *,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Save a map, a cube or a table such that GDAL and QGIS read it rightly.
+
+    The file is made in memory, and replaces an old one only once it is complete.
+
+    Parameters
+    ----------
+    result
+        What a `Hive` method or `pair` returned, or a part of it.
+    path
+        A path or a URL. For a map or a cube it ends in ``.tif`` (a named band for each variable,
+        height bin or other layer) or ``.nc`` (with ``y`` and ``x`` last). For a table it ends in
+        ``.csv``, ``.parquet`` (GeoParquet) or ``.gpkg``.
+    storage_options
+        fsspec's options for a URL.
+
+    Raises
+    ------
+    ValueError, TypeError
+        An ending that does not suit the result, an empty map, or a GeoTIFF of the native grid.
+    OSError
+        Failed I/O.
+
+    Examples
+    --------
+    >>> import leafcube as lc, rasterio
+    >>> _ = lc.write_hive("copse", [-76.56] * 3, [38.89] * 3, [12.1, 12.3, 30.0])
+    >>> cube = lc.open_hive("copse").cube("h_tdigest", crs="auto", z_range=(10, 40), resolution=10)
+    >>> lc.write_result(cube.weight, "copse.tif")
+    >>> with rasterio.open("copse.tif") as file:
+    ...     print(file.descriptions, file.read().sum(axis=(1, 2)))
+    ('weight_15', 'weight_25', 'weight_35') [2 0 1]
+    """
+    if isinstance(result, pd.DataFrame):
+        kind = format_of(path, TABLE_FORMATS)
+    else:
+        result, kind = _checked_map(result), format_of(path, MAP_FORMATS)
+    # Encoded as the store asks for bytes, so that an unwritable path fails before the work.
+    open_store(path, storage_options).write("", map(kind.encode, [result]))
