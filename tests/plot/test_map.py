@@ -68,7 +68,7 @@ def test_a_disc_is_round_and_north_is_up(lon, lat, crs, latitude):
     assert bearing == pytest.approx(45, abs=3)
     assert red.sum() / (red | blue).sum() == pytest.approx(0.25, abs=0.02)
     if crs != "auto":
-        assert np.mean(ax.get_xlim()) % 360 == pytest.approx(lon % 360, abs=0.01) or lon == 0
+        assert (np.mean(ax.get_xlim()) - lon + 180) % 360 - 180 == pytest.approx(0, abs=0.01)
         assert np.mean(ax.get_ylim()) == pytest.approx(lat, abs=2e-4)
         ticks = [label.get_text().replace("\N{MINUS SIGN}", "-") for label in ax.get_xticklabels()]
         assert all(abs(float(tick)) <= 180 for tick in ticks)

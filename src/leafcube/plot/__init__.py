@@ -1,11 +1,12 @@
-"""Pictures of cubes, quantiles and canopy heights: a map, a transect, and one cell's profile.
+"""Pictures of a hive's results: a map, a transect, one cell's profile, and a map to explore.
 
-Each function draws on ``ax``, or else on a new figure, and returns the Matplotlib axes. They need
-the ``plot`` extra.
+The first three draw on ``ax``, or else on a new figure, and return the Matplotlib axes. They need
+the ``plot`` extra, and `explore` needs the ``explore`` extra.
 """
 
+from leafcube.plot.explorer import explore
 from leafcube.plot.maps import map
 from leafcube.plot.profiles import profile
 from leafcube.plot.transects import transect
 
-__all__ = ["map", "profile", "transect"]
+__all__ = ["explore", "map", "profile", "transect"]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Data = xr.Dataset | xr.DataArray
+Result = Data | pd.DataFrame
 
 VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Matplotlib would otherwise read text between dollar signs as a formula."""
@@ -23,15 +25,41 @@ _SHORT_UNITS = {"1": "", "metre": "m", "degrees_east": "°E", "degrees_north": "
 _GRID_COORDINATES = ("y", "x", "lon", "lat")
 
 
+def gridded(data: Result) -> Data:
+    """Return a table of cells or points as a grid of one column, and anything else as it is."""
+    if not isinstance(data, pd.DataFrame):
+        return data
+    if not {"lon", "lat"} <= set(data):
+        raise ValueError(
+            "a table must have the columns lon and lat; draw polygons with their own plot()"
+        )
+    placed = data.dropna(subset=["lon", "lat"])
+    numbers = placed.select_dtypes("number").drop(columns="id", errors="ignore")
+    known = data.attrs.get("variables", {})
+    columns = {
+        str(name): (("y", "x"), column.to_numpy(float, na_value=np.nan)[:, None], known.get(name))
+        for name, column in numbers.items()
+    }
+    grid = {"cell_order": 19, "latitude": "authalic"}  # for a table that has lost its attributes
+    grid = {name: data.attrs.get(name, usual) for name, usual in grid.items()}
+    coords: dict[str, Any] = {"y": np.arange(len(placed)), "x": [0], "healpix": ((), 0, grid)}
+    if "id" in placed:
+        coords["id"] = "y", placed["id"].to_numpy(object)
+    return xr.Dataset(columns, coords, data.attrs).set_coords(["lon", "lat"])
+
+
 def cubes_in(data: xr.Dataset) -> list[str]:
     """Return the names of the variables that have height bins."""
     return [str(name) for name, array in data.items() if "z" in array.dims]
 
 
-def _where_observed(data: xr.Dataset, name: str) -> xr.DataArray:
+def where_observed(data: xr.Dataset, name: str) -> xr.DataArray:
     """Return a variable, with NaN for the zeros that a total has where nothing looked."""
-    mask = re.sub("^(total_weight|clipped)", "mask", name)
-    return data[name].where(data[mask] > 0) if mask != name and mask in data else data[name]
+    array, mask = data[name], re.sub("^(total_weight|weight|clipped|n_cells)", "mask", name)
+    if mask == name and array.attrs.get("nodata") == 0 and "flag_meanings" not in array.attrs:
+        mask = "mask"
+    is_total = mask != name and mask in data and "z" not in array.dims
+    return array.where(data[mask] > 0) if is_total else array
 
 
 def chosen(data: Data, variable: str | None, *defaults: Sequence[str]) -> list[xr.DataArray]:
@@ -45,15 +73,15 @@ def chosen(data: Data, variable: str | None, *defaults: Sequence[str]) -> list[x
         return [data]
     if not isinstance(data, xr.Dataset):
         raise TypeError(
-            "data must be the Dataset from a hive's cube, quantiles or canopy, or one of its "
+            "data must be a Dataset or a table that a hive gave, or one of a Dataset's "
             f"variables; got {type(data).__name__}"
         )
     names = [str(name) for name in data]
     if variable is not None:
-        return [_where_observed(data, _checks.choice("variable", variable, names))]
+        return [where_observed(data, _checks.choice("variable", variable, names))]
     for group in (*defaults, cubes_in(data), names[:1]):
         if group and set(group) <= set(names):
-            return [data[name] for name in group]
+            return [where_observed(data, name) for name in group]
     raise ValueError("data has no variables")
 
 
@@ -66,8 +94,8 @@ def third_dimension(array: xr.DataArray) -> str | None:
     if lacking or not {"y", "x"} <= set(array.dims):
         fault = f"lacks {', '.join(lacking)}" if lacking else f"has dimensions {array.dims}"
         raise ValueError(
-            "data must keep the dimensions y and x, and the coordinates that a hive's cube, "
-            f"quantiles or canopy gave it; it {fault}"
+            "data must keep the dimensions y and x, and the coordinates that the hive gave it; "
+            f"it {fault}"
         )
     others = [str(name) for name in array.dims if name not in ("y", "x")]
     if len(others) > 1:
@@ -93,21 +121,31 @@ def occupied(weights: NDArray[np.float64], edges: NDArray[np.float64]) -> tuple[
 
 
 def name_of(array: xr.DataArray) -> str:
-    if text := str(array.attrs.get("long_name", "")):
+    if (text := str(array.attrs.get("long_name", ""))) and text != array.name:
         return text[:1].upper() + text[1:]
     return str(array.name or "Value")
 
 
+def source_of(data: Data) -> str:
+    """Return a result's field and, where known, its product and time window."""
+    notes = ", ".join(str(data.attrs[key]) for key in ("dataset", "window") if data.attrs.get(key))
+    return f"{data.attrs.get('field', '')} {f'({notes})' if notes else ''}".strip()
+
+
+def unit_of(attrs: dict[Any, Any]) -> str:
+    units = str(attrs.get("units", ""))
+    return _SHORT_UNITS.get(units, units)
+
+
 def label_of(array: xr.DataArray, name: str | None = None) -> str:
     """Return a variable's name, or ``name``, followed by its units."""
-    units = str(array.attrs.get("units", ""))
-    units = _SHORT_UNITS.get(units, units)
+    units = unit_of(array.attrs)
     return (name or name_of(array)) + (f" ({units})" if units else "")
 
 
-def place_name(lon: float, lat: float) -> str:
-    lon = wrapped(lon)
-    return f"{abs(lon):.4f}°{'W' if lon < 0 else 'E'} {abs(lat):.4f}°{'S' if lat < 0 else 'N'}"
+def place_name(lon: float, lat: float, decimals: int = 4) -> str:
+    sides = (wrapped(lon), "EW"), (lat, "NS")
+    return " ".join(f"{abs(at):.{decimals}f}°{ends[int(at < 0)]}" for at, ends in sides)
 
 
 def new_axes(size: tuple[float, float]) -> "Axes":

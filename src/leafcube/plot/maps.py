@@ -38,10 +38,15 @@ def _median_heights(weights: NDArray[Any], heights: Floats) -> Floats:
     return medians
 
 
-def _surface(data: common.Data, variable: str | None) -> tuple[xr.DataArray, str]:
-    """Return the (y, x) variable to draw, and its label."""
+def default_of(data: common.Data, variable: str | None) -> xr.DataArray:
+    """Return ``variable``, or else what a map shows of this kind of result."""
     is_pair = isinstance(data, xr.Dataset) and len(common.cubes_in(data)) > 1
-    array = common.chosen(data, variable, ["canopy_height"], ["height"], ["mask"] * is_pair)[0]
+    return common.chosen(data, variable, ["canopy_height"], ["height"], ["mask"] * is_pair)[0]
+
+
+def surface(data: common.Data, variable: str | None) -> tuple[xr.DataArray, str]:
+    """Return the (y, x) variable to draw, and its label."""
+    array = default_of(data, variable)
     third = common.third_dimension(array)
     if third == "z":
         medians = xr.apply_ufunc(
@@ -66,7 +71,7 @@ def _surface(data: common.Data, variable: str | None) -> tuple[xr.DataArray, str
             f"choose one, as in .sel({third}={array[third].to_numpy()[-1]})"
         )
     name = common.name_of(array)
-    for level in ("quantile", "percentile"):
+    for level in ("quantile", "percentile", "layer"):
         if level in array.coords:
             name += f", {level}" * (not name.endswith(level)) + f" {array[level].item():g}"
     return array, common.label_of(array, name)
@@ -111,7 +116,7 @@ def _limits(extent: Extent, aspect: float, margin: float) -> Extent:
     return left - spare[0], right + spare[0], bottom - spare[1] / aspect, top + spare[1] / aspect
 
 
-def _colours(filled: Floats, style: dict[str, Any]) -> tuple[dict[str, Any], str]:
+def colours(filled: Floats, style: dict[str, Any]) -> tuple[dict[str, Any], str]:
     """Return the style with limits that strays do not set, and the ends that values pass."""
     if style.get("norm") is not None:
         return style, "neither"
@@ -125,14 +130,14 @@ def _colours(filled: Floats, style: dict[str, Any]) -> tuple[dict[str, Any], str
     return style, ("neither", "min", "max", "both")[beyond]
 
 
-def _mask_colours(style: dict[str, Any]) -> dict[str, Any]:
+def mask_colours(style: dict[str, Any]) -> dict[str, Any]:
     from matplotlib.colors import ListedColormap
 
     scale = {} if "norm" in style else {"vmin": -0.5, "vmax": len(_MASK_COLOURS) - 0.5}
     return {"cmap": ListedColormap(_MASK_COLOURS)} | scale | style
 
 
-def _states(array: xr.DataArray) -> list[str]:
+def states_of(array: xr.DataArray) -> list[str]:
     """Return the names of a mask's three states, or nothing if ``array`` is no mask."""
     names = str(array.attrs.get("flag_meanings", "")).split()
     is_mask = len(names) == len(_MASK_COLOURS) and array.dtype == np.uint8
@@ -161,7 +166,7 @@ def _draw(ax: Any, view: View, values: Floats, filled: Floats, style: dict[str, 
 
 
 def map(
-    data: common.Data,
+    data: common.Result,
     variable: str | None = None,
     *,
     ax: "Axes | None" = None,
@@ -179,11 +184,11 @@ def map(
     Parameters
     ----------
     data
-        A result of `Hive.cube`, `Hive.quantiles`, `Hive.canopy` or `pair`, or any (y, x) variable
-        made from one. Weights along z show their median height.
+        A Dataset from a `Hive` method or `pair`, any (y, x) variable made from one, or a table of
+        cells or points. Weights along z show their median height.
     variable
         Which of a Dataset's. By default the canopy height, the quantile nearest the median, a
-        cube's weights, or a pair's joint mask.
+        cube's weights, a pair's joint mask, or else the first.
     ax
         By default, a new figure's.
     title, label
@@ -208,9 +213,9 @@ def map(
     'Longitude (°E)'
     >>> ax.figure.savefig("grove.png")
     """
-    array, own_label = _surface(data, variable)
+    array, own_label = surface(common.gridded(data), variable)
     values = array.transpose("y", "x").to_numpy().astype(np.float64).ravel()
-    if states := _states(array):
+    if states := states_of(array):
         values[values == 0] = np.nan
     found = view_of(array, values)
     axes = common.new_axes((7, 5.5)) if ax is None else ax
@@ -220,7 +225,7 @@ def map(
         return axes
 
     view, filled = found
-    style, extend = (_mask_colours(style), "neither") if states else _colours(filled, style)
+    style, extend = (mask_colours(style), "neither") if states else colours(filled, style)
     drawn = _draw(axes, view, values, filled, style)
     common.write_labels(axes, title, *view.labels)
     if colorbar:

@@ -1,6 +1,7 @@
 """Which pixel of a result lies at a place. It reads coordinates, so a result may be cut first."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -59,58 +60,27 @@ class _Axis:
         return np.where(inside, self._order[at], -1)
 
 
-class Pixels:
+class Pixels(ABC):
     """The grid of a (y, x) variable that has at least one pixel. Its indices are flat, by rows."""
 
-    def __init__(self, array: xr.DataArray) -> None:
-        self._coords = coords = array.coords
-        self.is_native = "healpix" in coords
-        if self.is_native:
-            grid = coords["healpix"].attrs
-            self._plane = NativePlane(
-                int(grid["cell_order"]), str(grid["latitude"]), int(grid["base_cell"])
-            )
-            size = 1.0
-        else:
-            self._wkt = coords["spatial_ref"].attrs["crs_wkt"]
-            size = abs(float(coords["spatial_ref"].attrs["GeoTransform"].split()[1]))
-        self.y, self.x = _Axis(coords["y"], size), _Axis(coords["x"], size)
-        self.in_degrees = str(coords["x"].attrs.get("units")).startswith("degree")
+    metres: float
+    """Roughly the side of a pixel on the ground."""
 
-    @property
-    def metres(self) -> float:
-        """Roughly the side of a pixel on the ground."""
-        step = math.sqrt(self.y.step * self.x.step)
-        if self.is_native:
-            return step * cell_size(self._plane.order)
-        unit: float = transformer(self._wkt).target_crs.axis_info[0].unit_conversion_factor
-        return step * unit * (EQUATORIAL_RADIUS if self.in_degrees else 1)
+    def __init__(self, array: xr.DataArray) -> None:
+        self._coords, self._columns = array.coords, array.sizes["x"]
+
+    @abstractmethod
+    def under(self, lon: Floats, lat: Floats) -> Indices:
+        """Return the pixel that holds each place, or -1."""
 
     def centres(self) -> tuple[Floats, Floats]:
         """Return every pixel's longitude and latitude; NaN where it is off the globe."""
         lon, lat = (self._coords[name].transpose("y", "x").to_numpy() for name in ("lon", "lat"))
         return lon.ravel(), lat.ravel()
 
-    def at(self, x: Floats, y: Floats) -> Indices:
-        """Return the pixel at each position in the grid's own coordinates, or -1."""
-        rows, columns = self.y.find(y), self.x.find(x)
-        return np.where((rows < 0) | (columns < 0), -1, rows * self.x.centres.size + columns)
-
-    def under(self, lon: Floats, lat: Floats) -> Indices:
-        """Return the pixel that holds each place, or -1."""
-        if not self.is_native:
-            x, y = transformed(self._wkt, lon, lat)
-            return self.at(wrapped(x, float(self.x.centres.mean())) if self.in_degrees else x, y)
-        lon, lat = np.broadcast_arrays(lon, lat)
-        order, latitude = self._plane.order, self._plane.latitude
-        words = morton.from_lonlat(lon, np.clip(lat, -90, 90), order, latitude=latitude)
-        boxes = self._plane.boxes(morton.to_nested(words.ravel())[0].view(np.int64), order)
-        found = self.at(boxes[:, 1].astype(float), boxes[:, 0].astype(float))
-        return np.where(np.abs(lat) <= 90, found.reshape(lat.shape), -1)
-
     def take(self, array: xr.DataArray, pixels: Indices) -> Floats:
         """Return the values of some pixels, along axis 0. A lazy array loads no others."""
-        rows, columns = (xr.Variable("pixel", i) for i in np.divmod(pixels, self.x.centres.size))
+        rows, columns = (xr.Variable("pixel", i) for i in np.divmod(pixels, self._columns))
         chosen = array.variable.isel(y=rows, x=columns).transpose("pixel", ...)
         return chosen.to_numpy().astype(np.float64)
 
@@ -119,3 +89,84 @@ class Pixels:
         lon, lat = unbroken(lon[np.isfinite(lon)]), lat[np.isfinite(lat)]
         box = wrapped(lon.min()), lat.min(), wrapped(lon.max()), lat.max()
         warn(f"no data {what}; the grid spans {format_bounds(box)} as (west, south, east, north)")
+
+
+class _Gridded(Pixels):
+    def __init__(self, array: xr.DataArray, height: float, width: float) -> None:
+        super().__init__(array)
+        self.y, self.x = _Axis(array["y"], height), _Axis(array["x"], width)
+        self.metres = math.sqrt(self.y.step * self.x.step)
+
+    def at(self, x: Floats, y: Floats) -> Indices:
+        """Return the pixel at each position in the grid's own coordinates, or -1."""
+        rows, columns = self.y.find(y), self.x.find(x)
+        return np.where((rows < 0) | (columns < 0), -1, rows * self._columns + columns)
+
+
+class ProjectedPixels(_Gridded):
+    def __init__(self, array: xr.DataArray) -> None:
+        system = array["spatial_ref"].attrs
+        _, width, _, _, _, height = (abs(float(n)) for n in system["GeoTransform"].split())
+        super().__init__(array, height, width)
+        self._wkt = system["crs_wkt"]
+        self.in_degrees = str(array["x"].attrs.get("units")).startswith("degree")
+        unit: float = transformer(self._wkt).target_crs.axis_info[0].unit_conversion_factor
+        self.metres *= unit * (EQUATORIAL_RADIUS if self.in_degrees else 1)
+
+    def under(self, lon: Floats, lat: Floats) -> Indices:
+        x, y = transformed(self._wkt, lon, lat)
+        return self.at(wrapped(x, float(self.x.centres.mean())) if self.in_degrees else x, y)
+
+    def outline(self, pixel: int) -> Floats:
+        """Return a closed ring of (longitude, latitude) round a pixel."""
+        row, column = divmod(pixel, self._columns)
+        x = self.x.centres[column] + self.x.step / 2 * np.array([-1, 1, 1, -1, -1])
+        y = self.y.centres[row] + self.y.step / 2 * np.array([-1, -1, 1, 1, -1])
+        return transformed(self._wkt, x, y, "INVERSE").T
+
+
+def cells_under(lon: Floats, lat: Floats, order: int, latitude: str) -> Indices:
+    """Return the NESTED index of the cell at each place, or -1 beyond a pole."""
+    lon, lat = np.broadcast_arrays(lon, lat)
+    words = morton.from_lonlat(lon, np.clip(lat, -90, 90), order, latitude=latitude)
+    return np.where(np.abs(lat) <= 90, morton.to_nested(words)[0].astype(np.int64), -1)
+
+
+class _NativePixels(_Gridded):
+    def __init__(self, array: xr.DataArray) -> None:
+        super().__init__(array, 1, 1)
+        grid = array["healpix"].attrs
+        self._plane = NativePlane(
+            int(grid["cell_order"]), str(grid["latitude"]), int(grid["base_cell"])
+        )
+        self.metres *= cell_size(self._plane.order)
+
+    def under(self, lon: Floats, lat: Floats) -> Indices:
+        cells = cells_under(lon, lat, self._plane.order, self._plane.latitude)
+        boxes = self._plane.boxes(np.maximum(cells.ravel(), 0), self._plane.order)
+        found = self.at(boxes[:, 1].astype(float), boxes[:, 0].astype(float))
+        return np.where(cells >= 0, found.reshape(cells.shape), -1)
+
+
+class _Rows(Pixels):
+    """A table's rows, each in the cell at its place. The first row in a cell speaks for it."""
+
+    def __init__(self, array: xr.DataArray) -> None:
+        super().__init__(array)
+        grid = array["healpix"].attrs
+        self._system = int(grid["cell_order"]), str(grid["latitude"])
+        self._cells, self._rows = np.unique(
+            cells_under(*self.centres(), *self._system), return_index=True
+        )
+        self.metres = cell_size(self._system[0])
+
+    def under(self, lon: Floats, lat: Floats) -> Indices:
+        cells = cells_under(lon, lat, *self._system)
+        at = self._cells[:-1].searchsorted(cells)
+        return np.where(self._cells[at] == cells, self._rows[at], -1)
+
+
+def pixels_of(array: xr.DataArray) -> Pixels:
+    if "healpix" not in array.coords:
+        return ProjectedPixels(array)
+    return _NativePixels(array) if "base_cell" in array["healpix"].attrs else _Rows(array)

@@ -1,15 +1,41 @@
 """One cell's distribution of heights."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from leafcube.plot import common as common
-from leafcube.plot.pixels import Floats, Pixels, Point, checked_point
+from leafcube.plot.pixels import Floats, Point, checked_point, pixels_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+_FAMILIES = {
+    "rh": (r"rh([\d.]+)", "percentile", "relative height"),
+    "height": (r"p([\d.]+)", "percentile", "height"),
+    "pavd": (r"pavd_([\d.]+)", "layer", "plant area volume density"),
+}
+"""Metrics that make a profile together: how they are named, their axis, and what they are."""
+_AXES = {
+    "percentile": {"long_name": "percentile of the weight", "units": "percent"},
+    "layer": {"long_name": "height above the ground", "units": "m"},
+}
+
+
+def with_profiles(data: common.Data) -> common.Data:
+    """Return a Dataset with metrics such as ``rh25`` and ``rh50`` also stacked, as ``rh``."""
+    for name, (pattern, axis, what) in _FAMILIES.items():
+        if not isinstance(data, xr.Dataset) or name in data:
+            continue
+        found = filter(None, (re.fullmatch(pattern, str(key)) for key in data))
+        if levels := dict(sorted((float(match[1]), match[0]) for match in found)):
+            stack = xr.Variable.concat([data.variables[key] for key in levels.values()], axis)
+            stack.attrs["long_name"] = what
+            data = data.assign({name: stack}).assign_coords({axis: (axis, [*levels], _AXES[axis])})
+    return data
 
 
 def _fullest(data: common.Data, arrays: list[xr.DataArray], along: str) -> int:
@@ -18,8 +44,9 @@ def _fullest(data: common.Data, arrays: list[xr.DataArray], along: str) -> int:
         totals = [array.sum("z").transpose("y", "x").to_numpy() for array in arrays]
         return int(np.prod(totals, axis=0, dtype=np.float64).argmax())
     known = arrays[0].notnull().any(along)
-    if isinstance(data, xr.Dataset) and "total_weight" in data:
-        known = known * data["total_weight"]
+    for name in ("total_weight", "weight"):
+        if isinstance(data, xr.Dataset) and name in data:
+            known = known * data[name].fillna(0)
     return int(known.transpose("y", "x").to_numpy().argmax())
 
 
@@ -40,7 +67,7 @@ def _cell(
         return [array.to_numpy().astype(np.float64) for array in arrays], place
     if not first.size:
         return [], point
-    grid = Pixels(first)
+    grid = pixels_of(first)
     if point is None:
         pixel = np.array([_fullest(data, arrays, along)])
     else:
@@ -71,8 +98,15 @@ def _draw_weights(
     common.add_legend(ax, steps, names)
 
 
+def _draw_layers(ax: Any, bottoms: Floats, column: Floats, style: Any) -> None:
+    edges = np.append(bottoms, bottoms[-1] + (bottoms[-1] - bottoms[-2] if bottoms.size > 1 else 1))
+    count = np.flatnonzero(column > 0).max(initial=0) + 2
+    style = {"orientation": "horizontal", "fill": True} | style
+    ax.stairs(np.nan_to_num(column[:count]), edges[: count + 1], **style)
+
+
 def profile(
-    data: common.Data,
+    data: common.Result,
     point: Point | None = None,
     variable: str | None = None,
     *,
@@ -83,13 +117,13 @@ def profile(
     """Draw one cell's heights, upwards, and return the axes.
 
     A cube gives the weight in each bin, and a pair both sensors' shares of theirs. Quantiles and
-    relative heights give height against the quantile or percentile. A place without data warns.
+    relative heights, or metrics such as ``rh50`` and ``p50``, give height against the quantile or
+    percentile, and ``pavd`` gives its layers. A place without data warns.
 
     Parameters
     ----------
     data
-        A result of `Hive.cube`, `Hive.quantiles`, `Hive.canopy` or `pair`, or one of its
-        variables. It may be one cell already, or a sum over y and x.
+        As for `map`. It may be one cell already, or a sum over y and x.
     point
         (longitude, latitude) in degrees. By default, the cell with the most weight.
     variable
@@ -113,13 +147,14 @@ def profile(
     2.0
     """
     point = None if point is None else checked_point("point", point)
-    arrays = common.chosen(data, variable, ["rh"], ["height"])
+    data = with_profiles(common.gridded(data))
+    arrays = common.chosen(data, variable, ["rh"], ["height"], ["pavd"])
     first = arrays[0]
     is_cell = first.ndim <= 1 and not {"y", "x"} & set(first.dims)
     along = next(map(str, first.dims), None) if is_cell else common.third_dimension(first)
     if along is None:
         raise ValueError(
-            f"a profile needs height bins, quantiles or percentiles, and {first.name or 'data'} "
+            f"a profile needs height bins, percentiles or layers, and {first.name or 'data'} "
             "has one value to a cell"
         )
     columns, place = _cell(data, arrays, along, point)
@@ -129,13 +164,17 @@ def profile(
         common.say_no_data(axes)
     elif along == "z":
         _draw_weights(axes, common.bin_edges(data), arrays, columns, style)
+    elif along == "layer":
+        _draw_layers(axes, first[along].to_numpy(), columns[0], style)
     else:
         order = np.argsort(levels := first[along].to_numpy())
         style.setdefault("marker", "o")
         axes.plot(levels[order], columns[0][order], **style)
     if title is None and place is not None:
         title = common.place_name(*place)
-    if along != "z":
+    if along == "layer":
+        labels = common.label_of(first), common.label_of(first[along])
+    elif along != "z":
         labels = common.label_of(first[along]), common.label_of(first)
     else:
         weight = "Share of the cell's weight" if len(arrays) > 1 else common.label_of(first)

@@ -1,89 +1,24 @@
-"""Heights along the shortest line between two places."""
+"""Heights along the shortest line between two places, or along a track."""
 
-import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from leafcube import _checks
 from leafcube.plot import common as common
-from leafcube.plot.pixels import (
-    ECCENTRICITY_SQUARED,
-    EQUATORIAL_RADIUS,
-    Floats,
-    Indices,
-    Pixels,
-    Point,
-    checked_point,
-)
+from leafcube.plot.lines import Line, Steps, normals_at
+from leafcube.plot.pixels import Floats, Pixels, Point, checked_point, pixels_of
+from leafcube.plot.tracks import track_among
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_STATIONS_PER_PIXEL = 8
-_MOST_STATIONS = 2**20
-_MOST_SWATH_STEPS = 400
 _KILOMETRES_FROM = 5000
-_CANOPY = {"top": "#1b7837", "ground": "#8c510a"}
+CANOPY = {"top": "#1b7837", "ground": "#8c510a"}
 
 
-def _normals(lon: Any, lat: Any) -> Floats:
-    east, north = np.radians(lon), np.radians(lat)
-    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], -1)
-
-
-class _Steps(NamedTuple):
-    """Stretches of a line, and pairs of a stretch and a pixel that counts in it."""
-
-    edges: Floats
-    steps: Indices
-    pixels: Indices
-
-
-class _Line:
-    """A great circle's arc, measured on the WGS84 ellipsoid."""
-
-    def __init__(self, start: Point, end: Point) -> None:
-        self._start, last = _normals(*start), _normals(*end)
-        pole = np.cross(self._start, last)
-        if (sine := float(np.linalg.norm(pole))) < 1e-12:
-            raise ValueError(f"no one line is the shortest from start {start} to end {end}")
-        self._pole, self._angle = pole / sine, math.atan2(sine, self._start @ last)
-        self._ahead = np.cross(self._pole, self._start)
-        self._angles = np.linspace(0, self._angle, 2049)
-        normals = self._at(self._angles)
-        radii = EQUATORIAL_RADIUS / np.sqrt(1 - ECCENTRICITY_SQUARED * normals[:, 2:] ** 2)
-        places = normals * radii * (1, 1, 1 - ECCENTRICITY_SQUARED)
-        self._metres = np.r_[0, np.linalg.norm(np.diff(places, axis=0), axis=1).cumsum()]
-        self.length = float(self._metres[-1])
-
-    def _at(self, angles: Floats) -> Floats:
-        return np.outer(np.cos(angles), self._start) + np.outer(np.sin(angles), self._ahead)
-
-    def crossing(self, grid: Pixels) -> _Steps:
-        """Return a stretch for each pixel that the line crosses."""
-        count = min(int(self.length / grid.metres * _STATIONS_PER_PIXEL) + 64, _MOST_STATIONS)
-        edges = np.linspace(0, self.length, count + 1)
-        x, y, z = self._at(np.interp((edges[1:] + edges[:-1]) / 2, self._metres, self._angles)).T
-        pixels = grid.under(np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, np.hypot(x, y))))
-        firsts = np.flatnonzero(np.diff(pixels, prepend=-2))
-        steps = np.flatnonzero(pixels[firsts] >= 0)
-        return _Steps(np.r_[edges[firsts], self.length], steps, pixels[firsts][steps])
-
-    def swath(self, grid: Pixels, width: float) -> _Steps:
-        """Return even stretches, with the pixels whose centres are within half ``width``."""
-        normals = _normals(*grid.centres())
-        near = np.flatnonzero(np.abs(normals @ self._pole) * EQUATORIAL_RADIUS <= width / 2)
-        angles = np.arctan2(normals[near] @ self._ahead, normals[near] @ self._start)
-        between = (angles >= 0) & (angles < self._angle)
-        count = min(math.ceil(self.length / grid.metres), _MOST_SWATH_STEPS)
-        edges = np.linspace(0, self.length, count + 1)
-        along = np.interp(angles[between], self._angles, self._metres)
-        return _Steps(edges, edges[:-1].searchsorted(along, "right") - 1, near[between])
-
-
-def _means(array: xr.DataArray, grid: Pixels, line: _Steps) -> Floats:
+def _means(array: xr.DataArray, grid: Pixels, line: Steps) -> Floats:
     """Return (stretches, layers): the mean over the pixels that have data, or NaN."""
     layers = array.size // (array.sizes["y"] * array.sizes["x"])
     sums, counts = np.zeros((2, line.edges.size - 1, layers))
@@ -112,12 +47,12 @@ def _draw_lines(
     ax: Any, edges: Floats, arrays: list[xr.DataArray], means: list[Floats], style: Any
 ) -> None:
     x, lines, names = np.repeat(edges, 2)[1:-1], [], []
-    is_canopy = [array.name for array in arrays] == list(_CANOPY)
+    is_canopy = [array.name for array in arrays] == list(CANOPY)
     if is_canopy:
         top, ground = (np.repeat(values[:, 0], 2) for values in means)
         ax.fill_between(x, ground, top, color="#d9f0d3", linewidth=0)
     for array, values in zip(arrays, means, strict=True):
-        own = {"color": _CANOPY[str(array.name)]} if is_canopy else {}
+        own = {"color": CANOPY[str(array.name)]} if is_canopy else {}
         lines += ax.plot(x, np.repeat(values, 2, axis=0), **own | style)
         if third := common.third_dimension(array):
             names += [f"{third} {level}" for level in array[third].to_numpy()]
@@ -128,19 +63,42 @@ def _draw_lines(
         common.add_legend(ax, lines[order], names[order])
 
 
+def _track(
+    first: xr.DataArray, through: Point | None, width: float | None
+) -> tuple[Point, Point, Steps] | None:
+    """Return the ends and the stretches of a track among the pixels with data, if there are any."""
+    if not first.size:
+        return None
+    has_data = first > 0 if "z" in first.dims else first.notnull()
+    has_data = has_data.any(set(has_data.dims) - {"y", "x"})
+    lon, lat = (grid := pixels_of(first)).centres()
+    filled = np.flatnonzero(has_data.transpose("y", "x").to_numpy().ravel() & np.isfinite(lon))
+    if not filled.size:
+        return None
+    normals = normals_at(lon[filled], lat[filled])
+    on = track_among(normals, grid.metres, through, width)
+    start, end = sorted(
+        ((float(lon[i]), float(lat[i])) for i in filled[on[[0, -1]]]), key=lambda place: place[::-1]
+    )
+    if start == end:
+        return start, end, Steps(np.array([0, grid.metres]), np.zeros_like(on), filled[on])
+    return start, end, Line(start, end).through(grid, filled[on], normals[on])
+
+
 def transect(
-    data: common.Data,
-    start: Point,
-    end: Point,
+    data: common.Result,
+    start: Point | None = None,
+    end: Point | None = None,
     variable: str | None = None,
     *,
+    through: Point | None = None,
     width: float | None = None,
     ax: "Axes | None" = None,
     title: str | None = None,
     colorbar: bool = True,
     **style: Any,
 ) -> "Axes":
-    """Draw a section along the shortest line between two places, and return its axes.
+    """Draw a section along a track, or the shortest line between two places; return its axes.
 
     Weights along z are drawn as a curtain, and anything else as lines. Distance is measured on the
     WGS84 ellipsoid, in metres, or in kilometres from 5 km on. A line that meets no data warns.
@@ -148,15 +106,19 @@ def transect(
     Parameters
     ----------
     data
-        A result of `Hive.cube`, `Hive.quantiles`, `Hive.canopy` or `pair`, or one of its variables.
+        As for `map`.
     start, end
-        (longitude, latitude) in degrees.
+        (longitude, latitude) in degrees. Without them, a track of cells with data is followed from
+        its southern end, through bends and gaps: the fullest that is found.
     variable
         Which of a Dataset's. By default the canopy's top and ground, every quantile, or the first
         cube.
+    through
+        In place of ``start`` and ``end``: follow the track that passes nearest to this place.
     width
         Show the mean of the cells with data in a swath of this many metres, which suits sparse
-        tracks. By default, each cell that the line crosses is shown as it is.
+        tracks. By default, each cell that the line crosses is shown as it is, and a track is
+        three cells wide.
     ax, title, colorbar
         As for `map`. The title is by default the two places.
     **style
@@ -176,24 +138,34 @@ def transect(
     >>> ax.get_xlabel(), round(ax.get_xlim()[1])
     ('Distance (m)', 174)
     """
-    start, end = checked_point("start", start), checked_point("end", end)
-    line = _Line(start, end)
+    line = None
+    if start is not None or end is not None:
+        if through is not None:
+            raise ValueError("give either start and end, or through")
+        start, end = checked_point("start", start), checked_point("end", end)
+        line = Line(start, end)
+    through = None if through is None else checked_point("through", through)
     width = None if width is None else _checks.positive("width", width)
-    arrays = common.chosen(data, variable, list(_CANOPY), ["height"])
+    data = common.gridded(data)
+    arrays = common.chosen(data, variable, list(CANOPY), ["height"], ["canopy_height"])
     first = arrays[0]
     is_curtain = common.third_dimension(first) == "z"
     arrays = [first] if is_curtain else arrays
-    means, edges = [], np.array([0, line.length])
+    steps, means = None, []
+    if line is None and (track := _track(first, through, width)):
+        start, end, steps = track
     if first.size:
-        grid = Pixels(first)
-        steps = line.crossing(grid) if width is None else line.swath(grid, width)
-        means, edges = [_means(array, grid, steps) for array in arrays], steps.edges
-        if not any(np.isfinite(values).any() for values in means):
+        grid = pixels_of(first)
+        if line is not None:
+            steps = line.crossing(grid) if width is None else line.swath(grid, width)
+        means = [_means(array, grid, steps) for array in arrays] if steps else []
+        if means and not any(np.isfinite(values).any() for values in means):
             grid.warn_missed(f"from {start} to {end}")
             means = []
+    edges = steps.edges if steps else np.array([0, line.length if line else 1])
 
     axes = common.new_axes((9, 3.5)) if ax is None else ax
-    unit, edges = ("km", edges / 1000) if line.length >= _KILOMETRES_FROM else ("m", edges)
+    unit, edges = ("km", edges / 1000) if edges[-1] >= _KILOMETRES_FROM else ("m", edges)
     if not means:
         common.say_no_data(axes)
     elif is_curtain:
@@ -205,7 +177,7 @@ def transect(
     else:
         _draw_lines(axes, edges, arrays, means, style)
     axes.set_xlim(0, edges[-1])
-    if title is None:
+    if title is None and start and end:
         title = f"{common.place_name(*start)} to {common.place_name(*end)}"
     name = "Height" if len(arrays) > 1 else None
     height = common.label_of(first["z"] if is_curtain else first, name)

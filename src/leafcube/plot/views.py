@@ -14,6 +14,8 @@ from leafcube.plot.pixels import (
     Floats,
     Indices,
     Pixels,
+    ProjectedPixels,
+    pixels_of,
     unbroken,
     wrapped,
 )
@@ -139,8 +141,11 @@ class _Polar(View):
 class _Projected(View):
     is_aligned = True
 
-    def __init__(self, pixels: Pixels, array: xr.DataArray, filled: NDArray[np.intp]) -> None:
+    def __init__(
+        self, pixels: ProjectedPixels, array: xr.DataArray, filled: NDArray[np.intp]
+    ) -> None:
         super().__init__(pixels)
+        self._grid = pixels
         rows, columns = np.divmod(filled, pixels.x.centres.size)
         self.x, self.y = pixels.x.centres[columns], pixels.y.centres[rows]
         self.size = pixels.x.step, pixels.y.step
@@ -154,15 +159,15 @@ class _Projected(View):
             )
 
     def pixel_at(self, x: Floats, y: Floats) -> Indices:
-        return self._pixels.at(x, y)
+        return self._grid.at(x, y)
 
 
 def view_of(array: xr.DataArray, values: Floats) -> tuple[View, Floats] | None:
     """Return the plane that suits a variable's finite ``values``, and those values; or None."""
     if not np.isfinite(values).any():
         return None
-    pixels = Pixels(array)
-    if not pixels.is_native:
+    pixels = pixels_of(array)
+    if isinstance(pixels, ProjectedPixels):
         filled = np.flatnonzero(np.isfinite(values))
         return _Projected(pixels, array, filled), values[filled]
     lon, lat = pixels.centres()

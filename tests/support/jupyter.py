@@ -1,0 +1,145 @@
+"""JupyterLab on loopback, in a headless Chromium that can find no other host."""
+
+import contextlib
+import io
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+import numpy as np
+from PIL import Image
+
+from tests.support import needs
+
+PATIENCE = 180
+"""Seconds; it only keeps a broken run from hanging."""
+_CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@contextlib.contextmanager
+def _server(folder, token):
+    """Yield the address of a server that has none of the user's settings, and looks for no news."""
+    names = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
+    homes = {name: str(folder / f".{name.lower()}") for name in names}
+    command = [
+        *(
+            sys.executable,
+            "-m",
+            "jupyterlab",
+            "--no-browser",
+            "--allow-root",
+            "--expose-app-in-browser",
+        ),
+        *("--ip=127.0.0.1", "--port=0", f"--ServerApp.root_dir={folder}"),
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+        "--LanguageServerManager.autodetect=False",
+    ]
+    log, environment = folder / "server.log", os.environ | homes | {"JUPYTER_TOKEN": token}
+    with log.open("w") as file:
+        server = subprocess.Popen(command, env=environment, stdout=file, stderr=file)
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while "is running at" not in log.read_text():
+            assert server.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        (described,) = Path(homes["JUPYTER_RUNTIME_DIR"]).glob("jpserver-*.json")
+        yield json.loads(described.read_text())["url"]
+    finally:
+        server.terminate()
+        server.wait(PATIENCE)
+
+
+class Lab:
+    """One notebook, which is open in ``page``. ``requests`` holds every URL that was asked for."""
+
+    def __init__(self, page, url):
+        self.page, self.url, self.requests = page, url, []
+        page.on("request", lambda request: self.requests.append(request.url))
+        self.map = page.locator(".leaflet-container")
+        self.picture = page.locator(".leaflet-image-layer")
+        self.legend, self.panel = page.locator(".leafcube-legend"), page.locator(".leafcube-panel")
+
+    def run(self, code):
+        """Put ``code`` in the notebook's one cell, and run it to its end."""
+        failure = self.page.evaluate(
+            """async code => {
+                const panel = jupyterapp.shell.currentWidget;
+                const cell = panel.content.widgets[0].model;
+                cell.sharedModel.setSource(code);
+                panel.content.activeCellIndex = 0;
+                await jupyterapp.commands.execute("notebook:run-cell");
+                return cell.outputs.toJSON().find(output => output.output_type == "error");
+            }""",
+            code,
+        )
+        assert not failure, "\n".join(failure["traceback"])
+
+    def show(self, code):
+        """Run code that ends in a map, and wait for the picture that fits the browser's view."""
+        self.run(code)
+        self.settle()
+
+    def settle(self):
+        self.page.wait_for_function(
+            """() => {
+                const [map, picture] = [".leaflet-container", ".leaflet-image-layer"].map(
+                    name => document.querySelector(name));
+                if (!picture?.complete || map.querySelector(".leaflet-zoom-anim")) return false;
+                const [a, b] = [map, picture].map(element => element.getBoundingClientRect());
+                return ["left", "right"].every(side => Math.abs(a[side] - b[side]) < 3);
+            }"""
+        )
+
+    @contextlib.contextmanager
+    def redrawing(self):
+        """Wait, after the block, for the picture that it asked for."""
+        before = self.picture.get_attribute("src")
+        yield
+        self.page.wait_for_function(
+            "old => (document.querySelector('.leaflet-image-layer')?.src ?? old) != old", arg=before
+        )
+        self.settle()
+
+    def screenshot(self):
+        """Return the map's RGB pixels."""
+        return np.asarray(Image.open(io.BytesIO(self.map.screenshot())).convert("RGB")).astype(int)
+
+
+@contextlib.contextmanager
+def lab(folder):
+    playwright = needs.peer("playwright.sync_api")
+    chromium = shutil.which("chromium") or needs.missing("chromium is not on the PATH")
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()], metadata=kernel)
+    nbformat.write(notebook, folder / "map.ipynb")
+    token = secrets.token_hex()
+    with _server(folder, token) as url, playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=_CHROMIUM_FLAGS)
+        page = browser.new_page(viewport={"width": 1400, "height": 1000})
+        page.set_default_timeout(PATIENCE * 1000)
+        opened = Lab(page, url)
+        page.goto(f"{url}lab/tree/map.ipynb?token={token}")
+        page.wait_for_function(
+            """() => window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel
+                ?.status == "idle" """
+        )
+        yield opened
+        browser.close()
