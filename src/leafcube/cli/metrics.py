@@ -1,0 +1,174 @@
+"""``leafcube metrics``: a map or a table of ground, canopy and other metrics."""
+
+import functools
+import io
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from leafcube.cli import options, outputs
+from leafcube.hive import Hive, open_hive
+from leafcube.store import StorageOptions, open_object
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+_TAKES = {
+    "a map": ("bbox", "geometry", "ids", "crs", "pixel_size", "like", "max_bytes"),
+    "a table of cells": ("bbox", "geometry", "ids", "max_bytes"),
+    "a table of points": ("points", "radius"),
+    "a table of polygons": ("polygons",),
+}
+_POSITIONS = (("lon", "longitude", "long", "lng"), ("lat", "latitude"))
+
+
+def _names(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    return list(dict.fromkeys(" ".join(texts).replace(",", " ").split())) or None
+
+
+def _listed_points(path: str) -> tuple["pd.DataFrame", Any, Any]:
+    """Return a CSV's rows as they are written, and their positions."""
+    import charset_normalizer
+    import pandas as pd
+
+    source = open_object(path)
+    text = str(charset_normalizer.from_bytes(bytes(source.read())).best() or "")
+    separator = max(",;\t", key=text.partition("\n")[0].count)
+    rows = pd.read_csv(
+        io.StringIO(text), sep=separator, dtype=str, na_filter=False, index_col=False
+    )
+    columns, positions = {name.strip().lower(): name for name in rows}, []
+    for spellings in _POSITIONS:
+        if (name := next((columns[word] for word in spellings if word in columns), None)) is None:
+            raise ValueError(f"{source.name} has no column {' or '.join(spellings)}")
+        written = rows[name].str.strip().str.replace(",", ".")
+        positions.append(degrees := pd.to_numeric(written, errors="coerce"))
+        if (bad := degrees.isna() & (written != "")).any():
+            row = int(bad.argmax())
+            raise ValueError(f"{source.name}, row {row + 1}: {name} is {rows[name][row]!r:.40}")
+        rows = rows.drop(columns=name)
+    return rows, positions[0], positions[1]
+
+
+def _points(path: str) -> tuple["pd.DataFrame", Any, Any]:
+    """Return a file's points with their attributes, and their longitudes and latitudes."""
+    from leafcube.readers.vector import read_frame
+
+    if path.lower().endswith((".csv", ".tsv", ".txt")):
+        return _listed_points(path)
+    frame = read_frame(path)
+    if others := set(frame.geom_type.dropna()) - {"Point"}:
+        raise ValueError(f"--points must hold single points, and has a {min(others)}")
+    places = frame.geometry.to_crs("EPSG:4326") if frame.crs else frame.geometry
+    return frame, places.x, places.y
+
+
+def _point_metrics(hive: Hive, field: Any, *, points: str, **choices: Any) -> "pd.DataFrame":
+    rows, lon, lat = _points(points)
+    found = hive.point_metrics(field, lon, lat, **choices)
+    table = rows.join(found, lsuffix="_given")
+    table.attrs = found.attrs
+    return table
+
+
+def _summary(result: "xr.Dataset | pd.DataFrame") -> str:
+    if not hasattr(result, "coords"):
+        return f"{len(result):,} rows"
+    filled = int((result["mask"] == 2).sum())
+    return f"data in {filled:,} of {outputs.grid_of(result)}"
+
+
+@click.command(cls=options.AreaCommand)
+@click.argument("store")
+@click.argument("fields", metavar="[FIELD]...", nargs=-1)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="OUT",
+    type=click.Path(dir_okay=False),
+    help="A map (.tif, .nc, .png) or a table (.csv, .parquet, .gpkg), or its URL.",
+)
+@click.option(
+    "-m",
+    "--metric",
+    "--metrics",
+    "names",
+    multiple=True,
+    metavar="NAME,...",
+    callback=_names,
+    help="weight, ground, ground_quality, top, canopy_height and cover, which are the default; "
+    "pai, pavd, fhd, such as p50 or rh75, or a dense variable. May be repeated.",
+)
+@options.area_options
+@click.option("--points", metavar="FILE", help="A row for each point of a vector file or a CSV.")
+@click.option("--radius", type=float, help="Average the cells within these metres of each point.")
+@click.option("--polygons", metavar="FILE", help="A row for each polygon of a vector file.")
+@click.option(
+    "--ground",
+    metavar="GROUND",
+    callback=outputs.number_or_text,
+    help="auto (the default), waveform, photons, a field, or a height or a GeoTIFF in the hive's "
+    "vertical datum.",
+)
+@click.option("--min-count", type=float, help="A pixel or row with less weight gets no metrics.")
+@outputs.crs_option
+@outputs.pixel_size_option
+@click.option("--like", metavar="RASTER", help="Take the grid of this file.")
+@click.option("--max-bytes", type=int, help="A larger result is refused. By default 2 GiB.")
+@click.option("--threads", type=int, help="By default, the usable cores.")
+@options.hive_options
+@options.storage_options
+@outputs.output_options
+def command(
+    store: str,
+    fields: tuple[str, ...],
+    output: str,
+    area: dict[str, Any],
+    hive_options: dict[str, Any],
+    storage_options: StorageOptions,
+    output_options: StorageOptions,
+    **choices: Any,
+) -> None:
+    """Find the ground and measure the canopy in the hive at STORE. Several FIELDs are pooled.
+
+    A map has pixels. A table has a row for each cell with data, or for each of --points or
+    --polygons, with their attributes. Without FIELD, the metrics are dense variables. An old file
+    is replaced only by a complete one, and an area with no data is an error.
+
+    \b
+      leafcube metrics hive h_tdigest -o forest.tif --pixel-size 30
+      leafcube metrics hive rx_flux -o shots.csv -m ground,rh50,rh98
+      leafcube metrics hive rx_flux -o s3://bucket/stands.gpkg --polygons stands.shp
+    """
+    from leafcube.writers.results import TABLE_FORMATS
+
+    kind = outputs.format_of(output, tables=True)
+    given = {name: value for name, value in (area | choices).items() if value is not None}
+    rows = next((name for name in ("points", "polygons") if name in given), "cells")
+    target = f"a table of {rows}" if kind in TABLE_FORMATS.values() else "a map"
+    for name in given:
+        if name not in _TAKES[target] and any(name in names for names in _TAKES.values()):
+            raise click.UsageError(f"OUT is {target}, which takes no --{name.replace('_', '-')}")
+    if kind.name == "GeoTIFF" and "like" not in given:
+        given.setdefault("crs", "auto")
+    if output_options is None:
+        output_options = outputs.inherited(store, output, storage_options)
+    hive = open_hive(store, storage_options=storage_options, **hive_options)
+    method: Any = {
+        "a map": hive.pixel_metrics,
+        "a table of cells": hive.cell_metrics,
+        "a table of points": functools.partial(_point_metrics, hive),
+        "a table of polygons": hive.polygon_metrics,
+    }[target]
+
+    def encode(result: Any) -> bytes:
+        outputs.require_data(result["mask"].any() if target == "a map" else len(result))
+        if kind.name == "PNG":
+            usual = "canopy_height" if "canopy_height" in result else next(iter(result))
+            result = outputs.shown(result, given.get("names", [usual]))
+        return kind.encode(result)
+
+    result = outputs.save(output, output_options, lambda: method(fields or None, **given), encode)
+    click.echo(f"{outputs.name_of(output, output_options)}: {_summary(result)}")

@@ -1,0 +1,122 @@
+"""The file that ``leafcube canopy`` and ``leafcube metrics`` write, and the options they share."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from leafcube import _checks
+from leafcube.store import StorageOptions, open_store
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from leafcube.writers.results import Format
+
+R = TypeVar("R")
+
+
+def _json_object(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
+    try:
+        value = None if text is None else json.loads(text)
+    except ValueError:
+        value = text
+    if not isinstance(value, dict | None):
+        raise click.BadParameter('expected a JSON object, such as {"profile": "mine"}')
+    return value
+
+
+output_options = click.option(
+    "--output-options",
+    metavar="JSON",
+    callback=_json_object,
+    help="fsspec options for OUT. By default those above, without --anon.",
+)
+
+
+def inherited(store: str, output: str, given: StorageOptions) -> StorageOptions:
+    """Return those of STORE's storage options that make sense for OUT too."""
+    if given is None or "://" not in store:
+        return given
+    if store.partition("://")[0] != output.partition("://")[0]:
+        return None
+    return {name: value for name, value in given.items() if name != "anon"}
+
+
+def number_or_text(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
+
+
+crs_option = click.option(
+    "--crs",
+    help="A north-up grid: auto, or such as EPSG:32618. By default auto for GeoTIFF, and "
+    "otherwise the hive's own cells.",
+)
+pixel_size_option = click.option(
+    "--pixel-size", type=float, help="In the units of the CRS. By default, a cell's."
+)
+
+
+def format_of(output: str, *, tables: bool) -> "Format":
+    """Return the output's format, having met any fault that would waste the read."""
+    from leafcube.plot import sheets
+    from leafcube.writers import results
+
+    picture = results.Format("PNG", ("matplotlib",), "plot", sheets.png)
+    formats = results.MAP_FORMATS | {".png": picture} | (results.TABLE_FORMATS if tables else {})
+    try:
+        return results.format_of(output, formats)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--output") from None
+
+
+def layers_of(result: "xr.Dataset", names: Sequence[str]) -> "xr.Dataset":
+    """Return some of a result's variables or their layers, in the order of ``names``."""
+    from leafcube.writers.maps import flattened
+
+    layers = flattened(result)
+    known = [str(name) for name in layers]
+    return layers[[_checks.choice("--variable", name, known) for name in dict.fromkeys(names)]]
+
+
+def shown(result: "xr.Dataset", names: Sequence[str]) -> "xr.Dataset":
+    """Return what a picture shows of some variables: each of their layers that holds anything."""
+    from leafcube.writers.maps import flattened
+
+    layers = flattened(result[list(names)])
+    filled = [name for name in layers if name in names or layers[name].fillna(0).any()]
+    return layers[filled] if filled else layers[list(layers)[:1]]
+
+
+def save(
+    output: str, options: StorageOptions, make: Callable[[], R], encode: Callable[[R], bytes]
+) -> R:
+    """Write what ``make`` returns, and return that."""
+    made = []
+
+    def content() -> Iterator[bytes]:
+        made.append(make())
+        yield encode(made[0])
+
+    # The work is done as the store asks for bytes, so an unwritable folder fails at once.
+    open_store(output, options).write("", content())
+    return made[0]
+
+
+def name_of(output: str, options: StorageOptions) -> str:
+    """Return the output as it may be printed, without a URL's password."""
+    return open_store(output, options).name if "://" in output else output
+
+
+def require_data(has_data: Any) -> None:
+    if not has_data:
+        raise ValueError("the area holds no data, so the file was not written")
+
+
+def grid_of(result: "xr.Dataset") -> str:
+    grid = result.attrs.get("crs", "the hive's own grid")
+    return f"{result.sizes['y']:,} x {result.sizes['x']:,} pixels of {grid:.60}"
