@@ -125,7 +125,9 @@ def link(
             tally += 1 << _counter(rows[s], columns[s])
         close[c] = doubts > 0
         is_small = bottom - top < 3 and right - left < 3 and 1 < taken < 128
-        is_inner = bounds[0] <= top and bounds[1] <= left and bottom < bounds[2] and right < bounds[3]
+        is_inner = (
+            bounds[0] <= top and bounds[1] <= left and bottom < bounds[2] and right < bounds[3]
+        )
         if is_small and is_inner:
             for s in range(taken):
                 shift = _counter(rows[s], columns[s])

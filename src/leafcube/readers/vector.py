@@ -137,7 +137,9 @@ def _rings(geometry: Any, crs: Any = None) -> list[Ring]:
 
 
 def _warn_of_long_edges(rings: list[Ring]) -> None:
-    steps = (np.abs(np.diff(ring[:, 0]))[np.abs(ring[1:, 1] * ring[:-1, 1]) < 90**2] for ring in rings)
+    steps = (
+        np.abs(np.diff(ring[:, 0]))[np.abs(ring[1:, 1] * ring[:-1, 1]) < 90**2] for ring in rings
+    )
     if any(((step > 180) & (step < 360)).any() for step in steps):
         warn(
             "geometry has an edge that spans over 180 degrees of longitude, and is read as "
@@ -159,7 +161,9 @@ def rings_by_row(frame: "GeoDataFrame") -> list[list[Ring]]:
     is_flat = _checks.optional_module("shapely", "geo", "polygons").get_dimensions(shapes.array) < 2
     rows = [[] if flat else _rings(shape, crs) for shape, flat in zip(shapes, is_flat, strict=True)]
     if len(flat := shapes[is_flat & ~shapes.is_empty & ~shapes.isna()]):
-        problem = f"{len(flat):,} of the polygons, such as row {flat.index[0]!r}, are points or lines"
+        problem = (
+            f"{len(flat):,} of the polygons, such as row {flat.index[0]!r}, are points or lines"
+        )
         if not any(rows):
             raise ValueError(f"{problem}, with no area to hold cells; buffer them first")
         warn(f"{problem}, with no area to hold cells; they get no values")
@@ -177,7 +181,10 @@ def _feature(value: Any) -> dict[str, Any]:
     if value is None or value.get("type") != "Feature":
         return {"geometry": value, "properties": {}}
     identity = {"id": value["id"]} if "id" in value else {}
-    return {"geometry": value.get("geometry"), "properties": identity | (value.get("properties") or {})}
+    return {
+        "geometry": value.get("geometry"),
+        "properties": identity | (value.get("properties") or {}),
+    }
 
 
 def read_frame(geometry: Geometry) -> "GeoDataFrame":

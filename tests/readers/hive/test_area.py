@@ -113,15 +113,14 @@ def test_every_spelling_of_geojson_selects_alike(tmp_path, encoding):
         assert np.array_equal(selected(geometry=spelling), in_shape(shape))
 
 
-def test_a_frame_must_be_in_degrees_and_may_be_empty():
+def test_a_frame_may_be_projected_or_empty():
     def frame(code):
         return SimpleNamespace(
             __geo_interface__=TRIANGLE, crs=pyproj.CRS(pyproj.CRS(code).to_wkt())
         )
 
     assert np.array_equal(selected(geometry=frame(4326)), selected(geometry=TRIANGLE))
-    with pytest.raises(ValueError, match="reproject"):
-        selected(geometry=frame(32618))
+    assert not selected(geometry=frame(32618)).any()  # 40 metres across, so it holds no centre
     assert not selected(geometry=shapely.Polygon()).any()
 
 
@@ -194,9 +193,9 @@ def test_the_bounds_of_a_box_of_cells_lie_just_outside_it(box):
         ({"geometry": shapely.Point(0, 0)}, ValueError, "buffer it"),
         ({"geometry": shapely.box(3e5, 4e6, 4e5, 5e6)}, ValueError, "EPSG:4326"),
         (
-            {"geometry": {**TRIANGLE, "crs": {"properties": {"name": "EPSG:3857"}}}},
+            {"geometry": {**TRIANGLE, "crs": {"properties": {"name": "EPSG:999999"}}}},
             ValueError,
-            "3857",
+            "999999",
         ),
         ({"geometry": {"type": "Topology"}}, ValueError, "not GeoJSON"),
         ({"geometry": {"type": "Polygon"}}, ValueError, "coordinates"),

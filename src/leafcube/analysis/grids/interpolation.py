@@ -63,7 +63,9 @@ def locate(
     exact: Callable[[Indices, Indices], Floats], rows: Indices, columns: Indices, *outs: Floats
 ) -> None:
     """Fill ``outs`` with the degrees that ``exact`` gives for consecutive rows and columns."""
-    down, across = (np.arange(a[0] // _STEP - 1, a[-1] // _STEP + 3) * _STEP for a in (rows, columns))
+    down, across = (
+        np.arange(a[0] // _STEP - 1, a[-1] // _STEP + 3) * _STEP for a in (rows, columns)
+    )
     nodes = exact(down[:, None], across)
     probes = exact(down[1:-2, None] + _PROBE[0], across[1:-2] + _PROBE[1])
     around = np.lib.stride_tricks.sliding_window_view(nodes, (4, 4), axis=(1, 2))

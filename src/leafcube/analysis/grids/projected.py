@@ -71,7 +71,9 @@ def _parsed(wkt: str) -> Any:
 def _metres(wkt: str) -> float:
     """Return the length of a system's unit; of an angle, along the equator."""
     crs = _parsed(wkt)
-    return float(crs.axis_info[0].unit_conversion_factor * (_EARTH_RADIUS if crs.is_geographic else 1))
+    return float(
+        crs.axis_info[0].unit_conversion_factor * (_EARTH_RADIUS if crs.is_geographic else 1)
+    )
 
 
 @functools.cache
