@@ -26,7 +26,7 @@ _HOMES = {
     "cell_index": "readers.ragged",
     "chunk_z_range": "tdigest",
     "export_tensors": "writers.export",
-    "has_exact_occupancy": "readers.hive.commit",
+    "has_exact_occupancy": "readers.hive.occupancy",
     "ingest": "writers.ingest",
     "open_array": "readers.zarr.array",
     "open_asdf": "readers.asdf",

@@ -19,7 +19,7 @@ from leafcube.morton import rowcol_to_rank as rowcol_to_rank
 from leafcube.readers.asdf import AsdfArray as AsdfArray
 from leafcube.readers.asdf import AsdfFile as AsdfFile
 from leafcube.readers.asdf import open_asdf as open_asdf
-from leafcube.readers.hive.commit import has_exact_occupancy as has_exact_occupancy
+from leafcube.readers.hive.occupancy import has_exact_occupancy as has_exact_occupancy
 from leafcube.readers.ragged import cell_index as cell_index
 from leafcube.readers.ragged import read_cell as read_cell
 from leafcube.readers.ragged import read_ragged as read_ragged

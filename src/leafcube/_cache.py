@@ -24,14 +24,19 @@ class Cache(Generic[V]):
             self._entries.move_to_end(key)
             return self._entries[key][0]
 
-    def put(self, key: Hashable, value: V, cost: int) -> None:
+    def put(self, key: Hashable, value: V, cost: int) -> V:
+        """Keep ``value`` unless the key has one, and return the one that the key then has."""
         with self._lock:
-            if cost > self._budget or key in self._entries:
-                return
+            if key in self._entries:
+                self._entries.move_to_end(key)
+                return self._entries[key][0]
+            if cost > self._budget:
+                return value
             self._entries[key] = value, cost
             self._held += cost
             while self._held > self._budget:
                 self._held -= self._entries.popitem(last=False)[1][1]
+            return value
 
     def clear(self) -> None:
         with self._lock:

@@ -4,13 +4,18 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from leafcube import morton
 
 Indices = NDArray[np.int64]
 Ranges = NDArray[np.int64]
 """Shape (n, 2): each row is (start, stop)."""
+NOTHING: Ranges = np.empty((0, 2), np.int64)
+
+_NARROWEST = 0.6
+"""No cell is narrower than this share of `cell_size`, in any direction."""
+_MOST_RINGS = 4
 _EARTH_AREA = 4 * math.pi * 6_371_007.181**2
 """Of the WGS84 ellipsoid, in square metres."""
 
@@ -108,3 +113,63 @@ def compacted(cells: Ranges, order: int) -> NDArray[np.uint64]:
         words.append(morton.from_nested(expanded(ends), level))
         cells = np.stack([inner_starts, inner_stops], axis=1)[inner_starts < inner_stops] >> 2
     return np.sort(np.concatenate([*words, morton.from_nested(expanded(cells), 0)]))
+
+
+def of_words(words: ArrayLike, order: int) -> Ranges:
+    """Return the cells of ``order`` that lie in, or around, some words of any orders."""
+    indices, orders = morton.to_nested(
+        morton.ancestor(np.ravel(np.asarray(words, np.uint64)), order)
+    )
+    cells, shifts = indices.astype(np.int64), 2 * (order - orders)
+    return merged(cells << shifts, cells + 1 << shifts)
+
+
+def _across_x(base: Indices, x: Indices, y: Indices, side: int) -> tuple[Indices, Indices, Indices]:
+    """Carry positions that are past a north-east or south-west edge into the next base cell."""
+    (belt, turn), east, west = np.divmod(base, 4), x >= side, x < 0
+    round_north, round_south = east & (belt == 0), west & (belt == 2)
+    turn = turn + (east & (belt != 1)) - (west & (belt != 0))
+    base = 4 * np.clip(belt - east + west, 0, 2) + turn % 4
+    turned = round_north | round_south
+    along = np.where(round_north, 2 * side - 1 - x, np.where(round_south, -1 - x, y))
+    return base, np.where(turned, y, x - side * east + side * west), along
+
+
+def _across_y(base: Indices, x: Indices, y: Indices, side: int) -> tuple[Indices, Indices, Indices]:
+    """The same for the other two edges, which a mirror in the prime meridian makes of these."""
+
+    def mirrored(base: Indices) -> Indices:
+        return np.asarray(base // 4 * 4 + (-base - (base // 4 != 1)) % 4)
+
+    base, y, x = _across_x(mirrored(base), y, x, side)
+    return mirrored(base), x, y
+
+
+def dilated(cells: Ranges, order: int, metres: float) -> Ranges:
+    """Return ``cells``, all whose centre is within ``metres`` of one of theirs, and a few more."""
+    coarse = order
+    while coarse and _MOST_RINGS * _NARROWEST * cell_size(coarse) < metres:
+        coarse -= 1
+    rings, side = math.ceil(metres / (_NARROWEST * cell_size(coarse))), 2**coarse
+    bases, ranks = np.divmod(expanded(coarsened(cells, order - coarse)), side * side)
+    rows, columns = (np.asarray(a, np.int64) for a in morton.rank_to_rowcol(ranks, coarse))
+    steps = np.arange(-rings, rings + 1)
+    spread = (
+        bases[:, None, None],
+        columns[:, None, None] + steps,
+        rows[:, None, None] + steps[:, None],
+    )
+    base, x, y = (np.ravel(axis) for axis in np.broadcast_arrays(*spread))
+    found = [np.empty(0, np.int64)]
+    while base.size:
+        inside = (np.minimum(x, y) >= 0) & (np.maximum(x, y) < side)
+        ranks = np.asarray(morton.rowcol_to_rank(y[inside], x[inside], coarse), np.int64)
+        found.append(base[inside] * side * side + ranks)
+        # Where three base cells meet, the two ways round a corner end in different ones.
+        moved = [
+            across(base[past], x[past], y[past], side)
+            for across, past in ((_across_x, x // side != 0), (_across_y, y // side != 0))
+        ]
+        base, x, y = (np.concatenate(axis) for axis in zip(*moved, strict=True))
+    nodes = np.unique(np.concatenate(found))
+    return merged(nodes, nodes + 1) << 2 * (order - coarse)

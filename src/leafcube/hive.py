@@ -1,7 +1,7 @@
 """A whole hive: open it, choose an area, and read across its leaves."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from leafcube.analysis import intersection
 from leafcube.cells import cell_size
 from leafcube.readers.hive.area import Bounds
-from leafcube.readers.hive.catalog import Catalog, HiveLeaf, open_catalog
+from leafcube.readers.hive.catalog import Catalog, HiveLeaf, Windows, open_catalog
+from leafcube.readers.hive.period import Moment, Period
+from leafcube.readers.hive.scan import Scan
 from leafcube.readers.inspect import summary
 from leafcube.readers.tensors import stream_blocks
 from leafcube.readers.tensors.blocks import TensorBlock
@@ -23,7 +25,7 @@ __all__ = ["Hive", "HiveLeaf", "open_hive", "pair"]
 
 
 class Hive:
-    """One product and time window of a morton-hive store. `open_hive` makes it, and it pickles.
+    """One product of a morton-hive store, in some time windows. `open_hive` makes it; it pickles.
 
     Each method that reads takes at most one of three spellings of an area, and without one reads
     the whole hive. A cell is in the area if its centre is. An area with no data gives an empty
@@ -69,8 +71,13 @@ class Hive:
 
     @property
     def cell_order(self) -> int:
-        """The HEALPix order of the cells that hold the digests."""
-        return self._catalog.manifest.cell_order
+        """The HEALPix order of the cells that a read gives: the leaves' own, or the selected."""
+        return self._catalog.order
+
+    @property
+    def levels(self) -> tuple[int, ...]:
+        """The cell orders that are stored, finest first: the leaves', then the pyramid's."""
+        return self._catalog.built_levels()
 
     @property
     def cell_size(self) -> float:
@@ -91,6 +98,47 @@ class Hive:
     def windows(self) -> tuple[str, ...]:
         """The labels of the store's time windows, if it has any."""
         return self._catalog.windows
+
+    def select(
+        self,
+        bbox: Any = None,
+        geometry: Any = None,
+        *,
+        ids: Any = None,
+        when: tuple[Moment, Moment] | None = None,
+        order: int | None = None,
+        straddling: Literal["overlaps", "contained"] = "overlaps",
+    ) -> "Hive":
+        """Return the hive narrowed by area, time and order. No digest is read.
+
+        Whatever takes a hive takes the result. A further area or time narrows it again.
+
+        Parameters
+        ----------
+        when
+            (start, end), the end excluded: ISO 8601 text, years, dates or times, in UTC unless
+            they say otherwise; None is no bound. Whole windows need no times. Anything else is
+            decided by each centroid's own time, and a read of a field without times is a
+            ``ValueError``.
+        straddling
+            A merged centroid spans a range of time. ``"overlaps"`` keeps those that reach into
+            ``when``, and so overcounts; ``"contained"`` keeps only those wholly in it. Either way,
+            results give the weight of those that straddle a bound as ``doubtful_weight``.
+        order
+            Give cells of this coarser order: from the stored level if there is one (see `levels`),
+            and otherwise, or where that is missing or stale, pooled from finer data.
+
+        Examples
+        --------
+        >>> import leafcube as lc
+        >>> _ = lc.write_hive("zoom", [-76.560, -76.561, -44.12], [38.89, 38.89, -13.7], [1, 2, 3])
+        >>> coarse = lc.open_hive("zoom").select(bbox=(-77, 38, -76, 39), order=10)
+        >>> coarse.cell_order, coarse.quantiles("h_tdigest").total_weight.item()
+        (10, 2.0)
+        """
+        period = None if when is None else Period.checked(when, straddling)
+        area = self._catalog.select(bbox, geometry, ids)
+        return Hive(self._catalog.narrowed(area, period, order))
 
     def leaves(self, bbox: Any = None, geometry: Any = None, *, ids: Any = None) -> list[HiveLeaf]:
         """Return the committed leaves whose shards hold a cell of the area, ascending.
@@ -131,8 +179,9 @@ class Hive:
         """
         catalog = self._catalog
         path, checked = catalog.field_path(field), TensorOptions.checked(**options)
-        sources = catalog.sources(catalog.select(bbox, geometry, ids))
-        return catalog.warning_if_empty(stream_blocks(sources, path, checked))
+        selection = catalog.select(bbox, geometry, ids)
+        scan = Scan.of_hive(catalog, path, selection, as_stored=True, on_map=False)
+        return catalog.warning_if_empty(stream_blocks(scan, checked))
 
     def cube(
         self,
@@ -357,7 +406,7 @@ def pair(
 def open_hive(
     root: StoreLike,
     product: str | None = None,
-    window: str | int | None = None,
+    window: Windows = None,
     *,
     latitude: str | None = None,
     listing: bool = False,
@@ -372,7 +421,8 @@ def open_hive(
     product
         Which hive to open, where ``root`` holds several in named folders.
     window
-        The label of a time window, such as ``"2020"``. Required if the hive has windows.
+        The label of a time window, such as ``"2020"``; or a list of them, or ``"all"``, to pool
+        their digests cell by cell. Required if the hive has windows.
     latitude
         ``"authalic"`` or ``"geodetic-spherical"``, to override the first leaf's
         ``dggs.latitude``. A leaf that states none is geodetic-spherical. The two differ by up to

@@ -4,12 +4,13 @@ The calling thread always works too, so nested use cannot deadlock. Both sets ar
 forked child.
 """
 
+import atexit
 import contextlib
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from leafcube._checks import integer
@@ -20,10 +21,7 @@ R = TypeVar("R")
 WAITING_THREADS = 32
 """Requests that may be in flight at once."""
 
-_executors: dict[bool, ThreadPoolExecutor] = {}
 _role = threading.local()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_executors.clear)
 
 
 def _usable_cores() -> int:
@@ -44,16 +42,59 @@ def thread_count(threads: int | None = None) -> int:
     return int(setting)
 
 
-def _executor(waits: bool) -> ThreadPoolExecutor:
-    if waits not in _executors:
+class _Threads:
+    """Threads that start as they are needed and run what they are sent.
+
+    ``ThreadPoolExecutor.submit`` takes locks in Python code, where Ctrl-C can leave them held.
+    """
+
+    def __init__(self, size: int, name: str) -> None:
+        self._size, self._name = size, name
+        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._started: list[threading.Thread] = []
+        self._starting = threading.Lock()
+
+    def submit(self, task: Callable[[], None]) -> None:
+        with self._starting:
+            if len(self._started) < self._size:
+                thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+                thread.start()
+                self._started.append(thread)
+        self._tasks.put(task)
+
+    def _serve(self) -> None:
+        while (task := self._tasks.get()) is not None:
+            task()
+            del task
+        self._tasks.put(None)
+
+    def close(self) -> None:
+        self._tasks.put(None)
+        for thread in self._started:
+            thread.join()
+
+
+_sets: dict[bool, _Threads] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_sets.clear)
+
+
+@atexit.register
+def _close() -> None:
+    """No thread may be inside a kernel while the interpreter takes its arrays apart."""
+    for threads in list(_sets.values()):
+        threads.close()
+
+
+def _threads(waits: bool) -> _Threads:
+    if waits not in _sets:
         size = WAITING_THREADS if waits else max(thread_count(), _usable_cores())
-        name = "leafcube-io" if waits else "leafcube"
-        _executors.setdefault(waits, ThreadPoolExecutor(size, name))
-    return _executors[waits]
+        _sets.setdefault(waits, _Threads(size, "leafcube-io" if waits else "leafcube"))
+    return _sets[waits]
 
 
 class _Job(Generic[R]):
-    __slots__ = ("cost", "error", "item", "unfinished", "value")
+    __slots__ = ("cost", "error", "is_done", "item", "unfinished", "value")
     value: R
 
     def __init__(self, item: Any, cost: int) -> None:
@@ -62,6 +103,12 @@ class _Job(Generic[R]):
         self.error: BaseException | None = None
         self.unfinished = threading.Lock()
         self.unfinished.acquire()
+        self.is_done = False
+
+    def wait(self) -> None:
+        """Only the caller waits. The lock is taken once, so Ctrl-C cannot strand it."""
+        if not self.is_done:
+            self.unfinished.acquire()
 
 
 class _Crew(Generic[R]):
@@ -72,6 +119,8 @@ class _Crew(Generic[R]):
         self.waits = waits
         self.vacancies = helpers
         self.unstarted: deque[_Job[R]] = deque()
+        self.helped: set[_Job[R]] = set()
+        """Those that a pool thread is running, which Ctrl-C never interrupts."""
         self.lock = threading.Lock()
 
     def add(self, job: _Job[R]) -> None:
@@ -81,7 +130,7 @@ class _Crew(Generic[R]):
                 return
             self.vacancies -= 1
         with contextlib.suppress(RuntimeError):  # at interpreter exit the caller works alone
-            _executor(self.waits).submit(self._help)
+            _threads(self.waits).submit(self._help)
 
     def _help(self) -> None:
         while True:
@@ -89,45 +138,46 @@ class _Crew(Generic[R]):
                 if not self.unstarted:
                     self.vacancies += 1
                     return
-                job = self.unstarted.popleft()
+                self.helped.add(job := self.unstarted.popleft())
             self._run(job, BaseException)
+            with self.lock:
+                self.helped.remove(job)
 
     def _run(self, job: _Job[R], deferred: type[BaseException]) -> None:
         was_computing = getattr(_role, "computing", False)
-        _role.computing = was_computing or not self.waits
         try:
+            _role.computing = was_computing or not self.waits
             job.value = self.function(job.item)
         except deferred as error:
             job.error = error
         finally:
             _role.computing = was_computing
             job.item = None
+            job.is_done = True
             job.unfinished.release()
 
     def finish(self, job: _Job[R]) -> R:
         """Return the job's result, working rather than idling until it is there."""
-        while job.unfinished.locked():
+        while not job.is_done:
             with self.lock:
                 # Waiting on a later request would only delay this one.
                 idle = not self.unstarted or (self.waits and self.unstarted[0] is not job)
                 other = None if idle else self.unstarted.popleft()
             if other is None:
-                job.unfinished.acquire()
-                job.unfinished.release()
+                job.wait()
             else:
                 self._run(other, Exception)  # Ctrl-C is not put off
         if job.error is not None:
             raise job.error
         return job.value
 
-    def dismiss(self, jobs: Iterable[_Job[R]], *, wait: bool) -> None:
+    def dismiss(self, *, wait: bool) -> None:
         """Drop unstarted jobs, and optionally let the running ones end."""
         with self.lock:
-            for job in self.unstarted:
-                job.unfinished.release()
             self.unstarted.clear()
-        for job in jobs if wait else ():
-            job.unfinished.acquire()
+            running = list(self.helped)
+        for job in running if wait else ():
+            job.wait()
 
 
 def ordered(
@@ -155,7 +205,7 @@ def ordered(
     crew = _Crew(function, helpers, waits)
     source = iter(items)
     jobs: deque[_Job[R]] = deque()
-    held, exhausted, failure, process = 0, False, None, os.getpid()
+    held, exhausted, closed, failure, process = 0, False, False, None, os.getpid()
     try:
         while True:
             while not exhausted and len(jobs) < ahead and (not jobs or not cost or held < budget):
@@ -176,12 +226,12 @@ def ordered(
             if os.getpid() != process:
                 raise RuntimeError("this iterator began before a fork; start a new one here")
     except GeneratorExit:
-        jobs.clear()  # a reader that stops early need not wait for the work ahead
+        closed = True  # a reader that stops early need not wait for the work ahead
         raise
     finally:
         # After an error nothing may still be writing into the caller's buffers or stores.
         if os.getpid() == process:
-            crew.dismiss(jobs, wait=True)
+            crew.dismiss(wait=not closed)
     if failure is not None:
         raise failure
 

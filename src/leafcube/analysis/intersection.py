@@ -1,5 +1,6 @@
 """Which cells two hives both observed, from their coverage alone."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,13 @@ from leafcube import _checks, morton
 from leafcube import cells as ranges
 from leafcube._warnings import warn
 from leafcube.cells import Indices, Ranges
-from leafcube.formats.hive.stamp import decode_bitmap
 from leafcube.readers.hive.area import Selection
-from leafcube.readers.hive.catalog import Catalog, check_latitude
-from leafcube.readers.hive.commit import Commit
-from leafcube.readers.hive.sweep import Source
+from leafcube.readers.hive.catalog import Catalog, Level, check_latitude
+from leafcube.readers.hive.levels import Holding, find_holdings
+from leafcube.readers.hive.occupancy import Occupancy, read_occupancy
 
 DEGRADES = ("conservative", "skip", "raise")
 MOST_WORDS = 2**28
-_NOTHING = np.empty((0, 2), np.int64)
 
 
 def common_order(first: Catalog, second: Catalog) -> int:
@@ -28,9 +27,9 @@ def common_order(first: Catalog, second: Catalog) -> int:
             f"{second.store.name} has {second.latitude}, so the same cell lies up to 14 km apart "
             "in them. If one is mislabelled, open it with latitude="
         )
-    order = min(first.manifest.cell_order, second.manifest.cell_order)
+    order = min(first.order, second.order)
     for catalog in (first, second):
-        if catalog.manifest.shard_order > order:
+        if catalog.manifest.shard_order > order and first.given_order is second.given_order is None:
             raise ValueError(
                 f"the leaves of {catalog.store.name}, of order {catalog.manifest.shard_order}, "
                 f"are finer than the other hive's cells, of order {order}"
@@ -38,54 +37,47 @@ def common_order(first: Catalog, second: Catalog) -> int:
     return order
 
 
-def _observed(catalog: Catalog, source: Source, order: int) -> tuple[Ranges, bool]:
-    """Return the cells that a leaf may have observed, and whether it surely did."""
-    commit = Commit(source.store)
-    if commit.stamp is None or commit.stamp.role:
-        return _NOTHING, True
+def _observed(catalog: Catalog, holding: Holding, order: int) -> Occupancy:
+    assert holding.word is not None
     if not catalog.given_latitude:
-        check_latitude(commit, catalog.manifest.cell_order, catalog.latitude)
-    shard, shard_order = morton.to_nested(np.asarray(source.word, np.uint64))
-    whole = ranges.at_order(np.array([[shard, shard + 1]]), shard_order, order)
-    coverage = commit.coverage
-    if order == shard_order or (coverage and coverage.encoding == "full"):
-        return whole, True
-    if coverage and coverage.sidecar and shard_order < (own := coverage.cell_order or 0) <= 29:
-        data, count = commit.store.read(coverage.sidecar), 4 ** (own - shard_order)
-        commit.confirm()
-        if data is not None:
-            bits = ranges.set_bits(
-                decode_bitmap(data, count, commit.store.object(coverage.sidecar).name)
-            )
-            cells = ranges.intersection(bits, np.array([[0, count]])) + shard * count
-            return ranges.at_order(cells, own, order), own >= order
-    if not coverage or not coverage.box:
-        return whole, False
-    indices, orders = morton.to_nested(morton.ancestor(morton.from_decimal(coverage.box), order))
-    cells, shifts = indices.astype(np.int64), 2 * (order - orders)
-    return ranges.intersection(ranges.merged(cells << shifts, cells + 1 << shifts), whole), False
+        check_latitude(holding.commit, catalog.manifest.cell_order, catalog.latitude)
+    found = read_occupancy(holding.commit, holding.word, order)
+    return replace(found, exact=found.exact and not holding.needs_sifting)
 
 
 def _side(
     catalog: Catalog, selection: Selection, shards: Indices, degrade: str
 ) -> tuple[Ranges, list[str]]:
     """Return the selected cells that one hive observed, and its leaves that cannot tell."""
+    order, shard_order = selection.cell_order, catalog.manifest.shard_order
+    leaves = Level(catalog.manifest.cell_order, shard_order, "leaf")
 
-    def read(source: Source) -> tuple[Ranges, list[str]]:
-        cells, exact = _observed(catalog, source, selection.cell_order)
-        if not exact and degrade == "raise":
-            raise ValueError(
-                f"{source.store.name} does not record exactly which cells it observed; "
-                "pass degrade='conservative' or 'skip'"
-            )
-        if source.ranges is not None:
-            cells = ranges.intersection(cells, source.ranges)
-        kept = exact or degrade == "conservative"
-        return cells if kept else _NOTHING, [] if exact else [source.store.name]
+    def read(shard: int) -> tuple[list[Ranges], list[str], list[str]]:
+        holdings, found, vague = find_holdings(catalog, leaves, shard, shard_order, ()), [], []
+        for holding in holdings.found:
+            observed, name = _observed(catalog, holding, order), holding.commit.root.name
+            if not observed.exact and degrade == "raise":
+                raise ValueError(
+                    f"{name} does not record exactly which cells it observed; "
+                    "pass degrade='conservative' or 'skip'"
+                )
+            vague += [] if observed.exact else [name]
+            found += [observed.ranges()] if observed.exact or degrade == "conservative" else []
+        if order >= shard_order and (wanted := selection.ranges(shard, shard_order)) is not None:
+            found = [ranges.intersection(cells, wanted) for cells in found]
+        return found, vague, holdings.absences
 
-    found = catalog.store.overlap(read, catalog.sources(selection, shards))
-    cells = np.concatenate([_NOTHING, *(cells for cells, _ in found)])
-    return cells, [name for _, names in found for name in names]
+    results = catalog.store.overlap(read, shards.tolist())
+    for absence in (absence for *_, absences in results for absence in absences):
+        warn(absence)
+    cells = np.concatenate([ranges.NOTHING, *(part for found, *_ in results for part in found)])
+    return ranges.merged(*cells.T), [name for _, names, _ in results for name in names]
+
+
+def common_selection(first: Catalog, second: Catalog, area: tuple[Any, Any, Any]) -> Selection:
+    """Return the cells of a caller's area that lie within what both hives are narrowed to."""
+    own = first.select(*area, order=common_order(first, second))
+    return replace(own, areas=own.areas + second.areas)
 
 
 def intersection(
@@ -93,11 +85,14 @@ def intersection(
 ) -> NDArray[np.uint64]:
     """Do the work of `Hive.intersection`."""
     _checks.choice("degrade", degrade, DEGRADES)
-    order = common_order(first, second)
-    selection = first.select(*area, order=order)
+    selection = common_selection(first, second, area)
+    order, finest = selection.cell_order, max(c.manifest.cell_order for c in (first, second))
     shards = [catalog.shards(selection) for catalog in (first, second)]
-    shifts = [2 * (order - catalog.manifest.shard_order) for catalog in (first, second)]
-    spans = [(own << shift, own + 1 << shift) for own, shift in zip(shards, shifts, strict=True)]
+    spans = []
+    for catalog, own in zip((first, second), shards, strict=True):
+        finer = max(catalog.manifest.shard_order - order, 0)
+        shift = 2 * (finest - catalog.manifest.shard_order + finer)
+        spans.append((own >> 2 * finer << shift, (own >> 2 * finer) + 1 << shift))
     shared = ranges.intersection(*(ranges.merged(*span) for span in spans))
     (one, vague), (other, more) = (
         _side(catalog, selection, own[ranges.overlaps(shared, *span)], degrade)

@@ -10,58 +10,50 @@ from leafcube import _checks, morton
 from leafcube import cells as ranges
 from leafcube.cells import Indices, depth_of
 from leafcube.errors import FormatError
-from leafcube.formats.hive.ragged import check_sibling
-from leafcube.readers.hive import naming, sweep
 from leafcube.readers.hive.commit import Commit
-from leafcube.readers.hive.fields import RaggedArray, array_document
-from leafcube.readers.hive.leaf import Leaf, area_word, check_zarr_format, open_fields
+from leafcube.readers.hive.fields import RaggedArray
+from leafcube.readers.hive.leaf import (
+    Leaf,
+    area_word,
+    check_zarr_format,
+    find_arrays,
+    hold_to_stamp,
+)
+from leafcube.readers.hive.visit import Piece, Visit, fetch_chunks, fetched
 from leafcube.store import StorageOptions, StoreLike, open_store
 
 
-def _sibling(leaf: Leaf, kind: str) -> RaggedArray:
-    field = leaf.fields[0]
-    if kind not in field.element.siblings:
-        raise ValueError(f"{kind}=True, but {field.name} declares no {kind}")
-    store = leaf.store.child(naming.sibling_path(leaf.path, field.element.siblings[kind]))
-    if (document := array_document(store)) is None:
-        raise FormatError(f"{field.name} declares its {kind} in {store.name}, which is missing")
-    sibling = RaggedArray(store, document)
-    check_sibling(kind, sibling.element, sibling.meta.attributes, sibling.name)
-    ours, theirs = ((a.length, a.object_size, a.chunk_size) for a in (sibling, field))
-    if ours != theirs:
-        raise FormatError(f"{sibling.name}: its shape and chunks are {ours}, its field's {theirs}")
-    return sibling
-
-
-def _rows(piece: sweep.Piece) -> tuple[Indices, list[NDArray[Any]]]:
+def _rows(leaf: Leaf, start: int, piece: Piece) -> tuple[Indices, list[NDArray[Any]]]:
     """Return where each cell's rows start, and the rows of the field and of each sibling."""
-    arrays = piece.leaf.fields
-    decoded = [
-        array.rows(piece.start // array.chunk_size, bodies[0] if bodies else None)
-        for array, bodies in zip(arrays, piece.encoded, strict=True)
-    ]
+    arrays = [array for array in leaf.arrays if isinstance(array, RaggedArray)]
+    encoded = fetch_chunks(piece.chunks) if piece.encoded is None else piece.encoded
+    bodies = {chunk.array: body for chunk, body in zip(piece.chunks, encoded, strict=True)}
+    decoded = [array.rows(start // array.chunk_size, bodies.get(array)) for array in arrays]
     offsets = decoded[0][0]
     for sibling, (own, _) in zip(arrays[1:], decoded[1:], strict=True):
         if (differs := own != offsets).any():
             cell = int(differs.argmax()) - 1
             raise FormatError(
-                f"{sibling.name}, cell {piece.start + cell}: {own[cell + 1] - own[cell]} words "
+                f"{sibling.name}, cell {start + cell}: {own[cell + 1] - own[cell]} words "
                 f"for the field's {offsets[cell + 1] - offsets[cell]} rows"
             )
     return offsets, [rows for _, rows in decoded]
 
 
-def _cells(piece: sweep.Piece) -> Iterator[tuple[Any, ...]]:
-    offsets, columns = _rows(piece)
-    cells = piece.start + np.flatnonzero(np.diff(offsets))
-    if piece.cells is not None:
-        cells = cells[ranges.overlaps(piece.cells, cells, cells + 1)]
-    words = piece.leaf.stored_words(cells)
-    piece.leaf.confirm()
+def _cells(piece: Piece) -> Iterator[tuple[Any, ...]]:
+    (leaf,) = piece.visit.leaves
+    start = piece.start - leaf.first_index
+    offsets, columns = _rows(leaf, start, piece)
+    cells = start + np.flatnonzero(np.diff(offsets))
+    if piece.wanted is not None:
+        cells = cells[ranges.overlaps(piece.wanted - leaf.first_index, cells, cells + 1)]
+    words = leaf.stored_words(cells)
+    leaf.confirm()
     if not words.all():
-        name = piece.leaf.morton.name
-        raise FormatError(f"{name}, cell {cells[words.argmin()]}: it has data but no word")
-    starts, stops = offsets[cells - piece.start], offsets[cells - piece.start + 1]
+        raise FormatError(
+            f"{leaf.words_name}, cell {cells[words.argmin()]}: it has data but no word"
+        )
+    starts, stops = offsets[cells - start], offsets[cells - start + 1]
     spans = list(map(slice, starts.tolist(), stops.tolist()))
     return zip(words.tolist(), *(map(rows.__getitem__, spans) for rows in columns), strict=True)
 
@@ -95,12 +87,14 @@ def read_ragged(
     word = None if subtree is None else area_word("subtree", subtree)
     commit = Commit(open_store(store, storage_options))
     leaf = Leaf(commit, [field], allow_uncommitted=allow_uncommitted, coverage=False)
+    (array,) = leaf.fields
     for kind, wanted in (("locations", locations), ("times", times)):
+        if wanted and kind not in array.element.siblings:
+            raise ValueError(f"{kind}=True, but {array.name} declares no {kind}")
         if wanted:
-            leaf.add_field(_sibling(leaf, kind))
-    pieces = sweep.plan(leaf, leaf.subtree(word), leaf.fields[0].chunk_size)
-    fetched = sweep.fetched([pieces], waits=leaf.store.waits)
-    return (cell for piece in fetched for cell in _cells(piece))
+            leaf.add_sibling(array, kind)
+    pieces = Visit.of_leaf(leaf).plan(leaf.subtree(word), array.chunk_size)
+    return (cell for piece in fetched([pieces], waits=leaf.store.waits) for cell in _cells(piece))
 
 
 def read_cell(
@@ -128,7 +122,9 @@ def read_cell(
     check_zarr_format(zarr_format)
     cell = _checks.integer("cell", cell)
     commit = Commit(open_store(store, storage_options))
-    _, (array,), _ = open_fields(commit, [field], allow_uncommitted=allow_uncommitted)
+    ((path, document),), _ = find_arrays(commit, [field])
+    array = RaggedArray(commit.store.child(path), document)
+    hold_to_stamp(commit, array, path, allow_uncommitted=allow_uncommitted)
     if not 0 <= cell < array.length:
         raise IndexError(f"cell {cell} is outside the {array.length} cells of {array.name}")
     chunk, rank = divmod(cell, array.chunk_size)

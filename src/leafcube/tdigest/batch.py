@@ -157,6 +157,20 @@ class Digests:
         sort_runs(pairs, offsets)
         return replace(cls.from_runs(pairs, offsets), cells=labels[opens])
 
+    @classmethod
+    def joined(cls, batches: Sequence["Digests"]) -> Self:
+        """Put batches one after another."""
+        used = [slice(batch.offsets[0], batch.offsets[-1]) for batch in batches]
+        means, weights, running = (
+            np.concatenate([getattr(b, name)[part] for b, part in zip(batches, used, strict=True)])
+            for name in ("means", "weights", "running")
+        )
+        cells, sizes, totals = (
+            np.concatenate([getattr(b, name) for b in batches])
+            for name in ("cells", "sizes", "totals")
+        )
+        return cls(cells, offsets_of(sizes), totals, means, weights, running)
+
     def __len__(self) -> int:
         return len(self.cells)
 
@@ -164,6 +178,39 @@ class Digests:
     def sizes(self) -> Counts:
         """The number of centroids in each digest."""
         return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def centroids(self) -> tuple[Reals, Reals]:
+        """The means and the weights of all the digests, back to back."""
+        used = slice(self.offsets[0], self.offsets[-1])
+        return self.means[used], self.weights[used]
+
+    @property
+    def ties_are_sorted(self) -> bool:
+        """Whether equal means ascend by weight, as `pooled` would leave them."""
+        means, weights = self.centroids
+        falls = weights[1:] < weights[:-1]
+        return not (falls.any() and (falls & (means[1:] == means[:-1])).any())
+
+    def picked(self, chosen: NDArray[np.bool_]) -> "Digests":
+        """Return the digests that a mask picks, without copying if they lie together."""
+        places = np.flatnonzero(chosen)
+        if not places.size or places[-1] - places[0] == places.size - 1:
+            return self.part(places[0], places[-1] + 1) if places.size else self.part(0, 0)
+        return self.take(places)
+
+    def select_rows(self, kept: NDArray[np.bool_]) -> "Digests":
+        """Return the `centroids` that a mask keeps. A digest that keeps none is left out."""
+        if kept.all():
+            return self
+        offsets = offsets_of(kept)[self.offsets - self.offsets[0]]
+        rest = Digests.from_runs(np.stack(self.centroids, axis=1)[kept], offsets)
+        return replace(rest, cells=self.cells[rest.cells])
+
+    def compressed(self, delta: float) -> "Digests":
+        """Return each digest merged to at most about ``delta`` centroids."""
+        pairs, offsets = np.stack(self.centroids, axis=1), self.offsets - self.offsets[0]
+        return replace(Digests.from_runs(*compress_runs(pairs, offsets, delta)), cells=self.cells)
 
     def part(self, start: int, stop: int) -> "Digests":
         """Return digests ``start:stop`` without copying."""

@@ -24,7 +24,7 @@ OUTSIDE = {
     "multiproduct_hive/atl06_ragged": [None],
     "multiproduct_hive/atl06_windows": ["2019", "2020", "2021"],
     **{f"spec/{name}": [None] for name in ("minimal", "kitchen_sink", "flux", "column")},
-    **{f"spec/{name}": [None] for name in ("pyramid", "raster_toc")},
+    **{f"spec/{name}": [None] for name in ("pyramid", "raster_toc", "versioned")},
 }
 
 
@@ -175,7 +175,7 @@ def test_documents_saved_by_an_editor_read(encoding):
         ("multiproduct_hive", {"product": "scratch"}, "no product 'scratch'.*atl06"),
         ("multiproduct_hive", {"product": "../serc_hive"}, "product must be a name"),
         ("multiproduct_hive/atl06_windows", {}, "required; its windows are 2019, 2020$"),
-        ("multiproduct_hive/atl06_windows", {"window": "all"}, "not 'all'"),
+        ("multiproduct_hive/atl06_windows", {"window": ["all", "2019"]}, "not 'all'"),
         ("multiproduct_hive/atl06_windows", {"window": "2019-01"}, "YYYY"),
         ("overview_hive/atl06_windows", {"window": "2021"}, "no window '2021'.*2019, 2020"),
         ("serc_hive", {"window": "2019"}, "no time windows"),

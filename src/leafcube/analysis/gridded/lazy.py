@@ -1,4 +1,4 @@
-"""A plan as lazy arrays. Each task makes one tile, on one thread, from the hive's address."""
+"""A layout as lazy arrays. Each task makes one tile, on one thread, from the hive's address."""
 
 import itertools
 import math
@@ -16,7 +16,9 @@ from xarray.core import indexing
 
 from leafcube import _checks
 from leafcube.analysis.gridded.canvas import Arrays, dimensions, shape_of
-from leafcube.analysis.gridded.tile import POSITIONS, Plan, format_size
+from leafcube.analysis.gridded.labels import labelled
+from leafcube.analysis.gridded.layout import POSITIONS, Layout, format_size
+from leafcube.analysis.gridded.tile import make_tile
 from leafcube.analysis.measures import Variable
 from leafcube.cells import Indices
 from leafcube.kernels.grid import Box
@@ -30,10 +32,10 @@ def _dask(module: str) -> Any:
     return _checks.optional_module(module, "dask", "chunks=")
 
 
-def _tile_side(plan: Plan, max_bytes: int) -> int:
+def _tile_side(layout: Layout, max_bytes: int) -> int:
     """Return the power of two that makes a square tile of a comfortable size and reach."""
-    side = math.sqrt(min(_TILE_BYTES, max_bytes) / plan.pixel_bytes)
-    return 1 << int(math.log2(max(min(side, 4096 * plan.grid.plane.stretch), 1)))
+    side = math.sqrt(min(_TILE_BYTES, max_bytes) / layout.pixel_bytes)
+    return 1 << int(math.log2(max(min(side, 4096 * layout.grid.plane.stretch), 1)))
 
 
 def _box(rows: Indices, columns: Indices) -> Box:
@@ -42,12 +44,12 @@ def _box(rows: Indices, columns: Indices) -> Box:
     return int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1
 
 
-def _values(plan: Plan, rows: Indices, columns: Indices) -> Arrays:
-    return plan.tile(_box(rows, columns), 1)
+def _values(layout: Layout, rows: Indices, columns: Indices) -> Arrays:
+    return make_tile(layout, _box(rows, columns), 1)
 
 
-def _positions(plan: Plan, rows: Indices, columns: Indices) -> Arrays:
-    return plan.grid.locate(_box(rows, columns), 1)
+def _positions(layout: Layout, rows: Indices, columns: Indices) -> Arrays:
+    return layout.grid.locate(_box(rows, columns), 1)
 
 
 def _length(value: Any) -> int | None:
@@ -85,27 +87,31 @@ class Chunks:
             _checks.choice("a dimension in chunks", dim, _DIMENSIONS)
         return cls({dim: _length(value) for dim, value in chunks.items()})
 
-    def _tile_shape(self, plan: Plan, max_bytes: int) -> tuple[int, int]:
+    def _tile_shape(self, layout: Layout, max_bytes: int) -> tuple[int, int]:
         height, width = (
             whole
             if (length := self.lengths.get(dim)) == -1
-            else min(length or _tile_side(plan, max_bytes), whole)
-            for dim, whole in zip("yx", plan.grid.shape, strict=True)
+            else min(length or _tile_side(layout, max_bytes), whole)
+            for dim, whole in zip("yx", layout.grid.shape, strict=True)
         )
         return height, width
 
-    def dataset(self, plan: Plan, max_bytes: int) -> xr.Dataset:
-        array, shape, tile = _dask("dask.array"), plan.grid.shape, self._tile_shape(plan, max_bytes)
-        plan.check_size(tile, max_bytes, is_chunk=True)
+    def dataset(self, layout: Layout, max_bytes: int) -> xr.Dataset:
+        array, shape, tile = (
+            _dask("dask.array"),
+            layout.grid.shape,
+            self._tile_shape(layout, max_bytes),
+        )
+        layout.check_size(tile, max_bytes, is_chunk=True)
         counts = [-(-whole // max(part, 1)) for whole, part in zip(shape, tile, strict=True)]
         if math.prod(counts) > MOST_TILES:
             raise ValueError(
                 f"{shape[0]:,} x {shape[1]:,} pixels make {math.prod(counts):,} chunks, more than "
                 f"the limit of {MOST_TILES:,}; ask for larger chunks or pixels, or a smaller area"
             )
-        # A random name: a hash of the plan would be a hash of its credentials too.
+        # A random name: a hash of the layout would be a hash of its credentials too.
         token = uuid.uuid4().hex
-        shared = _dask("dask").delayed(plan, name=f"leafcube-plan-{token}", traverse=False)
+        shared = _dask("dask").delayed(layout, name=f"leafcube-layout-{token}", traverse=False)
         rows, columns = (
             array.arange(whole, chunks=max(part, 1))
             for whole, part in zip(shape, tile, strict=True)
@@ -131,22 +137,22 @@ class Chunks:
                 for name, variable in variables.items()
             }
 
-        dataset = plan.dataset(split(_values, plan.variables) | split(_positions, POSITIONS))
+        dataset = labelled(layout, split(_values, layout.variables) | split(_positions, POSITIONS))
         third = {d: n for d, n in self.lengths.items() if n and d in dataset.dims and d not in "yx"}
         return dataset.chunk(third) if third else dataset
 
 
 class _TiledArray(BackendArray):
-    """One variable of a plan. Indexing it makes just the tiles that are needed, one at a time."""
+    """One variable of a layout. Indexing it makes just the tiles that are needed, one at a time."""
 
-    def __init__(self, plan: Plan, name: str, variable: Variable, max_bytes: int) -> None:
-        self._plan, self._name, self._dims, self._max_bytes = (
-            plan,
+    def __init__(self, layout: Layout, name: str, variable: Variable, max_bytes: int) -> None:
+        self._layout, self._name, self._dims, self._max_bytes = (
+            layout,
             name,
             dimensions(variable),
             max_bytes,
         )
-        self.shape, self.dtype = shape_of(variable, *plan.grid.shape), np.dtype(variable.dtype)
+        self.shape, self.dtype = shape_of(variable, *layout.grid.shape), np.dtype(variable.dtype)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         support = indexing.IndexingSupport.OUTER
@@ -164,14 +170,14 @@ class _TiledArray(BackendArray):
             )
         out = np.empty(shape, self.dtype)
         make = _positions if self._name in POSITIONS else _values
-        side = _tile_side(self._plan, self._max_bytes)
+        side = _tile_side(self._layout, self._max_bytes)
         groups = (
             np.split(np.arange(line.size), np.flatnonzero(np.diff(line // side)) + 1)
             for line in (lines["y"], lines["x"])
         )
         for down, across in itertools.product(*groups) if out.size else ():
             rows, columns = lines["y"][down], lines["x"][across]
-            tile = make(self._plan, rows, columns)[self._name]
+            tile = make(self._layout, rows, columns)[self._name]
             source = lines | {"y": rows - rows[0], "x": columns - columns[0]}
             target = {dim: np.arange(line.size) for dim, line in lines.items()}
             target |= {"y": down, "x": across}
@@ -182,14 +188,14 @@ class _TiledArray(BackendArray):
 class OnDemand(Chunks):
     """Stands for ``chunks`` to ask for xarray's own lazy arrays, which need no Dask."""
 
-    def dataset(self, plan: Plan, max_bytes: int) -> xr.Dataset:
+    def dataset(self, layout: Layout, max_bytes: int) -> xr.Dataset:
         arrays = {
-            name: indexing.LazilyIndexedArray(_TiledArray(plan, name, variable, max_bytes))
-            for name, variable in (plan.variables | POSITIONS).items()
+            name: indexing.LazilyIndexedArray(_TiledArray(layout, name, variable, max_bytes))
+            for name, variable in (layout.variables | POSITIONS).items()
         }
-        dataset = plan.dataset(arrays)
+        dataset = labelled(layout, arrays)
         for name in arrays:
             dataset[name].encoding["preferred_chunks"] = dict.fromkeys(
-                "yx", _tile_side(plan, max_bytes)
+                "yx", _tile_side(layout, max_bytes)
             )
         return dataset

@@ -12,9 +12,10 @@ from leafcube import _checks, morton
 from leafcube._warnings import warn
 from leafcube.analysis.training.patches import PatchReader
 from leafcube.cells import Indices
-from leafcube.readers.hive import sweep
 from leafcube.readers.hive.area import Selection
-from leafcube.readers.hive.catalog import Catalog, open_catalog
+from leafcube.readers.hive.catalog import Catalog, Windows, open_catalog
+from leafcube.readers.hive.scan import Scan
+from leafcube.readers.hive.visit import Visit, fetch
 from leafcube.readers.tensors.options import TensorOptions
 from leafcube.store import StorageOptions, StoreLike
 
@@ -31,31 +32,30 @@ _SPLIT_DEPTH = 3
 class _Census(NamedTuple):
     """The patches that one leaf has a part in, and the observed cells that it adds to each."""
 
+    node: int
     patches: Indices
     counts: Indices
     from_coverage: bool
 
 
-def _census(source: sweep.Source, field: str, depth: int, options: TensorOptions) -> _Census | None:
-    leaf = sweep.open_source(source, [field])
-    if leaf is None:
-        return None
-    options.dtype_for(leaf)
-    size = min(4**depth, leaf.length)
-    pieces = sweep.plan(leaf, leaf.cells_among(None), max(size, 4 ** sweep.chunk_depth(leaf)))
+def _census(scan: Scan, visit: Visit, depth: int, options: TensorOptions) -> _Census:
+    options.dtype_for(visit)
+    size, exact = min(4**depth, visit.length), visit.occupancy.exact
+    pieces = visit.plan(visit.everything, max(size, 4**visit.chunk_depth))
     starts, counts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for piece in pieces:
-        if leaf.exact_occupancy:
-            seen = leaf.observed(piece.start, piece.stop)
-        else:
-            seen = np.zeros(piece.stop - piece.start, bool)
-            for digests in sweep.fetch([piece])[0].digests():
-                seen[digests.cells - piece.start] = True
+        seen = visit.occupancy.observed(piece.start, piece.stop)
+        if not exact:
+            digests = scan.digests(scan.decoder.contents(fetch([piece])[0]))
+            seen[digests.cells - piece.start] = True
         found = seen.reshape(-1, size).sum(axis=1)
         starts.append(piece.start + size * np.flatnonzero(found))
         counts.append(found[found > 0])
-    patches = leaf.first_index + np.concatenate(starts) >> 2 * depth
-    return _Census(patches, np.concatenate(counts), leaf.exact_occupancy or not pieces)
+    # A column or an overview never has a coverage, and is small.
+    expected = exact or not pieces or scan.is_pooled or scan.catalog.period is not None
+    return _Census(
+        visit.node, np.concatenate(starts) >> 2 * depth, np.concatenate(counts), expected
+    )
 
 
 def _catalog_of(root: Any, **choices: Any) -> Catalog:
@@ -64,15 +64,6 @@ def _catalog_of(root: Any, **choices: Any) -> Catalog:
     if given := [name for name, choice in choices.items() if choice]:
         raise ValueError(f"{given[0]} goes to open_hive; the hive given here is already open")
     return catalog
-
-
-def _shards(catalog: Catalog, selection: Selection) -> Indices:
-    """Return the shards that have a part in a selected patch."""
-    levels = catalog.manifest.shard_order - selection.cell_order
-    if levels <= 0:
-        return catalog.shards(selection)
-    shards = catalog.shards(catalog.everything)
-    return shards[selection.touches(shards >> 2 * levels, selection.cell_order)]
 
 
 def _split_edges(fractions: Any) -> NDArray[np.float64]:
@@ -171,7 +162,7 @@ class CubeDataset:
         seed: int = 0,
         split_order: int | None = None,
         product: str | None = None,
-        window: str | int | None = None,
+        window: Windows = None,
         latitude: str | None = None,
         listing: bool = False,
         storage_options: StorageOptions = None,
@@ -209,7 +200,7 @@ class CubeDataset:
             listing=listing,
             storage_options=storage_options,
         )
-        self._order = order = catalog.manifest.cell_order - depth
+        self._order = order = catalog.order - depth
         if order < 0:
             raise ValueError(f"side must be at most {side >> -order}, a base cell, got {side}")
         if split_order is None:
@@ -246,12 +237,9 @@ class CubeDataset:
     ) -> tuple[Indices, Indices, Indices]:
         """Return the committed shards, and their ascending patches with the cells observed."""
         catalog = self._catalog
-        shards = _shards(catalog, selection)
-        results = catalog.store.overlap(
-            lambda source: _census(source, field, depth, options),
-            catalog.sources(catalog.everything, shards, on_map=True),
-        )
-        found = [census for census in results if census is not None]
+        scan = Scan.of_hive(catalog, field, Selection(catalog.order), as_stored=True)
+        nodes = catalog.nodes(selection, scan.node_order)
+        found = list(scan.planned(lambda visit: _census(scan, visit, depth, options), nodes))
         if lacking := sum(not census.from_coverage for census in found):
             warn(
                 f"{lacking} of {len(found)} leaves have no exact coverage, so their digests were "
@@ -261,8 +249,8 @@ class CubeDataset:
         patches = np.concatenate([nothing, *(census.patches for census in found)])
         counts = np.concatenate([nothing, *(census.counts for census in found)])
         firsts = np.flatnonzero(np.diff(patches, prepend=-1))
-        committed = np.array([census is not None for census in results], bool)
-        return shards[committed], patches[firsts], np.add.reduceat(counts, firsts)
+        committed = np.array([census.node for census in found], np.int64)
+        return committed, patches[firsts], np.add.reduceat(counts, firsts)
 
     def __repr__(self) -> str:
         return f"<CubeDataset: {len(self):,} patches of {self._description}>"

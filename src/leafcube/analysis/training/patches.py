@@ -10,19 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import morton
-from leafcube._cache import Cache
 from leafcube.cells import Indices
 from leafcube.errors import ObjectChangedError
-from leafcube.readers.hive import sweep
+from leafcube.readers.hive.area import Selection
 from leafcube.readers.hive.catalog import Catalog
-from leafcube.readers.hive.leaf import Leaf
+from leafcube.readers.hive.scan import Scan
+from leafcube.readers.hive.visit import Visit
 from leafcube.readers.tensors.blocks import BlockMaker
 from leafcube.readers.tensors.options import TensorOptions
 from leafcube.tdigest.batch import Digests
 from leafcube.tdigest.window import WindowRule
-
-_OVERHEAD = 2048
-"""Bytes of Python objects that a cached item is taken to hold besides its arrays."""
 
 
 class Patch(NamedTuple):
@@ -35,7 +32,7 @@ class Patch(NamedTuple):
 class _Share(NamedTuple):
     """The part of a patch that lies in one leaf: the whole patch, or else the whole leaf."""
 
-    leaf: Leaf
+    visit: Visit
     start: int
     batches: list[Digests]
 
@@ -85,11 +82,12 @@ class PatchReader:
         cache_bytes: int,
     ) -> None:
         self._arguments = catalog, field, shards, depth, options, cache_bytes
-        self._catalog, self._field, self._shards = catalog, field, shards
-        self._leaf_depth = catalog.manifest.cell_order - catalog.manifest.shard_order
+        self._scan = Scan.of_hive(
+            catalog, field, Selection(catalog.order), as_stored=True, on_map=False
+        )
+        self._shards, self._leaf_depth = shards, catalog.order - self._scan.node_order
         self._depth, self._share_depth = depth, min(depth, self._leaf_depth)
-        block_order = catalog.manifest.cell_order - self._share_depth
-        self._options = dataclasses.replace(options, block_order=block_order)
+        self._options = dataclasses.replace(options, block_order=catalog.order - self._share_depth)
         self._cache_bytes = cache_bytes
         self._start_caches()
 
@@ -97,44 +95,19 @@ class PatchReader:
         return PatchReader, self._arguments
 
     def _start_caches(self) -> None:
-        # Apart, so that a stream of chunks that are used once does not push the leaves out.
-        self._leaves: Cache[tuple[Leaf, object]] = Cache(self._cache_bytes * 3 // 4)
-        self._pieces: Cache[list[Digests]] = Cache(self._cache_bytes // 4)
-        self._process = os.getpid()
-
-    def _leaf(self, shard: int) -> tuple[Leaf, object]:
-        """Return a leaf, and a token that tells this opening of it from any other version."""
-        if (opened := self._leaves.get(shard)) is None:
-            (source,) = self._catalog.sources(self._catalog.everything, np.array([shard]))
-            leaf = sweep.open_source(source, [self._field])
-            if leaf is None:
-                raise ObjectChangedError(f"the leaf {source.store.name} is no longer committed")
-            chunk = leaf.fields[0].chunk_size
-            nbytes = leaf.length // 8 + 16 * chunk + 32 * (leaf.length // chunk) + 16 * _OVERHEAD
-            self._leaves.put(shard, opened := (leaf, object()), nbytes)
-        return opened
-
-    def _digests(self, leaf: Leaf, token: object, start: int, size: int) -> list[Digests]:
-        if (batches := self._pieces.get((token, start))) is None:
-            if size == leaf.fields[0].chunk_size:  # the usual case, which needs no planning
-                pieces = [sweep.Piece(leaf, start, start + size, None, [[start // size]])]
-            else:
-                pieces = BlockMaker(self._options).plan(leaf, np.array([[start, start + size]]))
-            batches = sweep.fetch(pieces)[0].digests() if pieces else []
-            nbytes = sum(3 * b.running.nbytes + 24 * leaf.fields[0].chunk_size for b in batches)
-            self._pieces.put((token, start), batches, nbytes + _OVERHEAD)
-        return batches
+        self._shelf, self._process = self._scan.shelf(self._cache_bytes), os.getpid()
 
     def _shares(self, patch: int) -> Iterator[_Share]:
         first, size = patch << 2 * self._depth, 4**self._share_depth
         ends = first >> 2 * self._leaf_depth, first + 4**self._depth - 1 >> 2 * self._leaf_depth
         low, high = self._shards.searchsorted([ends[0], ends[1] + 1])
-        for shard in self._shards[low:high].tolist():
-            leaf, token = self._leaf(shard)
-            start, piece = first % leaf.length, max(size, leaf.fields[0].chunk_size)
-            batches = self._digests(leaf, token, start - start % piece, piece)
-            parts = (b.part(*b.cells.searchsorted([start, start + size])) for b in batches)
-            yield _Share(leaf, start, [part for part in parts if len(part)])
+        for node in self._shards[low:high].tolist():
+            if (visit := self._shelf.visit(node)) is None:
+                name = f"{self._scan.node_name(node)} of {self._scan.catalog.store.name}"
+                raise ObjectChangedError(f"the leaf {name} is no longer committed")
+            start = max(first, visit.first)
+            contents = self._shelf.read(np.array([[start, start + size]]), visit)
+            yield _Share(visit, start, list(filter(None, [self._scan.digests(contents)])))
 
     def read(self, patch: int) -> Patch:
         """Return the patch with this NESTED index, as fresh arrays."""
@@ -143,20 +116,20 @@ class PatchReader:
         shares, rule = list(self._shares(patch)), self._options.rule
         z0 = _window_start([batch for share in shares for batch in share.batches], rule)
         fixed = _FixedRule(rule.n_bins, rule.resolution, rule.bottom, rule.top, rule.fit, z0)
-        maker = BlockMaker(dataclasses.replace(self._options, rule=fixed))
+        maker = BlockMaker(self._scan, dataclasses.replace(self._options, rule=fixed))
         blocks = (
-            maker.block(leaf, start, self._share_depth, batches or [Digests.from_arrays([])])
-            for leaf, start, batches in shares
+            maker.block(visit, start, self._share_depth, batches or [Digests.from_arrays([])])
+            for visit, start, batches in shares
         )
         if self._share_depth == self._depth:
             (block,) = blocks
             return Patch(block.tensor, block.mask, z0, block.clipped_weight)
 
         side, step, clipped = 2**self._depth, 2**self._share_depth, []
-        tensor = np.zeros((side, side, rule.n_bins), self._options.dtype_for(shares[0].leaf))
+        tensor = np.zeros((side, side, rule.n_bins), self._options.dtype_for(shares[0].visit))
         mask = np.zeros((side, side), np.uint8)
         for share, block in zip(shares, blocks, strict=True):
-            row, col = morton.rank_to_rowcol(share.leaf.first_index % side**2, self._depth)
+            row, col = morton.rank_to_rowcol(share.start % side**2, self._depth)
             place = slice(row, row + step), slice(col, col + step)
             tensor[place], mask[place] = block.tensor, block.mask
             clipped.append(block.clipped_weight)

@@ -27,6 +27,8 @@ class Element:
     """``"counts"`` or ``"flux"``."""
     siblings: Mapping[str, str]
     """The names of the ``"locations"`` and ``"times"`` arrays, where declared."""
+    datum: str | None = None
+    """The vertical datum of a digest's heights, where it is recorded."""
 
     @property
     def row_bytes(self) -> int:
@@ -74,7 +76,10 @@ def parse_element(attributes: Mapping[str, Any], name: str) -> Element:
     for kind, sibling in siblings.items():
         if not isinstance(sibling, str) or not sibling.strip(".") or "/" in sibling:
             raise FormatError(f"{name}: {kind} must name an array beside it, got {sibling!r}")
-    return Element(_dtype(element.get("dtype"), name), tuple(shape[1:]), weights, siblings)
+    dtype, datum = _dtype(element.get("dtype"), name), attributes.get("vertical_datum")
+    return Element(
+        dtype, tuple(shape[1:]), weights, siblings, datum if isinstance(datum, str) else None
+    )
 
 
 def check_sibling(kind: str, element: Element, attributes: Mapping[str, Any], name: str) -> None:

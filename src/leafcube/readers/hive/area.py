@@ -23,6 +23,7 @@ Bounds = tuple[float, float, float, float]
 
 _NOWHERE = (np.inf, np.inf, -np.inf, -np.inf)
 _MOST_CELLS_TO_BOUND = 250_000
+_FINEST = 29
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,15 +67,20 @@ class Members:
     """Cells that were named outright."""
 
     cells: Ranges
+    """At the finest order, so that they serve cells of any. A cell counts if a part of it does."""
 
     def place(self, cells: Indices, depth: int, cell_order: int) -> Places:
-        starts, stops = cells << 2 * depth, cells + 1 << 2 * depth
+        shift = 2 * (_FINEST - cell_order + depth)
+        starts, stops = cells << shift, cells + 1 << shift
         places = np.full(cells.size, OUTSIDE, np.int8)
         touched = ranges.overlaps(self.cells, starts, stops)
         first = self.cells[np.searchsorted(self.cells[:, 1], starts[touched], "right")]
         whole = (first[:, 0] <= starts[touched]) & (stops[touched] <= first[:, 1])
-        places[touched] = np.where(whole, INSIDE, CROSSED)
+        places[touched] = np.where(whole | (depth == 0), INSIDE, CROSSED)
         return places
+
+
+Area = Outline | Members
 
 
 def _children(cells: Indices) -> Indices:
@@ -89,17 +95,23 @@ class Selection:
     """
 
     cell_order: int
-    area: Outline | Members | None = None
-    """None selects everything."""
+    areas: tuple[Area, ...] = ()
+    """A cell must lie in all of them."""
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether its cells depend on the latitude convention."""
+        return any(isinstance(area, Outline) for area in self.areas)
 
     def _place(self, cells: Indices, order: int) -> Places:
-        if self.area is None:
-            return np.full(cells.size, INSIDE, np.int8)
-        return self.area.place(cells, self.cell_order - order, self.cell_order)
+        places = np.full(cells.size, INSIDE, np.int8)
+        for area in self.areas:  # OUTSIDE < CROSSED < INSIDE
+            places = np.minimum(places, area.place(cells, self.cell_order - order, self.cell_order))
+        return places
 
     def ranges(self, cell: int, order: int) -> Ranges | None:
         """Return the selected cells within ``cell``, perhaps none, or None if all of them are."""
-        if self.area is None:
+        if not self.areas:
             return None
         whole = 4 ** (self.cell_order - order)
         crossed, starts, stops = np.array([cell], np.int64), [], []
@@ -170,13 +182,10 @@ def _box_rings(bbox: Any) -> list[geojson.Ring]:
     ]
 
 
-def _members(ids: Any, cell_order: int) -> Members:
+def _members(ids: Any) -> Members:
     if isinstance(ids, Iterable) and not isinstance(ids, str | np.ndarray):
         ids = list(ids)
-    words = morton.ancestor(np.ravel(np.asarray(morton.as_words(ids), np.uint64)), cell_order)
-    indices, orders = morton.to_nested(words)
-    cells, shifts = indices.astype(np.int64), 2 * (cell_order - orders)
-    return Members(ranges.merged(cells << shifts, cells + 1 << shifts))
+    return Members(ranges.of_words(morton.as_words(ids), _FINEST))
 
 
 def select(
@@ -189,9 +198,9 @@ def select(
     if not names:
         return Selection(cell_order)
     if ids is not None:
-        return Selection(cell_order, _members(ids, cell_order))
+        return Selection(cell_order, (_members(ids),))
     rings = vector.read_rings(geometry) if bbox is None else _box_rings(bbox)
-    return Selection(cell_order, Outline(_edges(rings), latitude))
+    return Selection(cell_order, (Outline(_edges(rings), latitude),))
 
 
 def bounds(cells: Ranges, order: int, latitude: str) -> Bounds | None:

@@ -1,7 +1,8 @@
 """What a scan hands to a measure: some cells, and what was asked for about them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,21 @@ class Needs:
         )
 
 
+class Doubt(NamedTuple):
+    """The weight of merged centroids that straddle a bound of the selected period, by cell."""
+
+    cells: Indices
+    weights: Floats
+
+    @classmethod
+    def summed(cls, parts: Sequence["Doubt"]) -> "Doubt | None":
+        if not any(part.cells.size for part in parts):
+            return None
+        cells, owners = np.unique(np.concatenate([p.cells for p in parts]), return_inverse=True)
+        sums = np.bincount(owners, np.concatenate([part.weights for part in parts]))
+        return cls(cells, sums.astype(np.float64))
+
+
 @dataclass(slots=True)
 class Batch:
     """Wanted cells that have data. Cells are ascending NESTED indices at ``order``."""
@@ -47,6 +63,11 @@ class Batch:
     """Each other field that is needed, over the cells and their halo."""
     dense: dict[str, NDArray[Any]] = field(default_factory=dict)
     """Each dense variable that is needed, a value for each cell. A float's fill is NaN."""
+    doubt: Doubt | None = None
+    """Its cells need not be among the batch's own, since such weight may be left out."""
+    node: int = 0
+    source: str = ""
+    """What the cells were read from, for messages."""
 
     def __len__(self) -> int:
         return len(self.cells)

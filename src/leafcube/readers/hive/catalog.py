@@ -2,9 +2,10 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,15 +13,31 @@ from leafcube import _checks, morton
 from leafcube import cells as ranges
 from leafcube._warnings import warn
 from leafcube.cells import Indices, Ranges
-from leafcube.errors import FormatError, NoListingError
+from leafcube.errors import FormatError, NoListingError, ObjectChangedError
 from leafcube.formats.documents import parse_json
-from leafcube.formats.hive.manifest import MANIFEST, Manifest, is_product_name, parse_manifest
+from leafcube.formats.hive.manifest import (
+    ALL_TIME,
+    MANIFEST,
+    Manifest,
+    is_product_name,
+    parse_manifest,
+)
+from leafcube.formats.hive.pyramid import COMPOSITION, Fold, Pyramid, column_name, overview_name
 from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, parse_root_coverage
-from leafcube.readers.hive.area import Bounds, Outline, Selection, bounds, format_bounds, select
-from leafcube.readers.hive.commit import Commit
-from leafcube.readers.hive.leaf import Leaf
+from leafcube.readers.hive.area import (
+    Area,
+    Bounds,
+    Selection,
+    bounds,
+    format_bounds,
+    select,
+)
+from leafcube.readers.hive.commit import Commit, Pointer
+from leafcube.readers.hive.fields import DenseArray
+from leafcube.readers.hive.leaf import find_arrays
 from leafcube.readers.hive.naming import checked_name
-from leafcube.readers.hive.sweep import Source
+from leafcube.readers.hive.period import Period, window_labels, window_span
+from leafcube.readers.hive.root import RootDocuments
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 
 R = TypeVar("R")
@@ -29,7 +46,12 @@ AUTHALIC, SPHERICAL = "authalic-wgs84", "geodetic-spherical"
 LATITUDES = {"authalic": AUTHALIC, AUTHALIC: AUTHALIC, SPHERICAL: SPHERICAL}
 """The spellings of each latitude convention."""
 
+Windows: TypeAlias = str | int | Iterable[str | int] | None
+"""The label of one time window, several labels, or ``"all"``."""
+
 _BATCH = 4096
+_FEW_TO_PROBE = 16
+_TRIES = 4
 _MOST_TO_SURVEY = 256
 """A description looks at no more shards than this, so that it stays quick in any hive."""
 
@@ -57,25 +79,203 @@ def _nested(ids: list[str]) -> Indices:
     return indices.astype(np.int64)
 
 
+class Level(NamedTuple):
+    """One stored resolution of a hive."""
+
+    cell_order: int
+    node_order: int
+    role: str
+    """What holds its cells: each ``"leaf"``, ``"column"`` or ``"overview"``."""
+
+
 @dataclass(frozen=True, eq=False)
 class Catalog:
-    """One product and time window of a hive. It pickles, with what it has found out so far."""
+    """One product of a hive, perhaps narrowed. It pickles, with what it has found out so far.
+
+    Released pickles name its fields, so a new one needs a default.
+    """
 
     store: Store
     manifest: Manifest
     window: str | None
+    """A label, several with commas between them, or ``"all"``."""
     listed: Ranges | None
     """The shards in the root coverage, or None to find leaves by listing folders."""
     given_latitude: str | None = None
+    areas: tuple[Area, ...] = ()
+    period: Period | None = None
+    given_order: int | None = None
+
+    def changed(self, **changes: Any) -> "Catalog":
+        """Return a copy with other fields, which keeps what still holds of what was found out."""
+        copy, kept = replace(self, **changes), ["root", "windows", "_can_list"]
+        kept += [] if "window" in changes else ["first_leaf", "declared_latitude"]
+        vars(copy).update({name: vars(self)[name] for name in kept if name in vars(self)})
+        return copy
+
+    def narrowed(self, area: Selection, period: Period | None, order: Any) -> "Catalog":
+        """Return the part in an area and a period, with cells of ``order``."""
+        if order is not None:
+            order = _checks.integer("order", order, 0, self.manifest.cell_order)
+        return self.changed(
+            areas=area.areas,
+            period=period.within(self.period) if period else self.period,
+            given_order=self.given_order if order is None else order,
+        )
+
+    @property
+    def order(self) -> int:
+        """The order of the cells that a read gives."""
+        return self.manifest.cell_order if self.given_order is None else self.given_order
+
+    @functools.cached_property
+    def root(self) -> RootDocuments:
+        """Opening a hive sets this. Only one from a released pickle has to read it."""
+        manifest, coverage = self.store.overlap(self.store.read, [MANIFEST, ROOT_COVERAGE])
+        if manifest is None:
+            raise _no_hive(self.store, None)
+        return RootDocuments(manifest, coverage, self.store.child(MANIFEST).name)
+
+    @property
+    def own_fields(self) -> tuple[str, ...]:
+        return self.root.own_fields
+
+    @property
+    def pyramid(self) -> Pyramid | None:
+        return self.root.pyramid
+
+    @property
+    def levels(self) -> list[Level]:
+        """The leaves and the declared levels, finest first. Any of those may be unbuilt."""
+        manifest, declared = self.manifest, self.pyramid.levels if self.pyramid else {}
+        return [Level(manifest.cell_order, manifest.shard_order, "leaf")] + [
+            Level(order, node, "column" if node == manifest.shard_order else "overview")
+            for order, node in declared.items()
+            if node == manifest.shard_order or manifest.path_grouping == 1
+        ]
+
+    def level_with(self, arrays: Sequence[str]) -> Level:
+        """Return the coarsest level that has these arrays, and is no coarser than `order`."""
+        if self.order < self.manifest.cell_order and (pyramid := self.pyramid):
+            folds = [pyramid.fields.get(name, Fold()) for name in arrays]
+            if all(fold.method for fold in folds):
+                return [level for level in self.levels if level.cell_order >= self.order][-1]
+        return Level(self.manifest.cell_order, self.manifest.shard_order, "leaf")
+
+    def below(self, level: Level) -> Level:
+        """Return what an overview level is made from."""
+        shard_order = self.manifest.shard_order
+        if self.pyramid and self.pyramid.revision >= 2 and level.cell_order >= shard_order:
+            return Level(level.cell_order, shard_order, "column")
+        return [finer for finer in self.levels if finer.node_order > level.node_order][-1]
+
+    def derived(self, node: str, window: str | None, role: str) -> Store:
+        """Return where the ``"column"`` or ``"overview"`` of a decimal id would be."""
+        name = column_name(window) if role == "column" else overview_name(window)
+        return self.store.child(f"{self.manifest.folder(node)}/{name}")
+
+    def built_levels(self) -> tuple[int, ...]:
+        """Return the cell orders of the levels that a spread of shards shows to be there."""
+        shards, shard_order = self.shards(self.everything), self.manifest.shard_order
+        words = morton.from_nested(shards[:: shards.size // _FEW_TO_PROBE + 1], shard_order)
+
+        def is_built(level: Level) -> bool:
+            nodes = morton.to_decimal(morton.ancestor(words, level.node_order)).tolist()
+            places = dict.fromkeys(
+                (node, window)
+                for node, shard in zip(nodes, morton.to_decimal(words).tolist(), strict=True)
+                for window in self.windows_of(shard)
+            )
+            return any(Pointer(self.derived(*at, level.role)).stamp_as(level.role) for at in places)
+
+        leaves, *declared = self.levels
+        built = itertools.compress(declared, self.store.overlap(is_built, declared))
+        return tuple(level.cell_order for level in (leaves, *built))
+
+    def fold_of(self, name: str) -> tuple[str, str | None]:
+        """Return how cells of a dense variable make one, and the digest field that weighs them."""
+        name = posixpath.basename(name)
+        fold = self.pyramid.fields.get(name) if self.pyramid else None
+        if fold is not None and fold.method:
+            return fold.method, fold.of
+        if name == "count":
+            return "sum", None
+        if self.first_leaf is not None:
+            ((path, document),), _ = find_arrays(
+                Commit(self.first_leaf.store), [self.field_path(name)]
+            )
+            if (
+                lanes := DenseArray(self.first_leaf.store.child(path), document).composition
+            ) is not None:
+                return COMPOSITION, lanes.of
+        raise ValueError(
+            f"{self.store.name} declares no method to fold {name!r} over windows or into coarser "
+            "cells. Read it one window at a time and at the hive's own order; pixel_size= averages "
+            "its cells"
+        )
+
+    @property
+    def pools_windows(self) -> bool:
+        """Whether more than one window may have a part in a cell."""
+        if self.window == ALL_TIME and self.period is None:
+            return len(self.windows) != 1
+        labels = self.windows if self.window == ALL_TIME else self._labels
+        return len(self._in_period(labels)) > 1
+
+    @property
+    def has_every_window(self) -> bool:
+        """Whether each shard of the root coverage must have a leaf in the chosen windows."""
+        return self.manifest.schedule is None or (self.window == ALL_TIME and not self.period)
+
+    @property
+    def _labels(self) -> tuple[str, ...]:
+        return tuple(self.window.split(",")) if self.window else ()
+
+    def _in_period(self, labels: Sequence[str]) -> list[str]:
+        period, manifest = self.period, self.manifest
+        return [one for one in labels if not period or period.overlap(window_span(manifest, one))]
+
+    @functools.cached_property
+    def _can_list(self) -> bool:
+        try:
+            return bool(self.store.list())
+        except NoListingError:
+            return False
+
+    def _windows_in(self, shard: str) -> list[str]:
+        """Return the labels of the leaves in a shard's folder."""
+        folder = self.manifest.folder(shard)
+        names = self.store.list(folder)
+        parsed = filter(None, (self.manifest.parse_leaf_path(f"{folder}/{name}") for name in names))
+        return sorted({window for _, window in parsed if window})
+
+    def windows_of(self, shard: str) -> Sequence[str | None]:
+        """Return the chosen windows that the shard with this decimal id may have."""
+        if self.manifest.schedule is None:
+            return [None]
+        labels: Sequence[str] = self._labels
+        if self.window in (ALL_TIME, None):
+            exact = not self.manifest.windows and self._can_list
+            labels = self._windows_in(shard) if exact else self.windows
+            if not (labels or exact):
+                raise NoListingError(
+                    f"{self.store.name} cannot be listed and does not say which windows it has; "
+                    "give them as a list, such as window=['2019', '2020']"
+                )
+        return self._in_period(labels)
 
     def leaves_at(self, shards: Indices) -> list[HiveLeaf]:
-        """Return where these shards' leaves would be. Nothing is read."""
+        """Return where these shards' leaves would be, in each chosen window. No stamp is read."""
         words = morton.from_nested(shards, self.manifest.shard_order)
         ids = morton.to_decimal(words).tolist()
-        paths = (self.manifest.leaf_path(shard, self.window) for shard in ids)
+        listings = self.window == ALL_TIME
+        windows = (
+            self.store.overlap(self.windows_of, ids) if listings else map(self.windows_of, ids)
+        )
         return [
-            HiveLeaf(shard, word, path, self.store)
-            for shard, word, path in zip(ids, words.tolist(), paths, strict=True)
+            HiveLeaf(shard, word, self.manifest.leaf_path(shard, window), self.store)
+            for shard, word, own in zip(ids, words.tolist(), windows, strict=True)
+            for window in own
         ]
 
     def _walk(self, cells: list[str], selection: Selection, batch: int) -> Iterator[Indices]:
@@ -91,7 +291,8 @@ class Catalog:
             if not (children := list(itertools.chain.from_iterable(listings))):
                 continue
             order, indices = len(children[0].lstrip("-")) - 1, _nested(children)
-            touched = selection.touches(indices, order)
+            finer = max(order - selection.cell_order, 0)
+            touched = selection.touches(indices >> 2 * finer, order - finer)
             if order == self.manifest.shard_order:
                 yield indices[touched]
             else:
@@ -99,9 +300,11 @@ class Catalog:
 
     def _shard_batches(self, selection: Selection, batch: int) -> Iterator[Indices]:
         if self.listed is not None:
-            yield from ranges.batches(
-                selection.among(self.listed, self.manifest.shard_order), batch
+            finer = max(self.manifest.shard_order - selection.cell_order, 0)
+            nodes = selection.among(
+                ranges.coarsened(self.listed, finer), self.manifest.shard_order - finer
             )
+            yield from ranges.batches(ranges.intersection(nodes << 2 * finer, self.listed), batch)
             return
         try:
             yield from self._walk([""], selection, batch)
@@ -118,37 +321,59 @@ class Catalog:
         """
         return np.concatenate([np.empty(0, np.int64), *self._shard_batches(selection, _BATCH)])
 
-    def _committed(self, shards: Indices) -> list[HiveLeaf]:
-        leaves = self.leaves_at(shards)
-        stamps = self.store.overlap(lambda leaf: Commit(leaf.store).stamp, leaves)
-        return list(itertools.compress(leaves, (stamp and not stamp.role for stamp in stamps)))
+    def _in_time(self, shards: Indices, arrays: Sequence[str] | None) -> Indices:
+        """Drop the shards whose times, in the root coverage, miss the period."""
+        if self.period is None or not shards.size:
+            return shards
+        # The words speak only for the fields that they were made from.
+        if self.manifest.schedule if arrays is None else set(arrays) - {*self.root.timed_fields}:
+            return shards
+        return np.compress(
+            self.period.may_hold(self.root.shard_times(shards, self.manifest.shard_order)), shards
+        )
+
+    def nodes(
+        self, selection: Selection, order: int, arrays: Sequence[str] | None = None
+    ) -> Indices:
+        """Return the selected cells of ``order`` that have a shard, which may hold ``arrays``."""
+        shards = self._in_time(self.shards(selection), arrays)
+        return np.unique(shards >> 2 * (self.manifest.shard_order - order))
+
+    def shards_under(self, node: int, order: int) -> Indices:
+        """Return all shards that may have a leaf below a node, whatever is selected."""
+        span = np.array([[node, node + 1]]) << 2 * (self.manifest.shard_order - order)
+        if self.listed is not None:
+            return ranges.expanded(ranges.intersection(span, self.listed))
+        if order == self.manifest.shard_order:
+            return span[:, 0]
+        ids = [morton.from_nested(node, order)]
+        return self.shards(select(self.manifest.cell_order, SPHERICAL, ids=ids))
+
+    def _committed(self, shards: Indices, *, tell: bool = False) -> list[HiveLeaf]:
+        leaves, must_exist = (
+            self.leaves_at(shards),
+            self.listed is not None and not self.manifest.schedule,
+        )
+
+        def look(leaf: HiveLeaf) -> tuple[bool, str | None]:
+            commit = Commit(pointer := Pointer(leaf.store))
+            lost = pointer.listed_absence() if must_exist and pointer.content is None else None
+            return commit.stamp is not None and not commit.stamp.role, lost or commit.absence
+
+        found = self.store.overlap(look, leaves)
+        for _, absence in found if tell else ():
+            if absence:
+                warn(absence)
+        return [leaf for leaf, (is_there, _) in zip(leaves, found, strict=True) if is_there]
 
     def leaves(self, selection: Selection) -> list[HiveLeaf]:
         """Return the committed leaves that hold a selected cell, ascending."""
-        batches = self._shard_batches(selection, _BATCH)
-        return [leaf for shards in batches for leaf in self._committed(shards)]
-
-    def sources(
-        self, selection: Selection, shards: Indices | None = None, *, on_map: bool = False
-    ) -> Iterator[Source]:
-        """Yield what a sweep reads of ``shards``, or of all that are selected, a leaf at a time.
-
-        Where cells are selected by their coordinates, or will be given some (``on_map``), a
-        request more confirms that each leaf shares the hive's latitude convention.
-        """
-        placed = (on_map or isinstance(selection.area, Outline)) and not self.given_latitude
-        latitude = self.latitude if placed else None
-        check = functools.partial(_check_leaf, self.manifest.cell_order, latitude)
-        shards = self.shards(selection) if shards is None else shards
-        for at in range(0, shards.size, _BATCH):
-            some = shards[at : at + _BATCH]
-            for shard, leaf in zip(some.tolist(), self.leaves_at(some), strict=True):
-                cells = selection.ranges(shard, self.manifest.shard_order)
-                yield Source(leaf.store, cells, leaf.word, may_be_debris=True, check=check)
+        batches = (self._in_time(some, None) for some in self._shard_batches(selection, _BATCH))
+        return [leaf for shards in batches for leaf in self._committed(shards, tell=True)]
 
     def field_path(self, field: str) -> str:
         """Put the cell order before a bare name, which a leaf could not always work out."""
-        name = checked_name(field)
+        name = checked_name(field).removeprefix(f"{self.order}/")
         return name if "/" in name else f"{self.manifest.cell_order}/{name}"
 
     @property
@@ -158,6 +383,8 @@ class Catalog:
     @functools.cached_property
     def first_leaf(self) -> HiveLeaf | None:
         """The leaf that speaks for the hive's fields and latitude convention."""
+        if self.period is not None:
+            return self.changed(period=None).first_leaf
         waiting, wanted = np.empty(0, np.int64), 1
         # In a window that few shards have, the search widens so that its requests overlap.
         for shards in self._shard_batches(self.everything, 1):
@@ -172,8 +399,14 @@ class Catalog:
         """The convention that the first leaf states, if it states one."""
         if self.first_leaf is None:
             return None
-        arrays = Commit(self.first_leaf.store).store
-        return declared_latitude(arrays.child(str(self.manifest.cell_order)))
+        for left in reversed(range(_TRIES)):
+            commit = Commit(self.first_leaf.store)
+            try:
+                return declared_latitude(commit, str(self.manifest.cell_order))
+            except ObjectChangedError:
+                if not left:
+                    raise
+        return None
 
     @property
     def latitude(self) -> str:
@@ -183,17 +416,18 @@ class Catalog:
     def select(
         self, bbox: Any = None, geometry: Any = None, ids: Any = None, order: int | None = None
     ) -> Selection:
-        """Check a caller's area. It selects the hive's cells, or coarser ones of ``order``."""
-        order = self.manifest.cell_order if order is None else order
+        """Check a caller's area, within the hive's own. It selects cells of `order`, or coarser."""
+        order = self.order if order is None else order
         latitude = SPHERICAL if bbox is None and geometry is None else self.latitude
-        return select(order, latitude, bbox=bbox, geometry=geometry, ids=ids)
+        area = select(order, latitude, bbox=bbox, geometry=geometry, ids=ids)
+        return Selection(order, self.areas + area.areas)
 
     @functools.cached_property
     def survey(self) -> tuple[Ranges, bool]:
         """The hive's shards, and whether they were few enough to check that each is committed."""
         shards = self.listed
-        if shards is None:
-            found = self.shards(self.everything)
+        if shards is None or self.areas:
+            found = self.shards(self.select())
             shards = ranges.merged(found, found + 1)
         if ranges.size(shards) > _MOST_TO_SURVEY:
             return shards, False
@@ -207,27 +441,30 @@ class Catalog:
 
     @functools.cached_property
     def windows(self) -> tuple[str, ...]:
-        """The labels that the manifest declares, or else those seen in a spread of shards."""
+        """The labels that the manifest declares, or else those seen in a spread of shards.
+
+        Where nothing can be listed, they are those in the root coverage's range of time.
+        """
         if self.manifest.windows or self.manifest.schedule is None:
             return tuple(window.label for window in self.manifest.windows)
 
-        def paths(leaf: HiveLeaf) -> list[str]:
-            folder = self.manifest.folder(leaf.id)
-            return [f"{folder}/{name}" for name in self.store.list(folder)]
-
         try:
             shards = self.shards(self.everything)
-            sample = self.leaves_at(shards[:: shards.size // _MOST_TO_SURVEY + 1])
-            seen = itertools.chain.from_iterable(self.store.overlap(paths, sample))
+            words = morton.from_nested(
+                shards[:: shards.size // _MOST_TO_SURVEY + 1], self.manifest.shard_order
+            )
+            seen = self.store.overlap(self._windows_in, morton.to_decimal(words).tolist())
         except NoListingError:
-            return ()
-        parsed = filter(None, map(self.manifest.parse_leaf_path, seen))
-        return tuple(sorted({window for _, window in parsed if window}))
+            seen = []
+        labels = tuple(sorted(set(itertools.chain.from_iterable(seen))))
+        return labels or window_labels(self.manifest, self.root.time_range)
 
     def warn_empty(self) -> None:
         """Tell the caller that their area gave nothing, and where the data is."""
         during = f" in window {self.window}" if self.window else ""
-        if (extent := self.extent) is None:
+        during += f" during {self.period}" if self.period else ""
+        whole = self.changed(areas=(), period=None) if self.areas or self.period else self
+        if (extent := whole.extent) is None:
             message = f"{self.store.name} has no committed leaves{during}, and so no extent"
         else:
             message = (
@@ -245,9 +482,12 @@ class Catalog:
         yield from results
 
 
-def declared_latitude(group: Store) -> str | None:
+def declared_latitude(commit: Commit, group: str) -> str | None:
     """Return the convention in the ``dggs`` attribute of a leaf's group of arrays, if any."""
-    name, data = f"{group.name}/zarr.json", group.read("zarr.json")
+    key = posixpath.join(group, "zarr.json")
+    name, data = commit.store.object(key).name, commit.read(key)
+    if data is None:
+        commit.confirm()
     value = None if data is None else parse_json(data, name)
     for key in ("attributes", "dggs", "latitude"):
         value = value.get(key) if isinstance(value, dict) else None
@@ -258,25 +498,12 @@ def declared_latitude(group: Store) -> str | None:
 
 def check_latitude(commit: Commit, cell_order: int, latitude: str) -> None:
     """Refuse a leaf whose convention is not its hive's ``latitude``."""
-    own = declared_latitude(commit.store.child(str(cell_order))) or SPHERICAL
+    own = declared_latitude(commit, str(cell_order)) or SPHERICAL
     if own != latitude:
         raise FormatError(
             f"{commit.root.name} has {own} latitudes, but the hive's first leaf has {latitude}; "
             "they differ by up to 14 km, so pass latitude= to say how this area should be read"
         )
-
-
-def _check_leaf(cell_order: int, latitude: str | None, leaf: Leaf) -> None:
-    if leaf.cell_order != cell_order:
-        raise FormatError(
-            f"{leaf.name} has cells of order {leaf.cell_order}, but the manifest says {cell_order}"
-        )
-    if latitude is not None:
-        try:
-            check_latitude(leaf.commit, cell_order, latitude)
-        except FormatError:
-            leaf.confirm()  # a leaf that was replaced meanwhile is the likelier cause
-            raise
 
 
 def list_products(root: Store) -> list[str]:
@@ -324,28 +551,43 @@ def read_catalog(
     manifest, listed = parse_manifest(described, store.child(MANIFEST).name), None
     if covered is not None and not listing:
         listed = parse_root_coverage(covered, manifest.shard_order, store.child(ROOT_COVERAGE).name)
-    return Catalog(store, manifest, None, listed, latitude)
+    catalog = Catalog(store, manifest, None, listed, latitude)
+    vars(catalog)["root"] = RootDocuments(described, covered, store.child(MANIFEST).name)
+    return catalog
 
 
 def open_catalog(
     root: StoreLike,
     product: str | None = None,
-    window: str | int | None = None,
+    window: Windows = None,
     *,
     latitude: str | None = None,
     listing: bool = False,
     storage_options: StorageOptions = None,
 ) -> Catalog:
     """Check the arguments of `open_hive`, and return the catalog that they name."""
-    if window is not None and not isinstance(window, str):
-        window = str(_checks.integer("window", window))
+    labels = _window_labels(window)
     store = open_store(root, storage_options)
     whole = read_catalog(store, product, latitude=latitude, listing=listing)
+    if labels == [ALL_TIME]:
+        return whole.changed(window=whole.manifest.schedule and ALL_TIME)
     try:
-        whole.manifest.check_window(window)
-        if whole.manifest.windows and window not in whole.windows:
-            raise ValueError(f"this hive has no window {window!r}")
+        for label in (*labels,) or (None,):
+            whole.manifest.check_window(label)
+            if whole.manifest.windows and label not in whole.windows:
+                raise ValueError(f"this hive has no window {label!r}")
     except ValueError as error:
         known = f"; its windows are {', '.join(whole.windows)}" if whole.windows else ""
         raise ValueError(f"{whole.store.name}: {error}{known}") from None
-    return Catalog(whole.store, whole.manifest, window, whole.listed, whole.given_latitude)
+    return whole.changed(window=",".join(labels) or None)
+
+
+def _window_labels(window: Any) -> list[str]:
+    if window is None:
+        return []
+    several = isinstance(window, Iterable) and not isinstance(window, str | bytes)
+    given = window.split(",") if isinstance(window, str) else list(window) if several else [window]
+    if not given:
+        raise ValueError("window is an empty list")
+    texts = (w.strip() if isinstance(w, str) else str(_checks.integer("window", w)) for w in given)
+    return sorted(set(texts))

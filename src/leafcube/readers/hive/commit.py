@@ -1,58 +1,123 @@
 """Which version of a leaf is committed, and whether it still is."""
 
+import json
+
 from leafcube.errors import FormatError, NoListingError, ObjectChangedError
+from leafcube.formats.hive.checksums import check_object
 from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.hive.stamp import Coverage, Stamp, parse_stamp
-from leafcube.formats.zarr.array import ZARR_2
-from leafcube.readers.zarr.shards import is_zarr_2
-from leafcube.store import StorageOptions, Store, StoreLike, open_store
+from leafcube.store import Store
+
+_FOLLOWINGS = 8
+
+
+class Pointer:
+    """The ``zarr.json`` of a leaf, a column or an overview, as it stood. It costs one request."""
+
+    def __init__(self, root: Store) -> None:
+        self.root = root
+        self._document = root.object("zarr.json")
+        self.stamp: Stamp | None = None
+        try:
+            self.content: bytes | None = bytes(self._document.read())
+        except FileNotFoundError:
+            self.content = None
+        else:
+            self.stamp = parse_stamp(self.content, self._document.name)
+
+    def stamp_as(self, role: str | None) -> Stamp | None:
+        """Return the stamp if it is that of a ``"column"``, an ``"overview"`` or (None) a leaf."""
+        return self.stamp if self.stamp is not None and self.stamp.role == role else None
+
+    def has_changed(self) -> bool:
+        try:
+            return bytes(self._document.read()) != self.content
+        except ObjectChangedError:
+            return True
+
+    def listed_absence(self) -> str:
+        """Say that the hive's root coverage lists this leaf, and that it is not there."""
+        return (
+            f"the leaf {self.root.name} is missing: the hive's root coverage lists it, but it has "
+            "no zarr.json, so any data that it had is left out"
+        )
 
 
 class Commit:
     """A leaf's stamp as it stood when it was read. Making one costs a request, or two."""
 
-    def __init__(self, root: Store) -> None:
-        self.root = root
-        self.store = root
+    def __init__(self, leaf: Store | Pointer) -> None:
+        pointer = leaf if isinstance(leaf, Pointer) else Pointer(leaf)
+        self.root = pointer.root
+        for _ in range(_FOLLOWINGS):
+            self._follow(pointer)
+            if self.absence is None or not pointer.has_changed():
+                return
+            pointer = Pointer(self.root)  # a writer moved it on, and removed that version
+        raise self._replaced()
+
+    def _follow(self, pointer: Pointer) -> None:
+        self._pointer = pointer
+        self.store = self.root
         """The folder of the arrays: the root, or the version that its stamp points to."""
-        self.stamp: Stamp | None = None
+        self.stamp: Stamp | None = pointer.stamp
         """None if the leaf is absent or uncommitted, or the store is flat."""
-        self._document = root.object("zarr.json")
-        try:
-            self._content: bytes | None = bytes(self._document.read())
-        except FileNotFoundError:
-            self._content = None
+        self.absence: str | None = None
+        """What is wrong, if the leaf points to a version that is not committed."""
+        if pointer.stamp is None or pointer.stamp.current is None:
             return
-        self.stamp = parse_stamp(self._content, self._document.name)
-        if self.stamp is not None and self.stamp.current is not None:
-            self.store = root.child(self.stamp.current)
-            content = self.store.read("zarr.json")
-            name = self.store.object("zarr.json").name
-            self.stamp = None if content is None else parse_stamp(content, name)
+        self.store = self.root.child(pointer.stamp.current)
+        version = Pointer(self.store)
+        self.stamp = version.stamp
+        if version.stamp is None:
+            problem = "is missing" if version.content is None else "has no commit stamp"
+            self.absence = (
+                f"the leaf {self.root.name} points to the version {pointer.stamp.current}, whose "
+                f"zarr.json {problem}, so its data is left out"
+            )
+        elif not pointer.stamp.agrees_with(version.stamp):
+            raise FormatError(
+                f"{self.root.name}: its stamp and that of {pointer.stamp.current} differ, so one "
+                "of them is damaged"
+            )
 
     @property
     def coverage(self) -> Coverage | None:
         return self.stamp.coverage if self.stamp else None
 
+    @property
+    def version(self) -> str:
+        """The one name of this version of the leaf. Exports store it, so it must not change."""
+        record = self.stamp and self.stamp.record
+        return json.dumps(record, sort_keys=True)
+
+    def read(self, key: str) -> bytes | None:
+        """Return a document or a sidecar of this version, held against the stamp's checksum."""
+        data = self.store.read(key)
+        if self.stamp is not None:
+            try:
+                check_object(self.stamp.record, key, data, self.store.object(key).name)
+            except FormatError:
+                self.confirm()
+                raise
+        return data
+
+    def _replaced(self) -> ObjectChangedError:
+        return ObjectChangedError(f"the leaf {self.root.name} was replaced while it was read")
+
     def confirm(self) -> None:
         """Raise unless the stamp is as it was, so that all read since belongs to one version."""
-        if self.stamp is None:
-            return
-        try:
-            unchanged = bytes(self._document.read()) == self._content
-        except ObjectChangedError:
-            unchanged = False
-        if not unchanged:
-            raise ObjectChangedError(f"the leaf {self.root.name} was replaced while it was read")
+        if self.stamp is not None and self._pointer.has_changed():
+            raise self._replaced()
 
     def refuse_if_no_leaf(self) -> None:
         """Raise if the store is plainly something else, or nothing."""
-        if self._content is not None:
+        if self._pointer.content is not None:
             return
         if self.root.read(MANIFEST) is not None:
             raise ValueError(f"{self.root.name} is a hive's root, not a leaf; use open_hive")
-        if is_zarr_2(self.root):
-            raise FormatError(f"{self.root.name} {ZARR_2}")
+        if any(self.root.read(key) is not None for key in (".zarray", ".zgroup")):
+            raise FormatError(f"{self.root.name} is in Zarr format 2, and a leaf is Zarr 3")
         try:
             empty = not self.root.list()
         except NoListingError:
@@ -66,28 +131,3 @@ class Commit:
             f"{self.store.name} is an uncommitted leaf: it has no commit stamp, so its writer may "
             "not have finished; pass allow_uncommitted=True to read it anyway"
         )
-
-
-def has_exact_occupancy(store: StoreLike, *, storage_options: StorageOptions = None) -> bool:
-    """Tell whether a leaf records exactly which of its cells were observed.
-
-    If it does, a 0 in a mask means "never observed" and a 1 "observed, but empty in this field".
-    If not, there are no 1s. A store that does not exist is a ``FileNotFoundError``.
-
-    Examples
-    --------
-    >>> import leafcube as lc
-    >>> _ = lc.write_hive("occupancy", [-76.56], [38.89], [12.0])
-    >>> lc.has_exact_occupancy(lc.open_hive("occupancy").leaves()[0])
-    True
-    """
-    commit = Commit(open_store(store, storage_options))
-    commit.refuse_if_no_leaf()
-    coverage = commit.coverage
-    if coverage is None or coverage.sidecar is None:
-        return coverage is not None and coverage.encoding == "full"
-    try:
-        commit.store.object(coverage.sidecar).read_upto(0, 1)
-    except FileNotFoundError:
-        return False
-    return True

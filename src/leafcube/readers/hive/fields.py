@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from leafcube.errors import FormatError, NoListingError, ObjectChangedError
 from leafcube.formats import vlen
 from leafcube.formats.compression import Buffer
 from leafcube.formats.documents import parse_json
+from leafcube.formats.hive import checksums, composition
 from leafcube.formats.hive.ragged import parse_element
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.readers.zarr.shards import StoredChunks
@@ -30,7 +31,10 @@ _GUESSED_CELL_BYTES = 64
 
 def array_document(store: Store) -> dict[str, Any] | None:
     """Return the ``zarr.json`` at ``store``, or None if there is none or it is a group's."""
-    data = store.read("zarr.json")
+    return parse_array_document(store.read("zarr.json"), store)
+
+
+def parse_array_document(data: bytes | None, store: Store) -> dict[str, Any] | None:
     if data is None:
         return None
     name = store.object("zarr.json").name
@@ -60,6 +64,15 @@ class CellArray:
         self._shards: dict[int, StoredChunks] = {}
         self._listed: Indices | None = None
         self._extra = 0
+        chunks = -(-self.length // self.chunk_size)
+        self._checksums = checksums.chunk_checksums(meta.attributes, chunks, self.name)
+        self.if_unstored: Callable[[str], None] | None = None
+        """Given the name of the array's only object if that is absent, it may raise."""
+
+    @property
+    def blank(self) -> bytes:
+        """What an empty cell adds to the array's content hash."""
+        return np.array(self.meta.fill_value, self.meta.dtype.newbyteorder("<")).tobytes()
 
     @property
     def everything(self) -> Ranges:
@@ -112,6 +125,8 @@ class CellArray:
         stored = StoredChunks(self.store, self.meta, [number], extra=self._extra)
         if not stored.exists and self._listed is not None and number in self._listed:
             raise ObjectChangedError(f"{stored.name} was removed while it was being read")
+        if not stored.exists and self.if_unstored and self.length <= self.object_size:
+            self.if_unstored(stored.name)
         return self._shards.setdefault(number, stored) if self._is_sharded else stored
 
     def stored(self, cells: Ranges) -> dict[int, int]:
@@ -141,6 +156,19 @@ class CellArray:
         groups = [(number, list(members)) for number, members in by_object]
         return list(itertools.chain.from_iterable(self.store.overlap(fetch_from, groups)))
 
+    def _check(self, chunk: int, encoded: Buffer | None) -> None:
+        if self._checksums is not None:
+            checksums.check(
+                None if encoded is None else memoryview(encoded), self._checksums[chunk]
+            )
+
+    def _values(self, chunk: int, encoded: Buffer) -> NDArray[Any]:
+        try:
+            self._check(chunk, encoded)
+            return self._chain.decode(encoded)[: self.length - chunk * self.chunk_size]
+        except FormatError as error:
+            raise self._damaged(chunk, error) from None
+
     def _damaged(self, chunk: int, error: FormatError) -> FormatError:
         stored = self.store.object(self.meta.chunk_key([chunk // self._per_object]))
         first = chunk * self.chunk_size
@@ -160,10 +188,7 @@ class WordArray(CellArray):
 
     def _decode(self, chunk: int, encoded: Buffer | None) -> NDArray[np.uint64]:
         count = min(self.chunk_size, self.length - chunk * self.chunk_size)
-        try:
-            return np.zeros(count, "u8") if encoded is None else self._chain.decode(encoded)[:count]
-        except FormatError as error:
-            raise self._damaged(chunk, error) from None
+        return np.zeros(count, "u8") if encoded is None else self._values(chunk, encoded)
 
     def read(self, cells: Indices) -> NDArray[np.uint64]:
         """Return the words of ascending ``cells``."""
@@ -195,6 +220,38 @@ class WordArray(CellArray):
             yield chunk * self.chunk_size, self._decode(chunk, self.fetch([chunk])[0])
 
 
+class DenseArray(CellArray):
+    """A variable with one number for each cell."""
+
+    def __init__(self, store: Store, document: dict[str, Any]) -> None:
+        super().__init__(store, document)
+        self.dtype, self.fill = self.meta.dtype.newbyteorder("="), self.meta.fill_value
+        if self.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{self.name} is not a dense variable: it holds no number for each cell"
+            )
+        self.composition = composition.check(self.meta.attributes, self.dtype, self.fill, self.name)
+
+    def filled(
+        self, chunk: int, encoded: Buffer, cells: Ranges | None
+    ) -> tuple[Indices, NDArray[Any]]:
+        """Return a chunk's cells that have a value, or those among ``cells``, and the values."""
+        values, first = self._values(chunk, encoded), chunk * self.chunk_size
+        found = first + np.flatnonzero((values != self.fill) & (values == values))
+        found = found if cells is None else found[ranges.overlaps(cells, found, found + 1)]
+        return found, values[found - first].astype(self.dtype, copy=False)
+
+    def spread(
+        self, cells: Indices, filled: Indices | None = None, values: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
+        """Return a value for each of ``cells``: its own, or else NaN or an integer's fill."""
+        out = np.full(cells.size, np.nan if self.dtype.kind == "f" else self.fill, self.dtype)
+        if filled is not None and values is not None:
+            _, here, there = np.intersect1d(cells, filled, True, return_indices=True)
+            out[here] = values[there]
+        return out
+
+
 class RaggedArray(CellArray):
     """A field in which each cell holds any number of rows."""
 
@@ -209,6 +266,10 @@ class RaggedArray(CellArray):
         if len(self.meta.fill_value):
             raise FormatError(f"{self.name}: the fill value of a ragged array must be empty")
 
+    @property
+    def blank(self) -> bytes:
+        return bytes(8)
+
     def require_digests(self) -> None:
         if not self.element.is_digest:
             raise FormatError(
@@ -218,6 +279,7 @@ class RaggedArray(CellArray):
 
     def _frame(self, chunk: int, encoded: Buffer) -> tuple[Buffer, Indices, Indices]:
         try:
+            self._check(chunk, encoded)
             frame = self._chain.bytes.decode(encoded)
             return frame, *vlen.split(frame, self.chunk_size)
         except FormatError as error:
@@ -240,8 +302,10 @@ class RaggedArray(CellArray):
         rows.flags.writeable = False
         return offsets_of(counts), rows
 
-    def digests(self, chunk: int, encoded: Buffer, cells: Ranges | None) -> Digests:
-        """Return a chunk's checked digests; with ``cells``, only those among them."""
+    def digests(
+        self, chunk: int, encoded: Buffer, cells: Ranges | None, origin: int = 0
+    ) -> Digests:
+        """Return a chunk's checked digests, or those among ``cells``, labelled from ``origin``."""
         first = chunk * self.chunk_size
         if self.element.dtype.itemsize == 4:
             frame, starts, lengths = self._frame(chunk, encoded)
@@ -257,9 +321,9 @@ class RaggedArray(CellArray):
             # A partial row shifts every later cell, so it is kept, to be refused.
             lengths *= wanted | (lengths % self.element.row_bytes != 0)
         try:
-            return Digests.from_bytes(pairs, starts, lengths, first)
+            return Digests.from_bytes(pairs, starts, lengths, origin + first)
         except BadDigestError as error:
-            raise FormatError(f"{self.name}, cell {error.cell}: {error.fault}") from None
+            raise FormatError(f"{self.name}, cell {error.cell - origin}: {error.fault}") from None
 
     @functools.cached_property
     def _ranks(self) -> Indices:

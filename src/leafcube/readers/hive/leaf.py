@@ -1,7 +1,8 @@
 """One leaf, opened: its fields, where its cells lie on the sphere, and which were observed."""
 
 import functools
-from collections.abc import Callable, Sequence
+import posixpath
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,19 @@ from leafcube import morton
 from leafcube._warnings import warn
 from leafcube.cells import Indices, Ranges, depth_of
 from leafcube.errors import FormatError
-from leafcube.formats.hive.stamp import decode_bitmap
+from leafcube.formats.hive.ragged import check_sibling
 from leafcube.kernels.morton import word_at
 from leafcube.readers.hive import naming
 from leafcube.readers.hive.commit import Commit
-from leafcube.readers.hive.fields import RaggedArray, WordArray, array_document
+from leafcube.readers.hive.fields import (
+    CellArray,
+    DenseArray,
+    RaggedArray,
+    WordArray,
+    parse_array_document,
+)
+from leafcube.readers.hive.occupancy import Occupancy
+from leafcube.tdigest.batch import Digests
 
 _WORDS_AT_ONCE = 2**20
 
@@ -29,18 +38,20 @@ def check_zarr_format(zarr_format: Any) -> None:
         )
 
 
-def open_fields(
-    commit: Commit, fields: Sequence[str], *, allow_uncommitted: bool, beside: str | None = None
-) -> tuple[str, list[RaggedArray], dict[str, Any] | None]:
-    """Return the first field's path, the fields, and the document of the array ``beside`` it."""
-    store = commit.store
+def _document(commit: Commit, path: str) -> dict[str, Any] | None:
+    return parse_array_document(commit.read(f"{path}/zarr.json"), commit.store.child(path))
+
+
+def find_arrays(
+    commit: Commit, names: Sequence[str], *, beside: str | None = None
+) -> tuple[list[tuple[str, dict[str, Any]]], dict[str, Any] | None]:
+    """Return each array's path and document, and the document of the one ``beside`` the first."""
 
     def documents(paths: list[str]) -> list[dict[str, Any] | None]:
         paths = paths + ([naming.sibling_path(paths[0], beside)] if beside else [])
-        return store.overlap(lambda path: array_document(store.child(path)), paths)
+        return commit.store.overlap(functools.partial(_document, commit), paths)
 
-    names = [naming.checked_name(field) for field in fields]
-    paths = [naming.likely_path(commit, name) for name in names]
+    paths = [naming.likely_path(commit, naming.checked_name(name)) for name in names]
     found = documents(paths)
     if None in found[: len(paths)]:
         paths = [
@@ -48,23 +59,35 @@ def open_fields(
             for name, path, document in zip(names, paths, found, strict=False)
         ]
         found = documents(paths)
-    arrays = [
-        RaggedArray(store.child(path), document or {})
-        for path, document in zip(paths, found, strict=False)
-    ]
-    # A flat store has 12 base cells and never a stamp.
-    is_leaf = depth_of(arrays[0].length) is not None or store is not commit.root
-    if commit.stamp is None and is_leaf and not allow_uncommitted:
-        raise commit.uncommitted()
-    if commit.stamp is not None and commit.stamp.record.get("complete") is False:
-        warn(f"{store.name}: its commit stamp says it is not complete")
-    return paths[0], arrays, found[-1] if beside else None
+    arrays = [(path, document or {}) for path, document in zip(paths, found, strict=False)]
+    return arrays, found[-1] if beside else None
+
+
+def hold_to_stamp(commit: Commit, array: CellArray, path: str, *, allow_uncommitted: bool) -> None:
+    """Refuse an array of an uncommitted leaf, and have it refuse to lose what the stamp lists."""
+    stamp = commit.stamp
+    if stamp is None:
+        # A flat store has 12 base cells and never a stamp.
+        is_leaf = depth_of(array.length) is not None or commit.store is not commit.root
+        if is_leaf and not allow_uncommitted:
+            raise commit.uncommitted()
+        return
+    if stamp.record.get("complete") is False:
+        warn(f"{commit.store.name}: its commit stamp says it is not complete")
+    length, blank = array.length, array.blank
+
+    def refuse_loss(name: str) -> None:
+        if stamp.says_filled(path, length, blank):
+            commit.confirm()
+            raise FormatError(f"{name} is missing, but its leaf's stamp says that it holds data")
+
+    array.if_unstored = refuse_loss
 
 
 class Leaf:
-    """Some ragged fields of one leaf or flat store, and what is needed to place their cells.
+    """Some arrays of one leaf, flat store, column or overview, and what places their cells.
 
-    A *cell* is an index on the fields' axis; adding ``first_index`` gives its NESTED index.
+    A *cell* is an index on the arrays' axis; adding ``first_index`` gives its NESTED index.
     Several threads may read one instance.
     """
 
@@ -72,67 +95,152 @@ class Leaf:
         self,
         commit: Commit,
         fields: Sequence[str],
+        others: Sequence[str] = (),
+        dense: Sequence[str] = (),
         *,
         allow_uncommitted: bool = False,
         coverage: bool = True,
         word: int | None = None,
+        level: int | None = None,
+        declared: Collection[str] = (),
     ) -> None:
-        """Open ``fields``. ``word`` is the shard that the leaf must hold, if that is known."""
+        """Open ragged ``fields``, ``others`` that are kept apart from them, and ``dense`` arrays.
+
+        ``word`` is the node that it must hold, if that is known. ``level`` is the cell order to
+        read of a column or an overview. A ``declared`` field is empty if the stamp never had it.
+        """
         self.commit = commit
         self.store, self.name = commit.store, commit.root.name
-        self.path, self.fields, document = open_fields(
-            commit, fields, allow_uncommitted=allow_uncommitted, beside="morton"
-        )
-        morton_store = self.store.child(naming.sibling_path(self.path, "morton"))
-        if document is None:
-            commit.confirm()
-            raise FormatError(f"{morton_store.name} is missing, so the cells cannot be placed")
-        self.morton = WordArray(morton_store, document)
-        self.length = self.morton.length
-        for array in self.fields:
-            if array.length != self.length:
-                raise FormatError(
-                    f"{array.name} has {array.length} cells, and morton {self.length}"
-                )
         self.cell_order: int | None = None
         """None only if no cell was ever written."""
         self.first_index = 0
-        self.bitmap: NDArray[np.uint8] | None = None
-        """A bit for each cell, set if it was observed."""
-        self.is_full = False
-        """Every cell was observed."""
+        self.needs_sifting = False
+        """Its centroids are read with their times."""
+        self.pinned = False
+        """No later fetch can come from another version."""
+        self.morton: WordArray | None = None
+        self.named: dict[str, CellArray] = {}
+        """The arrays that were asked for, by the names that were given."""
+        self._paths: dict[CellArray, str] = {}
+        self._times: dict[CellArray, RaggedArray] = {}
+        self._open_arrays([*fields, *others, *dense], dense, level, declared, allow_uncommitted)
+        self.names = {array: name for name, array in self.named.items()}
+        self.arrays = list(self.named.values())
+        """All that are fetched."""
+        self.ragged = [array for array in self.arrays if isinstance(array, RaggedArray)]
+        self.fields = [array for array in self.ragged if self.names[array] in fields]
         self._is_flat = self.length % 12 == 0 and depth_of(self.length // 12) is not None
-        self._pinned = False
 
-        steps: list[Callable[[], Any]] = [functools.partial(self._locate, word)]
-        steps += [functools.partial(a.open_object, 0) for a in self.fields if a.is_one_shard]
-        steps += [self._read_coverage] if coverage else []
-        self.store.overlap(lambda step: step(), steps)
+        steps: list[Callable[[], Any]] = [self._sidecar if coverage else lambda: None]
+        steps += [functools.partial(self._locate, word, level)]
+        steps += [functools.partial(a.open_object, 0) for a in self.arrays if a.is_one_shard]
+        sidecar = self.store.overlap(lambda step: step(), steps)[0]
+        self.occupancy = Occupancy.of(commit, sidecar, self.first_index, self.length)
         self._check_bitmap_order()
-        if all(array.pinned for array in (self.morton, *self.fields)):
+        if all(array.pinned for array in filter(None, (self.morton, *self.arrays))):
             self.confirm()
-            self._pinned = True
+            self.pinned = True
+
+    def _open_arrays(
+        self,
+        names: list[str],
+        dense: Sequence[str],
+        level: int | None,
+        declared: Collection[str],
+        allow_uncommitted: bool,
+    ) -> None:
+        commit, stamp = self.commit, self.commit.stamp
+        if stamp is not None and stamp.hashes:
+            later = [
+                n for n in names if posixpath.basename(n) in declared and n not in stamp.hashes
+            ]
+            names = [name for name in names if name not in later]
+        # Even a leaf that has none of the fields tells where it lies and what it observed.
+        paths = names or ["count"]
+        if level is not None:
+            paths = [f"{level}/{posixpath.basename(name)}" for name in paths]
+        found, words = find_arrays(commit, paths, beside="morton" if level is None else None)
+        for name, (path, document) in zip(names or paths, found, strict=True):
+            kind = DenseArray if name in dense or not names else RaggedArray
+            array = kind(self.store.child(path), document)
+            hold_to_stamp(commit, array, path, allow_uncommitted=allow_uncommitted)
+            self._paths[array] = path
+            self.named |= {name: array} if names else {}
+        first = next(iter(self._paths))
+        self.length = first.length
+        morton_path = naming.sibling_path(found[0][0], "morton")
+        if words is not None:
+            self.morton = WordArray(self.store.child(morton_path), words)
+            self.length = self.morton.length
+        elif level is None and not (stamp and stamp.record.get("window") is not None):
+            commit.confirm()
+            name = self.store.child(morton_path).name
+            raise FormatError(f"{name} is missing, so the cells cannot be placed")
+        for each in self._paths:
+            if each.length != self.length:
+                other = "morton" if self.morton else first.name
+                raise FormatError(f"{each.name} has {each.length} cells, and {other} {self.length}")
 
     def confirm(self) -> None:
         """Raise if what was fetched so far could be a mixture of two versions of the leaf."""
-        if not self._pinned:
+        if not self.pinned:
             self.commit.confirm()
 
-    def add_field(self, array: RaggedArray) -> None:
-        """Read one more array, of the same length, along with the others."""
-        self.fields.append(array)
-        self._pinned = False
-
     @property
-    def exact_occupancy(self) -> bool:
-        return self.is_full or self.bitmap is not None
+    def everything(self) -> Ranges:
+        return np.array([[0, self.length]][: self.length], np.int64).reshape(-1, 2)
 
-    def _read_coverage(self) -> None:
+    def add_sibling(self, field: RaggedArray, kind: str) -> RaggedArray:
+        """Fetch the ``"locations"`` or ``"times"`` that a field declares along with it."""
+        path = naming.sibling_path(self._paths[field], field.element.siblings[kind])
+        store = self.store.child(path)
+        if (document := _document(self.commit, path)) is None:
+            self.commit.confirm()
+            raise FormatError(f"{field.name} declares its {kind} in {store.name}, which is missing")
+        sibling = RaggedArray(store, document)
+        check_sibling(kind, sibling.element, sibling.meta.attributes, sibling.name)
+        ours, theirs = ((a.length, a.object_size, a.chunk_size) for a in (sibling, field))
+        if ours != theirs:
+            raise FormatError(
+                f"{sibling.name}: its shape and chunks are {ours}, its field's {theirs}"
+            )
+        self.arrays.append(sibling)
+        self.pinned = False
+        return sibling
+
+    def read_times(self, period: str) -> None:
+        """Fetch each centroid's time along with it, or say why ``period`` cannot be told apart."""
+        for array in self.named.values():
+            if not isinstance(array, RaggedArray) or "times" not in array.element.siblings:
+                raise ValueError(
+                    f"when={period} cannot be answered: {array.name} may hold data from outside "
+                    "it, and has no time for each centroid. Select whole windows, or a t-digest "
+                    "field with times"
+                )
+            self._times[array] = self.add_sibling(array, "times")
+        self.needs_sifting = True
+
+    def times(
+        self, field: RaggedArray, chunk: int, bodies: Mapping[Any, memoryview], digests: Digests
+    ) -> NDArray[np.uint64]:
+        """Return the time word of each centroid of some of a chunk's digests."""
+        sibling = self._times[field]
+        offsets, words = sibling.rows(chunk, bodies.get((sibling, chunk)))
+        ranks = digests.cells - (self.first_index + chunk * field.chunk_size)
+        starts, stops = offsets[ranks], offsets[ranks + 1]
+        if (wrong := stops - starts != digests.sizes).any():
+            at = wrong.argmax()
+            raise FormatError(
+                f"{sibling.name}, cell {digests.cells[at] - self.first_index}: "
+                f"{stops[at] - starts[at]} words for the field's {digests.sizes[at]} rows"
+            )
+        return np.asarray(words[ranges.expanded(np.stack([starts, stops], axis=1))])
+
+    def _sidecar(self) -> bytes | None:
         coverage = self.commit.coverage
-        self.is_full = coverage is not None and coverage.encoding == "full"
         if coverage is None or coverage.sidecar is None:
-            return
-        name, data = self.store.object(coverage.sidecar).name, self.store.read(coverage.sidecar)
+            return None
+        name, data = self.store.object(coverage.sidecar).name, self.commit.read(coverage.sidecar)
         if data is None:
             self.commit.confirm()
             warn(
@@ -141,38 +249,66 @@ class Leaf:
             )
         elif not depth_of(self.length):
             raise FormatError(f"{name}: a bitmap cannot describe an axis of {self.length} cells")
-        else:
-            self.bitmap = decode_bitmap(data, self.length, name).copy()
+        return data
 
     def _check_bitmap_order(self) -> None:
         declared = self.commit.coverage and self.commit.coverage.cell_order
-        if self.bitmap is not None and self.cell_order not in (None, declared):
+        if self.occupancy.bitmap is not None and self.cell_order not in (None, declared):
             raise FormatError(
                 f"{self.name}: its coverage has cell_order {declared}, "
                 f"but its cells are of order {self.cell_order}"
             )
 
-    def _locate(self, shard: int | None) -> None:
-        """Work out where the axis lies from one chunk of words; the others follow from it."""
+    def _locate(self, node: int | None, level: int | None) -> None:
+        """Work out where the axis lies from one chunk of words, or else from the stamp."""
         if self._is_flat:
             self.cell_order = depth_of(self.length // 12)
             return
-        try:
-            presumed = self.morton.presumed_sample()
-            located = presumed is not None and self._locate_from(*presumed)
-        except FormatError:
-            located = False
-        if not located:
-            any(self._locate_from(*sample) for sample in self.morton.samples())
-        if shard is not None:
-            index, order = morton.to_nested(shard)
+        if self.morton is not None:
+            try:
+                presumed = self.morton.presumed_sample()
+                located = presumed is not None and self._locate_from(*presumed)
+            except FormatError:
+                located = False
+            if not located:
+                any(self._locate_from(*sample) for sample in self.morton.samples())
+        elif level is None:
+            self._locate_from_box(needed=node is None)
+        if node is not None:
+            index, order = morton.to_nested(node)
             depth = depth_of(self.length)
             place = None if depth is None else (order + depth, index * self.length)
-            if place is None or (self.cell_order and (self.cell_order, self.first_index) != place):
+            stated = self.commit.stamp.derivation.get("node") if self.commit.stamp else None
+            if (
+                place is None
+                or (self.cell_order and (self.cell_order, self.first_index) != place)
+                or level not in (None, place[0])
+                or (stated is not None and stated != morton.to_decimal(node))
+            ):
                 raise FormatError(
-                    f"{self.name}: its cells are not those of shard {morton.to_decimal(shard)}"
+                    f"{self.name}: its cells are not those of shard {morton.to_decimal(node)}"
                 )
             self.cell_order, self.first_index = place
+
+    def _locate_from_box(self, *, needed: bool) -> None:
+        """A windowed leaf has no words, but each id in its coverage's box lies in its shard."""
+        coverage, depth = self.commit.coverage, depth_of(self.length)
+        group = posixpath.dirname(next(iter(self._paths.values())))
+        order = int(group) if group.isdecimal() else coverage.cell_order if coverage else None
+        if not (coverage and coverage.box) or order is None or depth is None or depth > order:
+            if needed:
+                raise FormatError(
+                    f"{self.name} has neither morton words nor a coverage box, so its cells can "
+                    "be placed only by its path: read it through open_hive"
+                )
+            return
+        try:
+            shards = ranges.of_words(morton.from_decimal(coverage.box), order - depth)
+        except ValueError as error:
+            raise FormatError(f"{self.name}: coverage.box: {error}") from None
+        if ranges.size(shards) != 1:
+            raise FormatError(f"{self.name}: coverage.box {coverage.box} is not in one shard")
+        self.cell_order, self.first_index = order, int(shards[0, 0]) * self.length
 
     def _locate_from(self, first: int, words: NDArray[np.uint64]) -> bool:
         self.cell_order = None
@@ -191,14 +327,16 @@ class Leaf:
         self._check_words(first + np.arange(words.size), words)
         return True
 
+    @property
+    def words_name(self) -> str:
+        return self.morton.name if self.morton else self.name
+
     def _misplaced(self, cell: int, word: Any) -> FormatError:
-        return FormatError(
-            f"{self.morton.name}, cell {cell}: the word {word} does not belong there"
-        )
+        return FormatError(f"{self.words_name}, cell {cell}: the word {word} does not belong there")
 
     def _order(self) -> int:
         if self.cell_order is None:
-            raise FormatError(f"{self.morton.name} holds no word, so the cells cannot be placed")
+            raise FormatError(f"{self.words_name} holds no word, so the cells cannot be placed")
         return self.cell_order
 
     def word(self, cell: int, depth: int = 0) -> int:
@@ -212,6 +350,8 @@ class Leaf:
 
     def stored_words(self, cells: Indices) -> NDArray[np.uint64]:
         """Fetch and check the words of ascending ``cells``; 0 where none was written."""
+        if self.morton is None:
+            return np.asarray(morton.from_nested(self.first_index + cells, self._order()))
         words = self.morton.read(cells)
         if words.any():
             self._check_words(cells, words)
@@ -222,45 +362,28 @@ class Leaf:
         if self._is_flat:
             self.stored_words(np.array([cell]))
 
-    def _bits(self, start: int, stop: int) -> NDArray[np.bool_]:
-        assert self.bitmap is not None
-        bits = np.unpackbits(self.bitmap[start // 8 : -(-stop // 8)])
-        return bits[start % 8 :][: stop - start].view(bool)
-
-    def observed(self, start: int, stop: int) -> NDArray[np.bool_]:
-        """Return whether each cell is known to have been observed."""
-        return (
-            np.full(stop - start, self.is_full) if self.bitmap is None else self._bits(start, stop)
-        )
-
     def drop_unwritten(self, cells: Ranges) -> None:
-        """Unmark those of ``cells`` that the bitmap calls observed but that have no word."""
-        if self.bitmap is None:
+        """Unmark those of some NESTED ``cells`` that the bitmap calls observed but have no word."""
+        if self.occupancy.bitmap is None or self.morton is None:
             return
-        marked = [a + np.flatnonzero(self._bits(a, b)) for a, b in cells.tolist()]
+        marked = [a + np.flatnonzero(self.occupancy.observed(a, b)) for a, b in cells.tolist()]
         doubtful = np.concatenate([np.empty(0, np.int64), *marked])
         for at in range(0, doubtful.size, _WORDS_AT_ONCE):
             some = doubtful[at : at + _WORDS_AT_ONCE]
-            unwritten = some[self.stored_words(some) == 0]
-            np.bitwise_and.at(self.bitmap, unwritten >> 3, ~(128 >> (unwritten & 7)).astype("u1"))
-
-    def cells_among(self, nested: Ranges | None) -> Ranges:
-        """Return the cells that lie in ranges of NESTED index at the cell order; None is all."""
-        if nested is None:
-            return self.morton.everything
-        return ranges.intersection(nested - self.first_index, self.morton.everything)
+            self.occupancy.discard(some[self.stored_words(some - self.first_index) == 0])
 
     def subtree(self, word: int | None) -> Ranges:
-        """Return the cells under an area word, warning if there are none."""
+        """Return the NESTED cells under an area word, warning if there are none."""
+        own = self.everything + self.first_index
         if word is None or self.cell_order is None:
-            return self.morton.everything
-        index, order = morton.to_nested(word)
+            return own
+        order = morton.to_nested(word)[1]
         decimal = morton.to_decimal(word)
         if order > self.cell_order:
             raise ValueError(
                 f"subtree {decimal} is finer than the cells, of order {self.cell_order}"
             )
-        cells = self.cells_among(np.array([[index, index + 1]]) << 2 * (self.cell_order - order))
+        cells = ranges.intersection(ranges.of_words(word, self.cell_order), own)
         if not cells.size:
             warn(f"subtree {decimal} lies outside {self.name}")
         return cells

@@ -4,7 +4,7 @@ import contextlib
 import posixpath
 from typing import Any
 
-from leafcube.errors import NoListingError
+from leafcube.errors import FormatError, NoListingError
 from leafcube.readers.hive.commit import Commit
 from leafcube.readers.hive.fields import array_document
 
@@ -40,9 +40,7 @@ def array_paths(commit: Commit) -> list[str]:
         ]
         documents = store.overlap(lambda path: array_document(store.child(path)), found)
         return [path for path, document in zip(found, documents, strict=True) if document]
-    hashes = commit.stamp.record.get("content_hashes") if commit.stamp else None
-    arrays = hashes.get("arrays") if isinstance(hashes, dict) else None
-    return sorted(arrays) if isinstance(arrays, dict) else []
+    return sorted(commit.stamp.hashes) if commit.stamp else []
 
 
 def search(commit: Commit, field: str) -> tuple[str, dict[str, Any]]:
@@ -59,6 +57,9 @@ def search(commit: Commit, field: str) -> tuple[str, dict[str, Any]]:
         )
     if commit.stamp is None and commit.store is not commit.root:
         raise commit.uncommitted()
+    if commit.stamp is not None and (path := likely_path(commit, field)) in commit.stamp.hashes:
+        name = commit.store.object(f"{path}/zarr.json").name
+        raise FormatError(f"{name} is missing, but its leaf's stamp lists that array")
     others = [path for path in paths if posixpath.basename(path) != "morton"]
     if others:
         hint = f"its fields are {', '.join(others)}"

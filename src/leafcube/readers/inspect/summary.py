@@ -216,7 +216,7 @@ def _placement(
     written = next((chunk[chunk != 0][0] for _, chunk in words.samples() if chunk.any()), None)
     if written is None:
         return {}
-    declared, depth = declared_latitude(commit.store.child(folder)), depth_of(words.length)
+    declared, depth = declared_latitude(commit, folder), depth_of(words.length)
     index, cell_order = morton.to_nested(written)
     order = None if depth is None or depth > cell_order else cell_order - depth
     facts = _geometry(order, cell_order, fields) | {"latitude": _latitude(declared, latitude)}

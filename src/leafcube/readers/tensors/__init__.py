@@ -1,14 +1,12 @@
 """Height tensors from a leaf's t-digests."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from numpy.typing import DTypeLike, NDArray
 
-from leafcube import cells as ranges
-from leafcube.readers.hive import sweep
-from leafcube.readers.hive.commit import Commit
-from leafcube.readers.hive.leaf import Leaf, area_word, check_zarr_format
+from leafcube.readers.hive.leaf import area_word, check_zarr_format
+from leafcube.readers.hive.scan import Scan
 from leafcube.readers.tensors.blocks import BlockMaker, TensorBlock
 from leafcube.readers.tensors.options import TensorOptions
 from leafcube.store import StorageOptions, StoreLike, open_store
@@ -120,16 +118,14 @@ def read_tensors(
         out=out,
     )
     word = None if subtree is None else area_word("subtree", subtree)
-    commit = Commit(open_store(store, storage_options))
-    leaf = Leaf(commit, [field], allow_uncommitted=allow_uncommitted)
-    cells = leaf.subtree(word)
-    maker = BlockMaker(options, None if word is None else ranges.size(cells))
-    return maker.blocks(sweep.fetched([maker.plan(leaf, cells)], waits=leaf.store.waits))
+    leaf = open_store(store, storage_options)
+    scan = Scan.of_leaf(leaf, [field], allow_uncommitted=allow_uncommitted)
+    return stream_blocks(scan, options, word)
 
 
 def stream_blocks(
-    sources: Iterable[sweep.Source], field: str, options: TensorOptions
+    scan: Scan, options: TensorOptions, subtree: int | None = None
 ) -> Iterator[TensorBlock]:
     """Stream the whole blocks that hold a wanted cell, across leaves, reading ahead."""
-    maker = BlockMaker(options)
-    return maker.blocks(sweep.sweep(sources, [field], maker.plan))
+    maker = BlockMaker(scan, options, subtree)
+    return maker.blocks(scan.fetched(scan.planned(maker.plan)))

@@ -3,17 +3,21 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from leafcube import cells as ranges
 from leafcube import morton, pool
 from leafcube.cells import Ranges, in_units
 from leafcube.kernels import morton as kernels
-from leafcube.readers.hive import sweep
+from leafcube.readers.hive.batch import Doubt
+from leafcube.readers.hive.catalog import Catalog
+from leafcube.readers.hive.decoding import Contents
 from leafcube.readers.hive.fields import RaggedArray
-from leafcube.readers.hive.leaf import Leaf
-from leafcube.readers.hive.sweep import Piece
+from leafcube.readers.hive.scan import LoneLeaf, Scan
+from leafcube.readers.hive.visit import Piece, Visit
 from leafcube.readers.tensors import recycling
 from leafcube.readers.tensors.options import TensorOptions
 from leafcube.tdigest.batch import BadDigestError, Digests
@@ -22,6 +26,7 @@ _TENSOR_BUDGET = 48 * 2**20
 """Bytes of tensors that may be made before they are asked for."""
 _SMALL = 16 * 2**20
 """Threads share out tensors up to this size. A larger one is made when due, by all of them."""
+_POOLED_DEPTH = 6
 
 Parts = tuple[NDArray[Any], NDArray[np.uint8], tuple[float, float], int]
 
@@ -35,18 +40,33 @@ class TensorBlock(Parts):
         Whether a 0 in the mask means "never observed". If not, the mask has no 1s.
     clipped_weight : float
         The weight of the block's digests that fell below or above its window.
+    doubtful_weight : float
+        With ``when=``, the weight of its merged centroids that straddle a bound. Otherwise 0.
     """
 
     exact_occupancy: bool
     clipped_weight: float
+    doubtful_weight: float
 
-    def __new__(cls, parts: Parts, exact_occupancy: bool, clipped_weight: float) -> Self:
+    def __new__(
+        cls,
+        parts: Parts,
+        exact_occupancy: bool,
+        clipped_weight: float,
+        doubtful_weight: float = 0.0,
+    ) -> Self:
         block = tuple.__new__(cls, parts)
         block.exact_occupancy, block.clipped_weight = exact_occupancy, clipped_weight
+        block.doubtful_weight = doubtful_weight
         return block
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (tuple(self), self.exact_occupancy, self.clipped_weight)
+        return type(self), (
+            tuple(self),
+            self.exact_occupancy,
+            self.clipped_weight,
+            self.doubtful_weight,
+        )
 
     @property
     def tensor(self) -> NDArray[Any]:
@@ -88,46 +108,55 @@ def _unstored(array: RaggedArray, pieces: list[Piece]) -> Ranges:
     """Return the cells of ``pieces`` that lie in no chunk which is known to be stored."""
     gaps = []
     for piece in pieces:
-        at, stored = piece.start, piece.chunks[0] if array.tells_presence else []
-        for start in (*(chunk * array.chunk_size for chunk in stored), piece.stop):
+        at, stored = piece.start, piece.chunks if array.tells_presence else []
+        starts = (piece.visit.first + chunk.number * array.chunk_size for chunk in stored)
+        for start in (*starts, piece.stop):
             gaps += [(at, start)] if start > at else []
             at = start + array.chunk_size
     return np.array(gaps, np.int64).reshape(-1, 2)
 
 
 class _Shape(NamedTuple):
-    """What a leaf's blocks look like under one set of options."""
+    """What a node's blocks look like under one set of options."""
 
-    leaf: Leaf
+    cells: Ranges
     depth: int
     dtype: np.dtype[Any]
     cell_bytes: int
 
 
 class BlockMaker:
-    """Plans a leaf's pieces for one set of options, and turns fetched pieces into blocks."""
+    """Plans a node's pieces for one set of options, and turns fetched pieces into blocks."""
 
-    def __init__(self, options: TensorOptions, subtree_cells: int | None = None) -> None:
-        self._options = options
-        self._subtree_cells = subtree_cells
-        self._latest: _Shape | None = None
+    def __init__(self, scan: Scan, options: TensorOptions, subtree: int | None = None) -> None:
+        self._scan, self._options, self._subtree = scan, options, subtree
+        self._shapes: WeakKeyDictionary[Visit, _Shape] = WeakKeyDictionary()
 
-    def _shape(self, leaf: Leaf) -> _Shape:
-        shape = self._latest
-        if shape is None or shape.leaf is not leaf:
-            options = self._options
-            depth, dtype = options.depth_for(leaf, self._subtree_cells), options.dtype_for(leaf)
-            shape = self._latest = _Shape(leaf, depth, dtype, options.rule.n_bins * dtype.itemsize)
+    def _shape(self, visit: Visit) -> _Shape:
+        if (shape := self._shapes.get(visit)) is None:
+            options, cells, size = self._options, visit.selected, None
+            if self._subtree is not None and isinstance(self._scan.origin, LoneLeaf):
+                cells = visit.leaves[0].subtree(self._subtree)
+            if self._subtree is not None:
+                size = ranges.size(cells)
+            natural = visit.chunk_depth
+            if isinstance(self._scan.origin, Catalog) and self._scan.is_pooled:
+                # Blocks must be alike whichever level, or stand-in for one, a node is read from.
+                natural = min(visit.order - self._scan.node_order, _POOLED_DEPTH)
+            depth, dtype = options.depth_for(visit, natural, size), options.dtype_for(visit)
+            shape = _Shape(cells, depth, dtype, options.rule.n_bins * dtype.itemsize)
+            self._shapes[visit] = shape
         return shape
 
-    def plan(self, leaf: Leaf, cells: Ranges) -> list[Piece]:
-        """Return the pieces of the whole blocks that hold any of ``cells``."""
-        _, depth, dtype, _ = self._shape(leaf)
+    def plan(self, visit: Visit) -> list[Piece]:
+        """Return the pieces of the whole blocks that hold any wanted cell."""
+        cells, depth, dtype, _ = self._shape(visit)
         self._options.check_size((2**depth, 2**depth, self._options.rule.n_bins), dtype)
-        (array,), size = leaf.fields, 4**depth
-        pieces = sweep.plan(leaf, in_units(cells, size) * size, max(size, array.chunk_size))
-        if size > array.chunk_size:  # a chunk that has a digest has its words
-            leaf.drop_unwritten(_unstored(array, pieces))
+        size = 4**depth
+        pieces = visit.plan(in_units(cells, size) * size, max(size, 4**visit.chunk_depth))
+        # A chunk that has a digest has its words.
+        if visit.is_plain and depth > visit.chunk_depth and pieces:
+            visit.leaves[0].drop_unwritten(_unstored(visit.digest_arrays[0], pieces))
         return pieces
 
     def blocks(self, pieces: Iterable[Piece]) -> Iterator[TensorBlock]:
@@ -142,55 +171,62 @@ class BlockMaker:
             yield from blocks
 
     def _tensor_bytes(self, piece: Piece) -> int:
-        return (piece.stop - piece.start) * self._shape(piece.leaf).cell_bytes
+        return (piece.stop - piece.start) * self._shape(piece.visit).cell_bytes
 
     def _prepare(self, piece: Piece) -> Iterable[TensorBlock]:
         """Do as much of a piece's work as may be done before its turn."""
         if self._tensor_bytes(piece) > _SMALL:
             return self._blocks_of(piece, None)
-        blocks = self._blocks_of(piece, piece.digests())
+        blocks = self._blocks_of(piece, self._scan.decoder.contents(piece))
         return _made_now(blocks) if self._options.out is None else blocks
 
-    def _blocks_of(self, piece: Piece, batches: list[Digests] | None) -> Iterator[TensorBlock]:
-        if batches is None:
-            batches = piece.digests(threads=self._options.threads)
-        leaf, depth, _, _ = self._shape(piece.leaf)
+    def _blocks_of(self, piece: Piece, contents: Contents | None) -> Iterator[TensorBlock]:
+        scan, visit = self._scan, piece.visit
+        if contents is None:
+            contents = scan.decoder.contents(piece, self._options.threads)
+        batches, depth = contents.digests.get(scan.fields[0]), self._shape(visit).depth
         if not batches:
             return
+        batches, doubt = (
+            batches if visit.is_plain else [scan.digests(contents)],
+            scan.doubt(contents),
+        )
         if 4**depth == piece.stop - piece.start:
-            yield self.block(leaf, piece.start, depth, batches)
+            yield self.block(visit, piece.start, depth, batches, doubt)
             return
         (digests,) = batches
         numbers, firsts = np.unique(digests.cells >> 2 * depth, return_index=True)
         spans = itertools.pairwise([*firsts.tolist(), len(digests)])
         for number, span in zip(numbers.tolist(), spans, strict=True):
-            yield self.block(leaf, number << 2 * depth, depth, [digests.part(*span)])
+            yield self.block(visit, number << 2 * depth, depth, [digests.part(*span)], doubt)
 
-    def _zeros(self, leaf: Leaf, side: int, bins: int) -> NDArray[Any]:
+    def _zeros(self, visit: Visit, side: int, bins: int) -> NDArray[Any]:
         out = self._options.out
         if out is None:
-            return recycling.zeros((side, side, bins), self._shape(leaf).dtype)
+            return recycling.zeros((side, side, bins), self._shape(visit).dtype)
         if bins < out.shape[2]:
             out = out.reshape(-1)[: side * side * bins].reshape(side, side, bins)
         out.view(np.uint8).fill(0)  # only a fill of bytes becomes memset
         return out
 
-    def block(self, leaf: Leaf, start: int, depth: int, batches: list[Digests]) -> TensorBlock:
+    def block(
+        self,
+        visit: Visit,
+        start: int,
+        depth: int,
+        batches: list[Digests],
+        doubt: Doubt | None = None,
+    ) -> TensorBlock:
         """Return the block of the 4**depth cells from ``start``, which hold these digests."""
         options, rule, side = self._options, self._options.rule, 2**depth
-        word = leaf.word(start, depth)
+        word = visit.word(start, depth)
         lows, highs = zip(*[batch.bounds(rule.bottom, rule.top) for batch in batches], strict=True)
         try:
             z0, bins, dz = rule.place(min(lows), max(highs))
         except ValueError as error:
-            name = f"{leaf.fields[0].name}, block {morton.to_decimal(word)}"
+            name = f"{visit.field_name()}, block {morton.to_decimal(word)}"
             raise ValueError(f"{name}: {error}") from None
-
-        mask = np.empty(side * side, np.uint8)
-        if leaf.bitmap is None:
-            mask.fill(leaf.is_full)
-        else:
-            kernels.mark_observed(leaf.bitmap, start, depth, mask)
+        mask = visit.occupancy.mask(start, depth)
 
         def fill(digests: Digests) -> NDArray[np.float64]:
             places = np.empty(digests.cells.size, np.int64)
@@ -198,11 +234,19 @@ class BlockMaker:
             return digests.rasterize(rows, places, z0, dz, options.binning)
 
         # Clearing megabytes empties the processor's cache, so it comes as late as it can.
-        tensor = self._zeros(leaf, side, bins)
+        tensor = self._zeros(visit, side, bins)
         rows = np.asarray(tensor).reshape(-1, bins)
         try:
             clipped = pool.each(fill, batches, threads=options.threads)
         except BadDigestError as error:
-            raise ValueError(f"{leaf.fields[0].name}, cell {error.cell}: {error.fault}") from None
+            cell = error.cell - visit.first
+            raise ValueError(f"{visit.field_name()}, cell {cell}: {error.fault}") from None
         parts = tensor, mask.reshape(side, side), (z0, dz), word
-        return TensorBlock(parts, leaf.exact_occupancy, float(sum(map(np.add.reduce, clipped))))
+        doubtful = (
+            0
+            if doubt is None
+            else doubt.weights[doubt.cells >> 2 * depth == start >> 2 * depth].sum()
+        )
+        return TensorBlock(
+            parts, visit.occupancy.exact, float(sum(map(np.add.reduce, clipped))), float(doubtful)
+        )

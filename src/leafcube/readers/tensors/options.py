@@ -9,8 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from leafcube import _checks, pool
 from leafcube.cells import depth_of
 from leafcube.errors import FormatError
-from leafcube.readers.hive import sweep
-from leafcube.readers.hive.leaf import Leaf
+from leafcube.readers.hive.visit import Visit
 from leafcube.tdigest.batch import BINNINGS
 from leafcube.tdigest.window import WindowRule
 
@@ -74,31 +73,30 @@ class TensorOptions:
             out,
         )
 
-    def dtype_for(self, leaf: Leaf) -> np.dtype[Any]:
-        array = leaf.fields[0]
-        if array.element.weights != "flux":
+    def dtype_for(self, visit: Visit) -> np.dtype[Any]:
+        if "flux" not in visit.weights:
             return np.dtype(np.uint32) if self.dtype is None else self.dtype
         if self.dtype is not None and self.dtype != np.float32:
             raise ValueError(
-                f"{array.name} has flux weights: dtype must be float32, not {self.dtype}"
+                f"{visit.field_name()} has flux weights: dtype must be float32, not {self.dtype}"
             )
         return np.dtype(np.float32)
 
-    def depth_for(self, leaf: Leaf, subtree_cells: int | None = None) -> int:
-        """Return d, where a block has 4**d cells."""
-        depth, widest = sweep.chunk_depth(leaf), depth_of(subtree_cells or 0)
-        if self.block_order is None or leaf.cell_order is None:
-            depth = depth if widest is None else min(depth, widest)
-            if leaf.length % 4**depth:
-                raise FormatError(f"{leaf.fields[0].name}: its axis is not whole read chunks")
+    def depth_for(self, visit: Visit, natural: int, subtree_cells: int | None = None) -> int:
+        """Return d, where a block has 4**d cells. By default it is ``natural``."""
+        widest = depth_of(subtree_cells or 0)
+        if self.block_order is None or visit.leaves[0].cell_order is None:
+            depth = natural if widest is None else min(natural, widest)
+            if visit.length % 4**depth:
+                raise FormatError(f"{visit.field_name()}: its axis is not whole read chunks")
             return depth
-        depth = leaf.cell_order - self.block_order
+        depth = visit.order - self.block_order
         if depth < 0:
-            problem = f"is finer than the cells, of order {leaf.cell_order}"
-        elif leaf.length % 4**depth:
-            problem = f"is coarser than the leaf {leaf.name}"
+            problem = f"is finer than the cells, of order {visit.order}"
+        elif visit.length % 4**depth:
+            problem = f"is coarser than the leaf {visit.name}"
         elif widest is not None and depth > widest:
-            problem = f"is coarser than the subtree, of order {leaf.cell_order - widest}"
+            problem = f"is coarser than the subtree, of order {visit.order - widest}"
         else:
             return depth
         raise ValueError(f"block_order {self.block_order} {problem}")

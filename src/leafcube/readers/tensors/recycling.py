@@ -5,6 +5,7 @@ several times more than clearing them.
 """
 
 import math
+import weakref
 from collections import deque
 from typing import Any
 
@@ -13,27 +14,35 @@ from numpy.typing import NDArray
 
 _SIZES = range(2**17, 2**22 + 1)
 """The allocator keeps smaller arrays itself, and gives larger ones huge pages."""
-_idle: deque[tuple[NDArray[np.uint8], int]] = deque(maxlen=16)
+
+
+class _Loan(weakref.ref["_Lease"]):
+    """Joins the idle memory when its lease ends. Ctrl-C would be lost in a ``__del__``."""
+
+    __slots__ = ("address", "memory")
+    address: int
+    memory: NDArray[np.uint8]
+
+
+_idle: deque[_Loan] = deque(maxlen=16)
 
 
 class _Lease:
     """The base of one array and of all its views, so it outlives the last of them."""
 
-    __slots__ = ("__array_interface__", "_give_back", "_held")
+    __slots__ = ("__array_interface__", "__weakref__", "_loan")
 
     def __init__(
-        self, held: tuple[NDArray[np.uint8], int], shape: tuple[int, ...], dtype: np.dtype[Any]
+        self, memory: NDArray[np.uint8], address: int, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> None:
-        self._held, self._give_back = held, _idle.append
+        self._loan = loan = _Loan(self, _idle.append)
+        loan.memory, loan.address = memory, address
         self.__array_interface__ = {
             "version": 3,
             "shape": shape,
             "typestr": dtype.str,
-            "data": (held[1], False),
+            "data": (address, False),
         }
-
-    def __del__(self) -> None:
-        self._give_back(self._held)
 
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -42,12 +51,13 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     if nbytes not in _SIZES:
         return np.zeros(shape, dtype)
     try:
-        held = _idle.pop()  # the latest is the likeliest to be in a cache
+        loan = _idle.pop()  # the latest is the likeliest to be in a cache
     except IndexError:
-        held = None
-    if held is not None and held[0].size == nbytes:
-        held[0].fill(0)
+        loan = None
+    if loan is not None and loan.memory.size == nbytes:
+        memory, address = loan.memory, loan.address
+        memory.fill(0)
     else:
         memory = np.zeros(nbytes, np.uint8)
-        held = memory, memory.ctypes.data
-    return np.asarray(_Lease(held, shape, dtype))
+        address = memory.ctypes.data
+    return np.asarray(_Lease(memory, address, shape, dtype))

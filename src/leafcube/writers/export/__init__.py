@@ -1,16 +1,19 @@
 """The tensors of a leaf, a hive or an area, saved as an ``.npz`` file or a sharded Zarr group."""
 
+import contextlib
 import functools
 import posixpath
+import signal
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from leafcube._warnings import warn
 from leafcube.errors import FormatError
 from leafcube.formats.zarr.nodes import Document
-from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.catalog import Catalog
 from leafcube.readers.hive.leaf import area_word
 from leafcube.readers.tensors.options import TensorOptions
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
@@ -20,6 +23,9 @@ from leafcube.writers.export.parts import BlockForm, Part, common_form, current_
 from leafcube.writers.export.runners import Runner, open_runner
 from leafcube.writers.export.zarr_store import ZarrExport
 from leafcube.writers.progress import counted, progress_bar
+
+if TYPE_CHECKING:
+    from leafcube.hive import Hive
 
 __all__ = ["Exported", "export_tensors"]
 
@@ -36,42 +42,73 @@ class Exported:
     """Why each bad leaf was left out, by its id."""
     was_complete: bool = False
     """An earlier run had finished it, and nothing was done."""
+    doubtful_weight: float = 0.0
+    """With ``when``, the weight of the blocks' merged centroids that straddle a bound."""
 
     def __str__(self) -> str:
         text = f"{self.output}: {counted(self.blocks, 'block')} from {counted(self.leaves, 'leaf')}"
         text += f"; {len(self.skipped):,} skipped" * bool(self.skipped)
+        text += f"; a weight of {self.doubtful_weight:g} straddles the period" * bool(
+            self.doubtful_weight
+        )
         return text + "; it was complete already" * self.was_complete
 
 
 def _try_first_leaf(job: Job, origin: Origin) -> None:
     """Meet a wrong field or option before the output is touched."""
-    for source in origin.sources:
+    for node in origin.nodes:
         try:
-            commit = Commit(source.store)
-            job.plan(source, commit)
+            job.plan(holdings := job.scan.holdings(node))
         except (FormatError, OSError):
             if not job.skip_bad_leaves:
                 raise
             return
-        if commit.stamp is not None:
+        if holdings.found:
             return
+
+
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM clean up as Ctrl-C does, and only then end the process as it would have."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    received = []
+
+    def unwind(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        received.append(number)
+        raise SystemExit(128 + number)
+
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in received:
+            signal.raise_signal(number)
 
 
 def _make_parts(
     job: Job, origin: Origin, folder: Store, run: Runner, progress: bool
 ) -> tuple[list[Part], BlockForm, Document]:
     """Return each leaf's part, the form of all blocks, and the counts that `Exported` tells."""
-    with progress_bar("Reading", len(origin.sources), "leaves", shown=progress) as done:
-        parts = run(functools.partial(make_part, job, folder), origin.sources, done)
+    with progress_bar("Reading", len(origin.nodes), "leaves", shown=progress) as done:
+        parts = run(functools.partial(make_part, job, folder), origin.nodes, done)
+    for absence in (absence for part in parts for absence in part.absences):
+        warn(absence)
     skipped = {part.leaf: part.problem for part in parts if part.problem is not None}
     sizes = [len(part.rows) for part in parts if len(part.rows)]
     if skipped and not sizes:
         raise FormatError(f"no leaf could be read; the first: {next(iter(skipped.values()))}")
-    if not sizes and origin.catalog is not None:
-        origin.catalog.warn_empty()
+    if not sizes and isinstance(job.scan.origin, Catalog):
+        job.scan.origin.warn_empty()
     elif not sizes:
         warn(f"{origin.description['source']} has no digest in {job.field} to export")
-    counts = {"blocks": sum(sizes), "leaves": len(sizes), "skipped": skipped}
+    counts: Document = {"blocks": sum(sizes), "leaves": len(sizes), "skipped": skipped}
+    if "when" in origin.description:
+        counts["doubtful_weight"] = sum(part.doubtful_weight for part in parts)
     return parts, common_form(parts, job), counts
 
 
@@ -87,7 +124,7 @@ def _to_npz(job: Job, origin: Origin, output: Store, compress: bool, progress: b
             threads = job.options.threads
             yield from npz_bytes(folder, parts, form, done, compress=compress, threads=threads)
 
-    waits = any(source.store.waits for source in origin.sources[:1])
+    waits = job.scan.origin.store.waits
     with (
         tempfile.TemporaryDirectory(prefix="leafcube-") as scratch,
         open_runner(None, waits=waits) as run,
@@ -101,17 +138,24 @@ def _to_zarr(
     job: Job, origin: Origin, output: Store, scheduler: str | None, overwrite: bool, progress: bool
 ) -> Exported:
     export = ZarrExport(output, origin.description | job.settings(), overwrite=overwrite)
-    sources = origin.sources
+    source = job.scan.origin.store
     if (record := export.finished) is not None:
-        states = sources[0].store.overlap(current_state, sources) if sources else []
+        states = source.overlap(functools.partial(current_state, job), origin.nodes)
         if record.get("source_state") != fingerprint(states):
             raise FileExistsError(
                 f"{output.name} is complete, but its leaves or its area have changed since; "
                 "--overwrite exports them again"
             )
         export.remove_parts()
-        return Exported(output.name, record["blocks"], record["leaves"], record["skipped"], True)
-    waits = output.waits or any(source.store.waits for source in sources[:1])
+        return Exported(
+            output.name,
+            record["blocks"],
+            record["leaves"],
+            record["skipped"],
+            True,
+            record.get("doubtful_weight", 0.0),
+        )
+    waits = output.waits or source.waits
     with open_runner(scheduler, waits=waits) as run:
         export.begin()
         parts, form, counts = _make_parts(job, origin, export.parts, run, progress)
@@ -121,7 +165,7 @@ def _to_zarr(
 
 
 def export_tensors(
-    store: StoreLike,
+    store: "StoreLike | Hive",
     field: str,
     output: StoreLike,
     *,
@@ -142,8 +186,9 @@ def export_tensors(
 
     An ``output`` that ends in ``.npz`` is one file, deflated if ``compress``, and replaces an old
     one only when it is complete. Any other is a Zarr group, which the same call resumes; another
-    request is a ``FileExistsError`` unless ``overwrite``. ``area`` holds ``bbox``, ``geometry`` or
-    ``ids``, and ``hive_options`` the keywords of `open_hive`. ``scheduler`` is a Dask address.
+    request is a ``FileExistsError`` unless ``overwrite``. ``store`` may be an open `Hive`.
+    ``area`` holds the keywords of `Hive.select`, and ``hive_options`` those of `open_hive`.
+    ``scheduler`` is a Dask address.
     The other options, and the errors, are those of `read_tensors`.
 
     Examples
@@ -169,10 +214,15 @@ def export_tensors(
         tensor_options["threads"] = 1  # a worker already runs a task on each of its cores
     options = TensorOptions.checked(**tensor_options, out=None)
     word = None if subtree is None else area_word("subtree", subtree)
-    source = open_store(store, storage_options)
+    source = getattr(store, "_catalog", None)
+    if not isinstance(source, Catalog):
+        source = open_store(cast(StoreLike, store), storage_options)
+    elif storage_options:
+        raise ValueError("storage_options goes to open_hive; the hive given here is already open")
     origin = find_origin(source, field, area or {}, hive_options or {}, word, allow_uncommitted)
-    job = Job(origin.field, options, word, allow_uncommitted, skip_bad_leaves)
+    job = Job(origin.scan, options, word, skip_bad_leaves)
     _try_first_leaf(job, origin)
-    if suffix == ".npz":
-        return _to_npz(job, origin, target, compress, progress)
-    return _to_zarr(job, origin, target, scheduler, overwrite, progress)
+    with _unwinding_on_sigterm():
+        if suffix == ".npz":
+            return _to_npz(job, origin, target, compress, progress)
+        return _to_zarr(job, origin, target, scheduler, overwrite, progress)

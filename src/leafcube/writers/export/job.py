@@ -1,6 +1,5 @@
 """What an export reads: which leaves, and what blocks to make of them."""
 
-import dataclasses
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,17 +7,22 @@ from typing import Any
 
 import xxhash
 
-from leafcube import cells as ranges
 from leafcube import morton
 from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.zarr.nodes import DOCUMENT, Document
-from leafcube.readers.hive import sweep
 from leafcube.readers.hive.catalog import Catalog, list_products, open_catalog
 from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.levels import Holdings
 from leafcube.readers.hive.naming import checked_name
+from leafcube.readers.hive.period import Period
+from leafcube.readers.hive.scan import Scan
+from leafcube.readers.hive.visit import Piece
 from leafcube.readers.tensors.blocks import BlockMaker
 from leafcube.readers.tensors.options import TensorOptions
 from leafcube.store import Store
+
+_RULE = ("n_bins", "resolution", "bottom", "top", "fit", "z0")
+"""The window's settings, as a stored export names them."""
 
 
 def fingerprint(value: Any) -> str:
@@ -26,47 +30,41 @@ def fingerprint(value: Any) -> str:
     return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
-def leaf_name(source: sweep.Source) -> str:
-    """Return a hive leaf's decimal id, or a lone leaf's path."""
-    return source.store.name if source.word is None else str(morton.to_decimal(source.word))
-
-
-def leaf_state(source: sweep.Source, commit: Commit) -> str:
-    """Return a name that changes whenever the leaf, or the part of it that is wanted, does."""
-    wanted = None if source.ranges is None else source.ranges.tolist()
-    return fingerprint([source.word, wanted, commit.stamp and commit.stamp.record])
-
-
 @dataclass(frozen=True, slots=True)
 class Job:
-    """How to read each leaf. It is small, and travels to the workers of a cluster."""
+    """How to read each node. It is small, and travels to the workers of a cluster."""
 
-    field: str
+    scan: Scan
     options: TensorOptions
     subtree: int | None
-    allow_uncommitted: bool
     skip_bad_leaves: bool
 
-    def plan(self, source: sweep.Source, commit: Commit) -> tuple[BlockMaker, list[sweep.Piece]]:
-        """Open a leaf, hold the options against it, and return its pieces; none for debris."""
-        leaf = sweep.open_source(
-            source, [self.field], commit, allow_uncommitted=self.allow_uncommitted
-        )
-        if leaf is None:
-            return BlockMaker(self.options), []
-        if self.subtree is None:
-            maker, cells = BlockMaker(self.options), leaf.cells_among(source.ranges)
-        else:
-            cells = leaf.subtree(self.subtree)
-            maker = BlockMaker(self.options, ranges.size(cells))
-        return maker, maker.plan(leaf, cells)
+    @property
+    def field(self) -> str:
+        return self.scan.fields[0]
+
+    def state(self, holdings: Holdings) -> str:
+        """Return a name that changes whenever a node, or the part of it that is wanted, does.
+
+        Exports store it, so the name of a single leaf must stay as it is.
+        """
+        scan, node = self.scan, holdings.node
+        word = None if scan.selection is None else int(morton.from_nested(node, scan.node_order))
+        wanted = None if (cells := scan.wanted(node)) is None else cells.tolist()
+        versions = [json.loads(holding.commit.version) for holding in holdings.found]
+        return fingerprint([word, wanted, *(versions or [None])])
+
+    def plan(self, holdings: Holdings) -> tuple[BlockMaker, list[Piece]]:
+        """Open a node, hold the options against it, and return its pieces; none for debris."""
+        maker, visit = BlockMaker(self.scan, self.options, self.subtree), self.scan.open(holdings)
+        return maker, [] if visit is None else maker.plan(visit)
 
     def settings(self) -> Document:
         """Return every option that has a bearing on the values."""
         options = self.options
         return {
             "field": self.field,
-            **dataclasses.asdict(options.rule),
+            **{name: getattr(options.rule, name) for name in _RULE},
             "dtype": None if options.dtype is None else options.dtype.name,
             "binning": options.binning,
             "block_order": options.block_order,
@@ -78,12 +76,10 @@ class Job:
 class Origin:
     """The leaves of a store that an export is of."""
 
-    sources: list[sweep.Source]
-    field: str
+    scan: Scan
+    nodes: list[int]
     description: Document
     """Which store and area they are, with no credential."""
-    catalog: Catalog | None
-    """None for a lone leaf."""
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,7 +95,7 @@ def _is_hive(store: Store) -> bool:
 
 
 def find_origin(
-    store: Store,
+    store: Store | Catalog,
     field: str,
     area: Mapping[str, Any],
     hive_options: Mapping[str, Any],
@@ -108,27 +104,41 @@ def find_origin(
 ) -> Origin:
     """Return the one leaf at ``store``, or the selected leaves of the hive there."""
     area, hive_options = _given(area), _given(hive_options)
-    if "product" not in hive_options and not _is_hive(store):
+    when, order = area.pop("when", None), area.pop("order", None)
+    straddling = area.pop("straddling", "overlaps")
+    if isinstance(store, Catalog):
+        if hive_options:
+            name = next(iter(hive_options))
+            raise ValueError(f"{name} goes to open_hive; the hive given here is already open")
+    elif "product" not in hive_options and not _is_hive(store):
         Commit(store).refuse_if_no_leaf()
-        if names := [*area, *hive_options]:
+        if names := [*area, *_given({"when": when, "order": order}), *hive_options]:
             raise ValueError(
                 f"{names[0]} is for a hive's root, and {store.name} is one leaf; "
                 "subtree selects a part of a leaf"
             )
-        return Origin([sweep.Source(store)], checked_name(field), {"source": store.name}, None)
+        scan = Scan.of_leaf(store, [field], allow_uncommitted=allow_uncommitted)
+        return Origin(scan, [0], {"source": store.name})
+    catalog = store if isinstance(store, Catalog) else open_catalog(store, **hive_options)
     if allow_uncommitted:
-        raise ValueError(f"allow_uncommitted is for one leaf, and {store.name} is a hive's root")
+        name = catalog.store.name
+        raise ValueError(f"allow_uncommitted is for one leaf, and {name} is a hive's root")
     if subtree is not None and area:
         raise ValueError(f"subtree and {next(iter(area))} each select an area; give only one")
-    catalog = open_catalog(store, **hive_options)
+    period = None if when is None else Period.checked(when, straddling)
+    catalog = catalog.narrowed(catalog.select(), period, order)
     selection = catalog.select(**(area if subtree is None else {"ids": [subtree]}))
-    description = {
+    description: Document = {
         "source": catalog.store.name,
         "window": catalog.window,
         "area": {name: _described(name, value) for name, value in area.items()},
     }
-    sources = list(catalog.sources(selection))
-    return Origin(sources, catalog.field_path(field), description, catalog)
+    if catalog.period is not None:
+        description |= {"when": str(catalog.period), "straddling": catalog.period.straddling}
+    if catalog.order < catalog.manifest.cell_order:
+        description["order"] = catalog.order
+    scan = Scan.of_hive(catalog, checked_name(field), selection, as_stored=True, on_map=False)
+    return Origin(scan, scan.nodes().tolist(), description)
 
 
 def _described(name: str, value: Any) -> Any:

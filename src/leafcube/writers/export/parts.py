@@ -7,7 +7,7 @@ anywhere. The output is put together from them afterwards.
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +19,10 @@ from leafcube.formats.documents import parse_json
 from leafcube.formats.zarr import nodes
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import Chain
-from leafcube.readers.hive import sweep
-from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.levels import Holdings
 from leafcube.readers.tensors.blocks import TensorBlock
 from leafcube.store import Store
-from leafcube.writers.export.job import Job, leaf_name, leaf_state
+from leafcube.writers.export.job import Job
 
 STACKS = ("tensors", "masks")
 """The arrays that have a chunk for each block. A part holds the two in turn, block by block."""
@@ -74,6 +73,9 @@ class Part:
     rows: NDArray[np.void]
     problem: str | None = None
     """Why the leaf was skipped, if it was."""
+    doubtful_weight: float = 0.0
+    absences: tuple[str, ...] = ()
+    """Warnings for the caller, who may be on another machine."""
 
 
 class _BadLeafError(Exception):
@@ -83,7 +85,14 @@ class _BadLeafError(Exception):
         self.cause = cause
 
 
-def _encoded(block: TensorBlock, bins: int) -> tuple[BlockForm, tuple[Any, ...], list[bytes]]:
+class _Encoded(NamedTuple):
+    form: BlockForm
+    row: tuple[Any, ...]
+    bodies: list[bytes]
+    doubtful_weight: float
+
+
+def _encoded(block: TensorBlock, bins: int) -> _Encoded:
     tensor = block.tensor
     form, own_bins = BlockForm(len(tensor), bins, tensor.dtype.name), tensor.shape[2]
     if own_bins < bins:
@@ -91,19 +100,17 @@ def _encoded(block: TensorBlock, bins: int) -> tuple[BlockForm, tuple[Any, ...],
     stacked = zip(STACKS, (tensor[None], block.mask[None]), strict=True)
     bodies = [chunk_codecs(form, stack).encode(values) for stack, values in stacked]
     row = block.morton_index, block.window, own_bins, block.clipped_weight, block.exact_occupancy
-    return form, (*row, list(map(len, bodies))), bodies
+    return _Encoded(form, (*row, list(map(len, bodies))), bodies, block.doubtful_weight)
 
 
-def _encoded_blocks(
-    job: Job, source: sweep.Source, commit: Commit
-) -> Iterator[tuple[BlockForm, tuple[Any, ...], list[bytes]]]:
+def _encoded_blocks(job: Job, holdings: Holdings) -> Iterator[_Encoded]:
     bins = job.options.rule.n_bins
     try:
-        maker, pieces = job.plan(source, commit)
+        maker, pieces = job.plan(holdings)
         # The thread that makes a tensor compresses it too, while it is still in its cache.
         for blocks in pool.ordered(
             lambda piece: [_encoded(block, bins) for block in maker.blocks([piece])],
-            sweep.fetched([pieces], waits=source.store.waits),
+            job.scan.fetched([pieces]),
             threads=job.options.threads,
             cost=lambda piece: (piece.stop - piece.start) * bins * 4,
             budget=_TENSOR_BUDGET,
@@ -120,49 +127,52 @@ def _stored_part(folder: Store, leaf: str, state: str) -> Part | None:
     try:
         record = parse_json(data, state)
         rows = np.array(list(map(tuple, record["rows"])), _ROW)
-        part = Part(leaf, state, record["form"] and BlockForm(*record["form"]), rows)
+        form = record["form"] and BlockForm(*record["form"])
+        part = Part(leaf, state, form, rows, None, float(record.get("doubtful_weight", 0)))
         return part if folder.object(state).size() == rows["nbytes"].sum() else None
     except (ValueError, TypeError, KeyError, FileNotFoundError):
         return None
 
 
-def _new_part(job: Job, folder: Store, source: sweep.Source, commit: Commit, state: str) -> Part:
-    form, rows = None, []
+def _new_part(job: Job, folder: Store, leaf: str, holdings: Holdings, state: str) -> Part:
+    form, rows, doubtful = None, [], 0.0
 
     def chunks() -> Iterator[bytes]:
-        nonlocal form
-        for own_form, row, bodies in _encoded_blocks(job, source, commit):
-            form = own_form
-            rows.append(row)
-            yield from bodies
+        nonlocal form, doubtful
+        for block in _encoded_blocks(job, holdings):
+            form, doubtful = block.form, doubtful + block.doubtful_weight
+            rows.append(block.row)
+            yield from block.bodies
 
     folder.write(state, chunks())
-    folder.write(f"{state}.json", nodes.dumped({"form": form, "rows": rows}))
-    return Part(leaf_name(source), state, form, np.array(rows, _ROW))
+    record = {"form": form, "rows": rows} | ({"doubtful_weight": doubtful} if doubtful else {})
+    folder.write(f"{state}.json", nodes.dumped(record))
+    return Part(leaf, state, form, np.array(rows, _ROW), None, doubtful)
 
 
-def _looked_at(source: sweep.Source) -> tuple[Commit, str]:
+def _looked_at(job: Job, node: int) -> tuple[Holdings, str]:
     try:
-        commit = Commit(source.store)
+        holdings = job.scan.holdings(node)
     except (ValueError, OSError) as error:
         raise _BadLeafError(error) from None
-    return commit, leaf_state(source, commit)
+    return holdings, job.state(holdings)
 
 
-def current_state(source: sweep.Source) -> str:
-    """Return the ``state`` that the leaf's part would have now; empty if its stamp is bad."""
+def current_state(job: Job, node: int) -> str:
+    """Return the ``state`` that the node's part would have now; empty if a stamp is bad."""
     try:
-        return _looked_at(source)[1]
+        return _looked_at(job, node)[1]
     except _BadLeafError:
         return ""
 
 
-def make_part(job: Job, folder: Store, source: sweep.Source) -> Part:
-    """Store a leaf's part in ``folder``, unless it is there. Doing so twice at once is harmless."""
-    leaf, state = leaf_name(source), ""
+def make_part(job: Job, folder: Store, node: int) -> Part:
+    """Store a node's part in ``folder``, unless it is there. Doing so twice at once is harmless."""
+    leaf, state = job.scan.node_name(node), ""
     try:
-        commit, state = _looked_at(source)
-        return _stored_part(folder, leaf, state) or _new_part(job, folder, source, commit, state)
+        holdings, state = _looked_at(job, node)
+        part = _stored_part(folder, leaf, state) or _new_part(job, folder, leaf, holdings, state)
+        return replace(part, absences=tuple(holdings.absences))
     except _BadLeafError as bad:
         error = bad.cause
     if job.skip_bad_leaves:

@@ -1,0 +1,204 @@
+"""From a piece's bytes to its cells: decoded, sifted by time, and pooled to the scan's order."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube import cells as ranges
+from leafcube import morton, pool
+from leafcube.cells import Indices, Ranges
+from leafcube.errors import FormatError
+from leafcube.readers.hive.batch import Doubt
+from leafcube.readers.hive.fields import DenseArray, RaggedArray
+from leafcube.readers.hive.leaf import Leaf
+from leafcube.readers.hive.period import Period
+from leafcube.readers.hive.visit import FETCH_BUDGET, Chunk, Piece, fetch_chunks
+from leafcube.tdigest.batch import Digests, Floats, offsets_of
+from leafcube.tdigest.folding import fold_dense
+
+_MOST_CENTROIDS, _DELTA = 2**23, 4096
+"""A piece that pools more centroids than this is merged as it goes, at a leaf's own accuracy."""
+
+Bodies = dict[tuple[Any, int], memoryview]
+"""The bytes of each stored chunk, by its array and its number."""
+
+
+class Column(NamedTuple):
+    """The cells of a dense array that do not hold its fill value."""
+
+    cells: Indices
+    values: NDArray[Any]
+    weights: Floats | None = None
+    """What each counts for when they are folded."""
+
+
+@dataclass(slots=True)
+class Contents:
+    """What a piece holds, by array. Cells are at the scan's order, and may come more than once."""
+
+    digests: dict[str, list[Digests]] = field(default_factory=dict)
+    dense: dict[str, list[Column]] = field(default_factory=dict)
+    doubt: dict[str, list[Doubt]] = field(default_factory=dict)
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly what it keeps in memory."""
+        digests = itertools.chain.from_iterable(self.digests.values())
+        columns = itertools.chain.from_iterable(self.dense.values())
+        held = sum(3 * d.running.nbytes + 3 * np.asarray(d.cells.base).nbytes for d in digests)
+        return held + sum(3 * column.cells.nbytes for column in columns) + 2048
+
+    def add(self, other: "Contents", cells: Ranges | None = None) -> None:
+        """Take in another's cells, or those of them that lie in ``cells``."""
+
+        def among(found: Indices) -> Any:
+            return slice(None) if cells is None else ranges.overlaps(cells, found, found + 1)
+
+        for name, batches in other.digests.items():
+            picked = (b if cells is None else b.picked(among(b.cells)) for b in batches)
+            self.digests.setdefault(name, []).extend(filter(None, picked))
+        for name, columns in other.dense.items():
+            for found, values, weights in columns:
+                kept = among(found)
+                column = Column(
+                    found[kept], values[kept], None if weights is None else weights[kept]
+                )
+                self.dense.setdefault(name, []).append(column)
+        for name, doubts in other.doubt.items():
+            for found, weights in doubts:
+                kept = among(found)
+                self.doubt.setdefault(name, []).append(Doubt(found[kept], weights[kept]))
+
+
+@dataclass(frozen=True, slots=True)
+class Decoder:
+    period: Period | None
+    as_stored: bool
+    """Give the rows as `read_tensors` has always taken them: tied means in their stored order,
+    and even in a cell that the coverage denies. On a grid that is cut to the coverage, such weight
+    would vanish unnoticed, so otherwise it is an error."""
+    weighted_by: Mapping[str, str]
+    """The digest field whose totals weigh each dense array that needs them to be folded."""
+
+    def contents(self, piece: Piece, threads: int | None = 1) -> Contents:
+        """Decode the wanted cells of a fetched piece."""
+        if piece.encoded is not None and len(piece.chunks) == 1:
+            (only,), (body,) = piece.chunks, piece.encoded
+            return self._chunk(
+                piece, only, {} if body is None else {(only.array, only.number): body}
+            )
+        contents = Contents()
+        for chunks, encoded in _helpings(piece):
+            pairs = zip(chunks, encoded, strict=True)
+            bodies = {(c.array, c.number): body for c, body in pairs if body is not None}
+
+            def decode(chunk: Chunk, bodies: Bodies = bodies) -> Contents:
+                return self._chunk(piece, chunk, bodies)
+
+            for found in pool.each(decode, chunks, threads=threads):
+                contents.add(found)
+            if piece.encoded is None:
+                for name, batches in contents.digests.items():
+                    if sum(len(batch.centroids[0]) for batch in batches) > _MOST_CENTROIDS:
+                        contents.digests[name] = [Digests.pooled(batches).compressed(_DELTA)]
+        return contents
+
+    def _chunk(self, piece: Piece, chunk: Chunk, bodies: Bodies) -> Contents:
+        leaf, array, number, _ = chunk
+        contents, body = Contents(), bodies.get((array, number))
+        if (name := leaf.names.get(array)) is None or body is None:
+            return contents  # times are read with their field
+        shift, first = 2 * piece.visit.levels_above(leaf), leaf.first_index
+        wanted = None if piece.wanted is None else (piece.wanted << shift) - first
+        if isinstance(array, DenseArray):
+            cells, values = array.filled(number, body, wanted)
+            weights = self._totals(leaf, name, cells, bodies) if name in self.weighted_by else None
+            contents.dense[name] = [Column(cells + first >> shift, values, weights)]
+            return contents
+        assert isinstance(array, RaggedArray)
+        if not (digests := array.digests(number, body, wanted, first)):
+            return contents
+        if not self.as_stored:
+            _check_covered(leaf, digests.cells)
+        if leaf.needs_sifting and self.period is not None:
+            kept, straddles = self.period.sift(leaf.times(array, number, bodies, digests))
+            if straddles.any():
+                weights = np.add.reduceat(
+                    digests.centroids[1] * straddles, digests.offsets[:-1], dtype=np.float64
+                )
+                doubt = Doubt(digests.cells[weights > 0] >> shift, weights[weights > 0])
+                contents.doubt[name] = [doubt]
+            digests = digests.select_rows(kept)
+        if digests:
+            contents.digests[name] = [
+                replace(digests, cells=digests.cells >> shift) if shift else digests
+            ]
+        return contents
+
+    def _totals(self, leaf: Leaf, name: str, cells: Indices, bodies: Bodies) -> Floats:
+        totals, array = np.zeros(cells.size), leaf.named.get(self.weighted_by[name])
+        if isinstance(array, RaggedArray):
+            for number in np.unique(cells // array.chunk_size).tolist():
+                if (body := bodies.get((array, number))) is not None:
+                    digests = array.digests(number, body, None)
+                    totals[np.isin(cells, digests.cells)] = digests.totals[
+                        np.isin(digests.cells, cells)
+                    ]
+        return totals
+
+    def pooled(self, batches: Sequence[Digests]) -> Digests:
+        """Return one digest for each cell, sorted by mean and then by weight."""
+        if not batches:
+            return Digests.from_arrays([])
+        if not (np.diff(np.concatenate([batch.cells for batch in batches])) > 0).all():
+            return Digests.pooled(batches)
+        if not self.as_stored and not all(batch.ties_are_sorted for batch in batches):
+            return Digests.pooled(batches)
+        return batches[0] if len(batches) == 1 else Digests.joined(batches)
+
+
+def _helpings(piece: Piece) -> Iterator[tuple[list[Chunk], list[memoryview | None]]]:
+    """Yield a piece's chunks with their bytes: all at once, unless it is too large to hold."""
+    if piece.encoded is not None:
+        yield piece.chunks, piece.encoded
+        return
+    together: dict[tuple[Leaf, int], list[Chunk]] = {}
+    for chunk in piece.chunks:
+        widest = max(array.chunk_size for array in chunk.leaf.arrays)
+        key = chunk.leaf, chunk.number * chunk.array.chunk_size // widest
+        together.setdefault(key, []).append(chunk)
+    helping: list[Chunk] = []
+    held = 0
+    for chunks in together.values():
+        helping += chunks
+        held += sum(chunk.nbytes for chunk in chunks)
+        if held >= FETCH_BUDGET:
+            yield helping, fetch_chunks(helping)
+            helping, held = [], 0
+    yield helping, fetch_chunks(helping)
+
+
+def _check_covered(leaf: Leaf, cells: Indices) -> None:
+    if leaf.occupancy.sidecar is not None and not (covered := leaf.occupancy.contains(cells)).all():
+        cell = morton.to_decimal(leaf.word(int(cells[covered.argmin()]) - leaf.first_index))
+        raise FormatError(
+            f"{leaf.name}: cell {cell} has a digest, "
+            "but the leaf's coverage says that it was never observed"
+        )
+
+
+def folded(columns: Sequence[Column], method: str | None, fill: Any) -> Column:
+    """Return one value for each cell of some columns."""
+    cells = np.concatenate([column.cells for column in columns])
+    order = np.argsort(cells, kind="stable")
+    values = np.concatenate([column.values for column in columns])[order]
+    distinct, sizes = np.unique(cells, return_counts=True)
+    if method is None or distinct.size == cells.size:
+        return Column(cells[order], values)
+    known = [column.weights for column in columns if column.weights is not None]
+    weights = np.concatenate(known)[order] if known else None
+    return Column(distinct, fold_dense(method, values, offsets_of(sizes), fill, weights))

@@ -1,0 +1,62 @@
+"""What the documents at a hive's root say, beyond where its leaves are."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube import morton
+from leafcube.cells import Indices
+from leafcube.errors import FormatError
+from leafcube.formats.documents import parse_json
+from leafcube.formats.hive.checksums import OWN_KEY
+from leafcube.formats.hive.pyramid import Pyramid, parse_pyramid
+
+_TIMES_SPEC = "zagg-coverage-toc/1"
+
+
+def _member(record: Any, *keys: str) -> Any:
+    for key in keys:
+        record = record.get(key) if isinstance(record, dict) else None
+    return record
+
+
+class RootDocuments:
+    """The manifest, and the times in the root coverage. Each part is checked when it is used."""
+
+    def __init__(self, manifest: bytes, coverage: bytes | None, name: str) -> None:
+        self._manifest, self._name = parse_json(manifest, name), name
+        try:
+            record = None if coverage is None else parse_json(coverage, name)
+        except FormatError:
+            record = None  # it is only a cache
+        self.time_range: Any = _member(record, "time_range")
+        temporal = _member(record, "temporal")
+        self._temporal = temporal if _member(temporal, "spec") == _TIMES_SPEC else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "pyramid"}
+
+    @functools.cached_property
+    def pyramid(self) -> Pyramid | None:
+        return parse_pyramid(self._manifest, self._name)
+
+    @property
+    def own_fields(self) -> tuple[str, ...]:
+        """The fields that leafcube's writer declared. An older leaf may lack the later ones."""
+        fields = _member(self._manifest, OWN_KEY, "fields")
+        return tuple(fields) if isinstance(fields, dict) else ()
+
+    @property
+    def timed_fields(self) -> list[Any]:
+        """The fields whose times `shard_times` joins."""
+        fields = _member(self._temporal, "fields")
+        return fields if isinstance(fields, list) else []
+
+    def shard_times(self, shards: Indices, order: int) -> NDArray[np.uint64]:
+        """Return each shard's time word, or 0 where none is listed."""
+        names = morton.to_decimal(morton.from_nested(shards, order)).tolist()
+        texts = (str(_member(self._temporal, "shards", name)) for name in names)
+        words = (int(text) if text.isdecimal() and len(text) < 21 else 0 for text in texts)
+        return np.array([word if word < 2**64 else 0 for word in words], np.uint64)

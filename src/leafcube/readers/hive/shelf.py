@@ -1,0 +1,109 @@
+"""Random access to a scan's cells, for halos and patches, through bounded caches."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from leafcube import cells as ranges
+from leafcube._cache import Cache
+from leafcube.cells import Indices, Ranges
+from leafcube.readers.hive.decoding import Contents, Decoder
+from leafcube.readers.hive.visit import Piece, Visit, fetch
+
+_OVERHEAD = 2048
+"""Bytes of Python objects that a cached item is taken to hold besides its arrays."""
+
+
+class Slot:
+    """A whole piece, which the first thread that needs it fetches for all."""
+
+    __slots__ = ("busy", "key", "piece")
+
+    def __init__(self, piece: Piece, key: object) -> None:
+        self.piece, self.key, self.busy = piece, key, threading.Lock()
+
+
+class _Node:
+    """A node's visit and all its pieces, which the first thread that needs them opens for all."""
+
+    def __init__(self) -> None:
+        self.busy = threading.Lock()
+        self.is_open = False
+        self.visit: Visit | None = None
+        self.pieces: list[Piece] = []
+        self.starts: Indices = np.empty(0, np.int64)
+        self.token = object()
+        """Tells this opening from any other, which may be of another version."""
+
+
+class Shelf:
+    """Keeps opened nodes, fetched pieces and decoded ones. Any thread of one process may use it."""
+
+    def __init__(
+        self, open_node: Callable[[int], Visit | None], decoder: Decoder, depth: int, nbytes: int
+    ) -> None:
+        """A node has 4**``depth`` cells, and about ``nbytes`` are kept in all."""
+        self._open_node, self._decoder, self._depth = open_node, decoder, depth
+        # Apart, so that a stream of chunks that are used once does not push the leaves out.
+        self._nodes: Cache[_Node] = Cache(nbytes // 2)
+        self._slots: Cache[Slot] = Cache(nbytes // 4)
+        self._decoded: Cache[Contents] = Cache(nbytes // 4)
+        self._node_bytes = 4**depth // 4 + 32 * _OVERHEAD
+
+    def _node(self, node: int, known: Visit | None = None) -> _Node:
+        entry = self._nodes.put(node, _Node(), min(self._node_bytes, 2**20))
+        with entry.busy:
+            if not entry.is_open:
+                if (visit := known or self._open_node(node)) is not None:
+                    entry.pieces = visit.plan(visit.everything, 4**visit.chunk_depth)
+                    entry.starts = np.array([piece.start for piece in entry.pieces], np.int64)
+                entry.visit, entry.is_open = visit, True
+        return entry
+
+    def visit(self, node: int) -> Visit | None:
+        """Return a node, opened once for all who ask; None if nothing is committed there."""
+        return self._node(node).visit
+
+    def slots(self, cells: Ranges, known: Visit | None = None) -> list[Slot]:
+        """Return the pieces that hold any of ``cells``. ``known`` is an open node."""
+        found = []
+        for node in ranges.expanded(ranges.coarsened(cells, self._depth)).tolist():
+            entry = self._node(node, known if known is not None and known.node == node else None)
+            size = entry.pieces[0].stop - entry.pieces[0].start if entry.pieces else 0
+            for at in np.flatnonzero(ranges.overlaps(cells, entry.starts, entry.starts + size)):
+                piece, key = entry.pieces[at], (entry.token, at)
+                found.append(self._slots.put(key, Slot(piece, key), piece.nbytes + _OVERHEAD))
+        return found
+
+    @staticmethod
+    def fill(slots: Sequence[Slot]) -> None:
+        """Fetch together those that no other thread is fetching, and wait for the rest."""
+        mine: list[Slot] = []
+        try:
+            mine.extend(s for s in slots if s.piece.encoded is None and s.busy.acquire(False))
+            for slot, piece in zip(mine, fetch([slot.piece for slot in mine]), strict=True):
+                slot.piece = piece
+        finally:
+            for slot in mine:
+                slot.busy.release()
+        for slot in slots:
+            # After Ctrl-C a lock may never be released, and fetching twice is harmless.
+            if slot.piece.encoded is None and slot.busy.acquire(timeout=5):
+                slot.busy.release()
+            (slot.piece,) = fetch([slot.piece])
+
+    def contents(self, slots: Sequence[Slot], cells: Ranges) -> Contents:
+        """Return what some filled slots hold of ``cells``."""
+        found = Contents()
+        for slot in slots:
+            if (whole := self._decoded.get(slot.key)) is None:
+                whole = self._decoder.contents(slot.piece)
+                self._decoded.put(slot.key, whole, whole.nbytes)
+            found.add(whole, cells)
+        return found
+
+    def read(self, cells: Ranges, known: Visit | None = None) -> Contents:
+        """Return what any ``cells`` hold."""
+        self.fill(slots := self.slots(cells, known))
+        return self.contents(slots, cells)
