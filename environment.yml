@@ -11,6 +11,7 @@ dependencies:
   - filelock
   - fsspec
   - google-crc32c
+  - llvmlite
   - lz4
   - numba
   - numcodecs

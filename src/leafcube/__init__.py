@@ -42,6 +42,7 @@ _HOMES = {
     "write_asdf": "writers.asdf",
     "write_demo_hive": "writers.demo",
     "write_hive": "writers.hive",
+    "write_result": "writers.results",
 }
 
 __all__ = sorted([*_MODULES, *_HOMES])

@@ -37,5 +37,6 @@ from leafcube.writers.export import export_tensors as export_tensors
 from leafcube.writers.hive import write_hive as write_hive
 from leafcube.writers.ingest import ingest as ingest
 from leafcube.writers.overviews import build_overviews as build_overviews
+from leafcube.writers.results import write_result as write_result
 
 __version__: str

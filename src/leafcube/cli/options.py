@@ -83,6 +83,15 @@ def _ids(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) ->
     return " ".join(texts).replace(",", " ").split() if texts else None
 
 
+def _when(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    ends = [end.strip() for end in re.split("[,/]", text)]
+    if len(ends) != 2:
+        raise click.BadParameter(f"expected START,END, such as 2020-01-01,2021-01-01; got {text!r}")
+    return tuple(None if end in ("", "..") else end for end in ends)
+
+
 def _gathered(
     name: str, options: dict[str, Callable[[Callback], Callback]]
 ) -> Callable[[Callback], Callback]:
@@ -106,7 +115,11 @@ hive_options = _gathered(
     "hive_options",
     {
         "product": click.option("--product", metavar="NAME", help="One of a root's several hives."),
-        "window": click.option("--window", metavar="LABEL", help="A time window, such as 2020."),
+        "window": click.option(
+            "--window",
+            metavar="LABEL",
+            help="A time window, such as 2020; or 2019,2020 or all, to pool several.",
+        ),
         "latitude": click.option(
             "--latitude",
             type=click.Choice(["authalic", "authalic-wgs84", "geodetic-spherical"]),
@@ -125,7 +138,7 @@ area_options = _gathered(
         "bbox": click.option(
             "--bbox", metavar="W,S,E,N", callback=_bbox, help="A box, in degrees, longitude first."
         ),
-        "geometry": click.option("--geometry", metavar="FILE", help="Polygons in a GeoJSON file."),
+        "geometry": click.option("--geometry", metavar="FILE", help="Polygons in a vector file."),
         "ids": click.option(
             "--ids",
             metavar="ID,...",
@@ -136,3 +149,23 @@ area_options = _gathered(
     },
 )
 """The command receives ``area``, the keywords that select an area in `Hive`'s methods."""
+
+select_options = _gathered(
+    "narrowing",
+    {
+        "when": click.option(
+            "--when",
+            metavar="START,END",
+            callback=_when,
+            help="UTC dates or times; the end is excluded, and either may be empty.",
+        ),
+        "straddling": click.option(
+            "--straddling",
+            type=click.Choice(["overlaps", "contained"]),
+            default="overlaps",
+            help="Which merged centroids count for --when.",
+        ),
+        "order": click.option("--order", type=int, help="Read cells of this coarser order."),
+    },
+)
+"""The command receives ``narrowing``, the keywords of `Hive.select` besides the area."""

@@ -36,6 +36,7 @@ def _inherited(store: str, output: str, given: StorageOptions) -> StorageOptions
 @click.argument("field")
 @click.option("-o", "--output", required=True, metavar="OUT", help="An .npz file or a .zarr store.")
 @options.area_options
+@options.select_options
 @click.option("--subtree", metavar="ID", help="Only the cells under this decimal morton id.")
 @click.option("--n-bins", default=128, help="The number of height bins.")
 @click.option("--resolution", default=0.5, help="The height of a bin, in metres.")
@@ -85,6 +86,7 @@ def command(store: str, field: str, output: str, quiet: bool, **choices: Any) ->
     """
     if choices["output_options"] is None:
         choices["output_options"] = _inherited(store, output, choices["storage_options"])
+    choices["area"] |= choices.pop("narrowing")
     exported = export_tensors(store, field, output, progress=not quiet, **choices)
     for leaf, problem in exported.skipped.items():
         click.echo(f"Skipped {leaf}: {problem}", err=True)

@@ -74,9 +74,9 @@ class _Surveyor:
 
     def _next_batch(self) -> list[Visit]:
         batch = list(itertools.islice(self._unseen, _NODES_AT_ONCE))
-        for element in (array.element for visit in batch for array in visit.digest_arrays):
-            self._weights.add(element.weights)
-            self._datum = self._datum or element.datum
+        for visit in batch:
+            self._weights |= visit.weights
+            self._datum = self._datum or self.scan.datum_of(visit.digest_arrays)
         return batch
 
     def landmarks(self) -> Indices:

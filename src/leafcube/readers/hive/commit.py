@@ -35,6 +35,16 @@ class Pointer:
         except ObjectChangedError:
             return True
 
+    def orphaned_versions(self) -> str | None:
+        """Say so if a leaf has versions but no ``zarr.json``, which in format 2 comes first."""
+        try:
+            names = self.root.list()
+        except NoListingError:
+            return None
+        if "zarr.json" in names or not any(name.startswith("run-") for name in names):
+            return None
+        return f"the leaf {self.root.name} has lost its zarr.json, so its data is left out"
+
     def listed_absence(self) -> str:
         """Say that the hive's root coverage lists this leaf, and that it is not there."""
         return (

@@ -214,6 +214,9 @@ def find_holdings(
             for own in by_shard
             if own and all(shard.leaf.content is None for shard in own)
         ]
+    elif catalog.root.own_format >= 2:
+        absent = [shard.leaf for shard in below if shard.leaf.content is None]
+        search.absences += filter(None, catalog.store.overlap(Pointer.orphaned_versions, absent))
     # A window that a shard never had is no part of any overview.
     if catalog.manifest.schedule is not None:
         below = [s for s in below if s.leaf_stamp or (level.role != "leaf" and s.column_stamp)]

@@ -43,6 +43,12 @@ class RootDocuments:
         return parse_pyramid(self._manifest, self._name)
 
     @property
+    def own_format(self) -> int:
+        """The hive format of leafcube's writer, or 0 if another program wrote it."""
+        number = _member(self._manifest, OWN_KEY, "format")
+        return number if isinstance(number, int) else 0
+
+    @property
     def own_fields(self) -> tuple[str, ...]:
         """The fields that leafcube's writer declared. An older leaf may lack the later ones."""
         fields = _member(self._manifest, OWN_KEY, "fields")

@@ -14,13 +14,14 @@ from leafcube import morton, pool
 from leafcube._warnings import warn
 from leafcube.cells import Indices, Ranges
 from leafcube.errors import FormatError, ObjectChangedError
+from leafcube.formats.hive import datum
 from leafcube.readers.hive import naming, visit
 from leafcube.readers.hive.area import Selection
 from leafcube.readers.hive.batch import Batch, Doubt, Needs
 from leafcube.readers.hive.catalog import SPHERICAL, Catalog, Level, check_latitude
 from leafcube.readers.hive.commit import Commit
 from leafcube.readers.hive.decoding import Contents, Decoder, folded
-from leafcube.readers.hive.fields import DenseArray
+from leafcube.readers.hive.fields import DenseArray, RaggedArray
 from leafcube.readers.hive.leaf import Leaf
 from leafcube.readers.hive.levels import Holding, Holdings, find_holdings
 from leafcube.readers.hive.shelf import Shelf, Slot
@@ -153,9 +154,12 @@ class Scan:
 
     @property
     def datum(self) -> str | None:
-        """The vertical datum of the fields, where the first leaf records one."""
-        fields = self.sample.fields if self.sample else []
-        return next(filter(None, (array.element.datum for array in fields)), None)
+        """The vertical datum of the fields, where the first leaf or the dataset's name tells."""
+        return self.datum_of(self.sample.fields if self.sample else [])
+
+    def datum_of(self, arrays: Iterable[RaggedArray]) -> str | None:
+        stored = next(filter(None, (array.element.datum for array in arrays)), None)
+        return stored or datum.of_dataset(self.catalog.manifest.dataset)
 
     def one_kind(self, weights: set[str]) -> str:
         """Return the kind of some weights, which must all be alike."""
@@ -341,6 +345,11 @@ class Scan:
             opened.node,
             opened.name,
         )
+
+    def dense_array(self, name: str) -> DenseArray | None:
+        """Return one of the needed dense arrays of the first leaf, for its type and attributes."""
+        array = self.sample and self.sample.named[self._path(name)]
+        return array if isinstance(array, DenseArray) else None
 
     @staticmethod
     def _array(opened: Visit, path: str) -> DenseArray:
