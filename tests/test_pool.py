@@ -1,4 +1,7 @@
+import itertools
+import sys
 import threading
+import time
 
 import pytest
 
@@ -48,3 +51,35 @@ def test_the_environment_sets_the_default(monkeypatch):
     monkeypatch.setenv("LEAFCUBE_THREADS", "many")
     with pytest.raises(ValueError, match="LEAFCUBE_THREADS"):
         pool.thread_count()
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_ctrl_c_at_any_call_ends_the_work_and_leaves_the_pool_whole(waits):
+    def interrupted_at(moment):
+        calls = itertools.count()
+
+        def interrupt(frame, event, _):
+            # Python acts on a signal as a function starts, and once a C function has returned.
+            if event in ("call", "c_return") and next(calls) == moment:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            pool.each(time.sleep, [0.0001] * 5, threads=2, waits=waits)
+            sys.setprofile(None)
+        except KeyboardInterrupt:
+            return True
+        assert next(calls) <= moment
+        return False
+
+    outcomes = []
+
+    def sweep():
+        outcomes.append(next(itertools.filterfalse(interrupted_at, itertools.count())))
+
+    caller = threading.Thread(target=sweep, daemon=True)
+    caller.start()
+    caller.join(60)
+    assert outcomes[0] > 20
+    meeting = threading.Barrier(2, timeout=20)
+    assert sorted(pool.each(lambda _: meeting.wait(), range(2), threads=2, waits=waits)) == [0, 1]

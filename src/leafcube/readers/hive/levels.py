@@ -226,10 +226,11 @@ def find_holdings(
 
 
 def stale_objects(catalog: Catalog) -> Iterator[tuple[str, str]]:
-    """Yield the name of each stale column and overview in the chosen windows, and the reason."""
+    """Yield the name of each stale column and overview, in any window, and the reason."""
     overviews = [level for level in catalog.levels if level.role == "overview"]
     if len(catalog.levels) == 1:
         return
+    catalog = catalog.changed(window=catalog.manifest.schedule and ALL_TIME, period=None)
     top = min(level.node_order for level in catalog.levels)
     for node in catalog.nodes(catalog.everything, top).tolist():
         below = [shard for own in shards_below(catalog, node, top) for shard in own]

@@ -73,7 +73,8 @@ def window_labels(manifest: Manifest, time_range: Any) -> tuple[str, ...]:
     if manifest.schedule not in _UNITS or (span := _stated(time_range)) is None:
         return ()
     first, last = np.clip(span, _EARLIEST, _LATEST).astype(f"M8[{_UNITS[manifest.schedule]}]")
-    return tuple(str(day).replace("-", "") for day in np.arange(first, last + 1))
+    steps = np.arange(first.astype(np.int64), last.astype(np.int64) + 1).astype(first.dtype)
+    return tuple(str(step).replace("-", "") for step in steps)
 
 
 @dataclass(frozen=True)
