@@ -49,9 +49,14 @@ def _mix(value: np.uint64) -> np.uint64:
 
 
 @kernel
-def fingerprint(words: Words, pairs: Words) -> np.uint64:
-    """Return a hash of the points that does not depend on their order. Stamps store it."""
-    total = U(0)
+def fingerprint(words: Words, pairs: Words, times: Words) -> tuple[np.uint64, np.uint64]:
+    """Return hashes of the points, without and with their ``times``, which may be empty.
+
+    Stamps store them. Each is a sum, so it depends neither on the order nor on the batches.
+    """
+    plain, timed = U(0), U(0)
     for i in range(words.size):
-        total += _mix(_mix(words[i]) ^ pairs[i])
-    return total
+        point = _mix(_mix(words[i]) ^ pairs[i])
+        plain += point
+        timed += _mix(point ^ times[i]) if times.size and times[i] else point
+    return plain, timed

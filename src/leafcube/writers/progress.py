@@ -17,21 +17,24 @@ def counted(number: int, noun: str) -> str:
 
 @contextlib.contextmanager
 def progress_bar(
-    label: str, total: int, unit: str, *, shown: bool
+    label: str, total: int | None, unit: str, *, shown: bool
 ) -> Iterator[Callable[[int], object]]:
     """Give a function to call with each amount done.
 
     A log gets an update now and then and the finished bar, so a quick failure stays one line.
+    Without a ``total`` it is a counter, which goes when it is done.
     """
     pause = 0 if shown and sys.stderr.isatty() else _LOG_SECONDS
     with tqdm(
         desc=label,
         total=total,
         unit=f" {unit}",
-        unit_scale=total >= 100_000,
-        disable=not (shown and total),
+        unit_scale=total is None or total >= 100_000,
+        disable=not shown or total == 0,
+        leave=total is not None,
         delay=pause,
         mininterval=pause or 0.1,
     ) as bar:
         yield bar.update
-        bar.delay = 0
+        if total is not None:
+            bar.delay = 0

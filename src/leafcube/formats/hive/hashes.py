@@ -9,6 +9,24 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 
+def framed(payload: bytes | memoryview | NDArray[Any], lengths: ArrayLike) -> NDArray[Any]:
+    """Return ragged cells as they are hashed: each after its byte length as uint64."""
+    sizes = np.ascontiguousarray(lengths, "<u8")
+    cells = np.frombuffer(payload, np.uint8)
+    if sizes.sum() != cells.size:
+        raise ValueError(f"the lengths add up to {sizes.sum()}, not to {cells.size} bytes")
+    # Lengths and cells are interleaved in the widest words that divide them all.
+    width = math.gcd(8, int(np.bitwise_or.reduce(sizes)))
+    word, header = np.dtype(f"u{width}"), 8 // width
+    spans = sizes.astype(np.int64) // width + header
+    places = ((spans.cumsum() - spans)[:, None] + np.arange(header)).ravel()
+    joined = np.empty(places.size + cells.size // width, word)
+    in_cell = np.ones(joined.size, bool)
+    in_cell[places] = False
+    joined[places], joined[in_cell] = sizes.view(word), cells.view(word)
+    return joined
+
+
 class ContentHash:
     """The hash of one array, fed with consecutive parts of it in C order."""
 
@@ -21,21 +39,8 @@ class ContentHash:
         self._hash.update(flat.view(np.uint8).data)
 
     def add_ragged(self, payload: bytes | memoryview | NDArray[Any], lengths: ArrayLike) -> None:
-        """Add cells that lie back to back in ``payload``, each after its byte length as uint64."""
-        sizes = np.ascontiguousarray(lengths, "<u8")
-        cells = np.frombuffer(payload, np.uint8)
-        if sizes.sum() != cells.size:
-            raise ValueError(f"the lengths add up to {sizes.sum()}, not to {cells.size} bytes")
-        # Lengths and cells are interleaved in the widest words that divide them all.
-        width = math.gcd(8, int(np.bitwise_or.reduce(sizes)))
-        word, header = np.dtype(f"u{width}"), 8 // width
-        spans = sizes.astype(np.int64) // width + header
-        places = ((spans.cumsum() - spans)[:, None] + np.arange(header)).ravel()
-        framed = np.empty(places.size + cells.size // width, word)
-        in_cell = np.ones(framed.size, bool)
-        in_cell[places] = False
-        framed[places], framed[in_cell] = sizes.view(word), cells.view(word)
-        self._hash.update(framed.data)
+        """Add cells that lie back to back in ``payload``."""
+        self._hash.update(framed(payload, lengths).data)
 
     def hexdigest(self) -> str:
         return self._hash.hexdigest()

@@ -1,19 +1,30 @@
 """The JSON documents of a leaf, as zagg spells them."""
 
 import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import morton
+from leafcube.formats.hive.checksums import OWN_KEY
+from leafcube.formats.hive.datum import ATTRIBUTE as DATUM_ATTRIBUTE
+from leafcube.formats.hive.ragged import RAGGED_SPEC
 from leafcube.formats.hive.stamp import COVERAGE_SPEC, SIDECAR
 from leafcube.formats.zarr import nodes
 from leafcube.formats.zarr.nodes import Document
 
-OWN_FORMAT = 1
+OWN_FORMAT = 2
 """Raised when an older release must no longer add to what a newer one wrote."""
+PLACEHOLDER = nodes.dumped(nodes.group({OWN_KEY: {"committed": False}}))
+"""A leaf's document until its first commit. It tells a killed write from a lost document."""
+RAGGED_TYPE = "variable_length_bytes"
+TIMES_ATTRIBUTES: Document = {
+    "ragged": {"spec": RAGGED_SPEC, "element": {"dtype": "uint64", "shape": [-1]}},
+    "temporal": {"spec": "zagg-toc/1", "shape": "per-centroid", "grammar": "mortie-toc/1"},
+}
 
+_RAGGED_ZSTD = {"level": 3, "checksum": False}
 _CONVENTIONS = [
     {
         "schema_url": "https://raw.githubusercontent.com/zarr-conventions/dggs/refs/tags/v1/schema.json",
@@ -72,20 +83,37 @@ def cell_group(cell_order: int, latitude: str) -> Document:
     return nodes.group({"zarr_conventions": _CONVENTIONS, "dggs": dggs})
 
 
-def cell_array(orders: Orders, data_type: str) -> Document:
-    """Return an array that is one shard, with an element for each cell of a leaf."""
-    cells = orders.leaf_cells
-    return nodes.array({"cells": cells}, data_type, [cells], [orders.chunk_cells])
+def dense_array(cells: int, inner: int | None, data_type: str, fill: Any = None) -> Document:
+    """Return an uncompressed array of one object: a shard of ``inner`` chunks, or a plain one."""
+    inner_shape = None if inner is None else [inner]
+    sizes = {"cells": cells}
+    return nodes.array(sizes, data_type, [cells], inner_shape, zstd=None, fill_value=fill)
 
 
-def digest_array(orders: Orders, weight_kind: str) -> Document:
+def ragged_array(cells: int, inner: int | None, attributes: Document) -> Document:
+    """Return a ragged array of one object: a shard of ``inner`` chunks, or a plain one."""
+    inner_shape = None if inner is None else [inner]
+    document = nodes.array({"cells": cells}, RAGGED_TYPE, [cells], inner_shape, zstd=_RAGGED_ZSTD)
+    return document | {"attributes": attributes}
+
+
+def digest_attributes(
+    weight_kind: str, times: str | None = None, datum: str | None = None
+) -> Document:
+    """Return the attributes of a digest field. ``times`` names its sibling of time words."""
     attributes: Document = {
-        "ragged": {"spec": "zagg-ragged/1", "element": {"dtype": "float32", "shape": [-1, 2]}},
+        "ragged": {"spec": RAGGED_SPEC, "element": {"dtype": "float32", "shape": [-1, 2]}},
         "weights": weight_kind,
     }
     if weight_kind == "flux":
         attributes["gain"] = {"name": "unit", "version": "1", "value": 1.0}
-    return cell_array(orders, "variable_length_bytes") | {"attributes": attributes}
+    optional = {"times": times, DATUM_ATTRIBUTE: datum}
+    return attributes | {key: value for key, value in optional.items() if value is not None}
+
+
+def stamp_time(instant: np.datetime64) -> str:
+    """Spell a UTC time as a ``time_range`` does, truncated to seconds."""
+    return f"{instant.astype('datetime64[s]')}+00:00"
 
 
 def _box(cells: NDArray[np.int64], order: int) -> list[str | None]:

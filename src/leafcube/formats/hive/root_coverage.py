@@ -1,6 +1,8 @@
 """The list of shards at a hive's root, which lets a reader find leaves without listing folders."""
 
 import json
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,9 +11,11 @@ from leafcube import cells as ranges
 from leafcube import morton
 from leafcube.errors import FormatError
 from leafcube.formats.documents import parse_json
+from leafcube.formats.hive import time_words
 from leafcube.formats.hive.stamp import COVERAGE_SPEC
 
 ROOT_COVERAGE = "coverage.moc"
+TEMPORAL_SPEC = "zagg-coverage-toc/1"
 MAX_SHARDS = 2**26
 
 
@@ -59,18 +63,79 @@ def parse_root_coverage(data: bytes, shard_order: int, name: str) -> NDArray[np.
     return shards
 
 
-def build_root_coverage(shards: ArrayLike, shard_order: int, generated_at: str) -> bytes:
-    """Return the bytes that list ``shards``, NESTED indices in any order, repeats allowed."""
+def _ids(shards: ArrayLike, order: int) -> Any:
+    return morton.to_decimal(morton.from_nested(np.asarray(shards, np.int64), order)).tolist()
+
+
+def _spelled_ranges(shards: ArrayLike, order: int) -> Any:
     indices = np.unique(np.asarray(shards, np.int64))
     begins = np.ones(indices.size, bool)
-    begins[1:] = (np.diff(indices) > 1) | (indices[1:] % 4**shard_order == 0)
-    ends = np.stack([indices[begins], indices[np.roll(begins, -1)]], axis=1)
+    begins[1:] = (np.diff(indices) > 1) | (indices[1:] % 4**order == 0)
+    return _ids(np.stack([indices[begins], indices[np.roll(begins, -1)]], axis=1), order)
+
+
+def build_root_coverage(shards: ArrayLike, shard_order: int, generated_at: str) -> bytes:
+    """Return the bytes that list ``shards``, NESTED indices in any order, repeats allowed."""
     record = {
         "spec": COVERAGE_SPEC,
         "encoding": "ranges",
         "order": shard_order,
         "source": "leafcube",
         "generated_at": generated_at,
-        "ranges": morton.to_decimal(morton.from_nested(ends, shard_order)).tolist(),
+        "ranges": _spelled_ranges(shards, shard_order),
+    }
+    return json.dumps(record).encode()
+
+
+def _opened(data: bytes, name: str) -> tuple[dict[str, Any], set[int]]:
+    record = parse_json(data, name)
+    listed = parse_root_coverage(data, record["order"], name)
+    assert listed is not None
+    return record, set(ranges.expanded(listed).tolist())
+
+
+def with_shards(data: bytes, name: str, shards: Collection[int], generated_at: str) -> bytes:
+    """Return a usable root coverage with ``shards`` listed too; the same bytes if they were."""
+    record, listed = _opened(data, name)
+    if listed.issuperset(shards):
+        return data
+    spelled = _spelled_ranges([*listed, *shards], record["order"])
+    return json.dumps(record | {"generated_at": generated_at, "ranges": spelled}).encode()
+
+
+def with_times(
+    data: bytes,
+    name: str,
+    field: str,
+    words: Mapping[int, int],
+    time_range: list[str] | None,
+    generated_at: str,
+) -> bytes:
+    """Return a usable root coverage with each shard's time word joined to the one that it had.
+
+    A listed shard that has no word stays without, since its earlier times are not known. Counts
+    of observations, which another program may have added, are left out rather than left stale.
+    """
+    record, listed = _opened(data, name)
+    section = record.get("temporal")
+    if not isinstance(section, dict) or section.get("spec") != TEMPORAL_SPEC:
+        section = {}
+    try:
+        shards, fields = dict(section.get("shards", {})), {field, *section.get("fields", ())}
+        for (shard, word), id_ in zip(words.items(), _ids([*words], record["order"]), strict=True):
+            if id_ in shards or shard not in listed:
+                both = np.array([word, int(shards.get(id_, 0))], np.uint64)
+                shards[id_] = str(time_words.join(both))
+        if time_range is not None and ("time_range" in record or not listed):
+            ends = [*time_range, *record.get("time_range", ())]
+            record["time_range"] = [min(ends), max(ends)]
+    except (TypeError, ValueError, OverflowError) as error:
+        raise FormatError(f"{name}: its times are damaged: {error}") from None
+    record["temporal"] = {
+        "spec": TEMPORAL_SPEC,
+        "source": "leafcube",
+        "generated_at": generated_at,
+        "fields": sorted(fields),
+        "shards": dict(sorted(shards.items())),
     }
     return json.dumps(record).encode()

@@ -15,6 +15,7 @@ from leafcube.formats.zarr.problems import Problem
 
 Document = dict[str, Any]
 DOCUMENT = "zarr.json"
+CHECKED_ZSTD = {"level": 1, "checksum": True}
 _DEFAULT_CHUNK_ELEMENTS = 2**22
 
 
@@ -119,14 +120,22 @@ def array(
     data_type: str,
     chunk_shape: Sequence[int],
     inner_shape: Sequence[int] | None = None,
+    *,
+    zstd: Mapping[str, Any] | None = CHECKED_ZSTD,
+    fill_value: Any = None,
 ) -> Document:
-    """Return an array with these dimensions, whose chunks are zstd frames with a checksum."""
+    """Return an array with these dimensions, whose chunks have this ``zstd`` setting or none."""
     document = default_array_metadata_v3(
-        list(sizes.values()), data_type, chunk_shape=chunk_shape, inner_shape=inner_shape
+        list(sizes.values()),
+        data_type,
+        chunk_shape=chunk_shape,
+        inner_shape=inner_shape,
+        fill_value=fill_value,
     )
     codecs = document["codecs"]
     if inner_shape is not None:
         codecs[0]["configuration"]["index_location"] = "end"
         codecs = codecs[0]["configuration"]["codecs"]
-    codecs.append({"name": "zstd", "configuration": {"level": 1, "checksum": True}})
+    if zstd is not None:
+        codecs.append({"name": "zstd", "configuration": dict(zstd)})
     return document | {"dimension_names": list(sizes)}

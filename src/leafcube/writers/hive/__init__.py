@@ -1,163 +1,68 @@
 """Points into a morton hive of t-digests."""
 
-import itertools
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from numpy.typing import ArrayLike
 
-from leafcube import _checks, pool
-from leafcube._warnings import warn
-from leafcube.formats.hive.leaf_documents import Orders
-from leafcube.readers.hive.catalog import LATITUDES
-from leafcube.store import StorageOptions, StoreLike, open_store
-from leafcube.writers.hive.arrays import DENSE_ARRAYS, FieldPoints, empty_array
-from leafcube.writers.hive.leaf import LeafSite, Version
-from leafcube.writers.hive.points import CellPoints, place_points
-from leafcube.writers.hive.root import Root
-from leafcube.writers.progress import counted, progress_bar
+from leafcube.formats.hive import datum
+from leafcube.readers.points import Points
+from leafcube.store import StorageOptions, StoreLike
+from leafcube.times import TimesLike
+from leafcube.writers.hive.options import (
+    IF_EXISTS,
+    SCHEDULES,
+    WEIGHT_KINDS,
+    HiveWritten,
+    Nodata,
+    Source,
+    WriteOptions,
+)
+from leafcube.writers.hive.write import write_sources
 
-__all__ = ["HiveWritten", "write_hive"]
+__all__ = [
+    "IF_EXISTS",
+    "SCHEDULES",
+    "WEIGHT_KINDS",
+    "HiveWritten",
+    "Source",
+    "WriteOptions",
+    "write_hive",
+    "write_sources",
+]
 
-IF_EXISTS = ("error", "replace", "append")
-WEIGHT_KINDS = ("counts", "flux")
-MAX_LEAF_DEPTH = 12
-MAX_CHUNK_DEPTH = 8
-"""How many orders chunks may lie below their leaf."""
-
-_FIELD_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,127}")
-# The last two are coordinates in moczarr's datasets.
-_RESERVED_NAMES = (*DENSE_ARRAYS, "cells", "cell_ids")
-_WORTH_ALL_THREADS = 500_000
-_MANY_LEAVES, _FEW_POINTS_A_LEAF = 1000, 100
-_UPLOAD_BYTES = 64 * 2**20
-
-
-@dataclass(frozen=True, slots=True)
-class HiveWritten:
-    """What `write_hive` did. Its ``str`` is a sentence that says so."""
-
-    root: str
-    field: str
-    points: int
-    """How many of the given points the hive now holds."""
-    dropped: int
-    """How many were not finite, or had a weight of 0."""
-    leaves: tuple[str, ...]
-    """The decimal ids of the leaves that hold the points, ascending."""
-    unchanged: int
-    """How many of those leaves held these very points already."""
-
-    def __str__(self) -> str:
-        text = f"{self.root}: {counted(self.points, 'point')} of field {self.field}"
-        text += f" in {counted(len(self.leaves), 'leaf')}"
-        text += f", of which {self.unchanged:,} had them already" * bool(self.unchanged)
-        return text + f"; {counted(self.dropped, 'point')} dropped" * bool(self.dropped)
+_COLUMNS = ("lon", "lat", "z", "weights", "times")
+_BATCH = "(lon, lat, z[, weights[, times]]), or a mapping or a table with those names"
 
 
-class _Job(NamedTuple):
-    site: LeafSite
-    points: CellPoints
-    fingerprint: str
-
-    def is_in(self, field: str) -> bool:
-        return self.fingerprint in self.site.batches.get(field, ())
-
-
-def _checked_orders(orders: Any) -> Orders:
-    if isinstance(orders, str) or not hasattr(orders, "__len__") or len(orders) != 3:
-        raise ValueError(f"orders must be three integers (leaf, chunk, cell), got {orders!r}")
-    shard, chunk, cell = (_checks.integer("orders", order, 0, 29) for order in orders)
-    if not shard <= chunk <= cell or shard == cell:
-        raise ValueError(f"orders must rise from leaf to chunk to cell, got {orders!r}")
-    if cell - shard > MAX_LEAF_DEPTH or chunk - shard > MAX_CHUNK_DEPTH:
-        raise ValueError(
-            f"orders may put cells at most {MAX_LEAF_DEPTH} below their leaf and chunks at most "
-            f"{MAX_CHUNK_DEPTH}, got {orders!r}"
-        )
-    return Orders(shard, chunk, cell)
-
-
-def _checked_field(field: Any, orders: Orders) -> str:
-    if not isinstance(field, str):
-        raise TypeError(f"field must be a string, got {field!r}")
-    name = field.removeprefix(f"{orders.cell}/")
-    if not _FIELD_NAME.fullmatch(name) or name.lower() in _RESERVED_NAMES:
-        raise ValueError(
-            "field must be a letter and then letters, digits, _ or -, and none of "
-            f"{', '.join(_RESERVED_NAMES)}; got {field!r}"
-        )
-    return name
-
-
-def _occupied(root: Root, field: str, jobs: list[_Job], which: str) -> FileExistsError:
-    others = f" and {len(jobs) - 1:,} more" * (len(jobs) > 1)
-    return FileExistsError(
-        f"{root.store.name} already has {which} points in field {field!r} of leaf "
-        f"{root.shard_id(jobs[0].site.shard)}{others}; set if_exists (--if-exists) to replace or "
-        "append, or name another field"
-    )
-
-
-def _unwritten(jobs: list[_Job], root: Root, field: str, if_exists: str) -> list[_Job]:
-    """Return the jobs that no earlier run has done, or refuse the write."""
-    if if_exists == "replace":
-        return jobs
-    done = [job for job in jobs if job.is_in(field)]
-    unwritten = [job for job in jobs if not job.is_in(field)]
-    taken = [job for job in unwritten if field in job.site.batches]
-    if taken and if_exists == "error":
-        raise _occupied(root, field, taken, "other")
-    was_cut_off = any(root.store.overlap(lambda job: job.site.tidy(), done))
-    if not unwritten and not was_cut_off:
-        if if_exists == "error":
-            raise _occupied(root, field, done, "these")
-        warn(f"{root.store.name} already has these points; they were not added again")
-    return unwritten
-
-
-def _declare(root: Root, name: str, shards: set[int]) -> None:
-    """Add a field, empty, to leaves elsewhere. Until the manifest has it, a rerun does so again."""
-    sites = root.store.overlap(lambda shard: LeafSite.survey(root, shard), shards)
-    if sites:
-        empty = empty_array(root.orders, root.weight_kinds[name])
-        root.store.overlap(lambda site: site.declare(name, empty), sites)
-
-
-def _write_leaves(
-    jobs: list[_Job], root: Root, name: str, delta: float, append: bool, threads: int
-) -> Iterator[int]:
-    """Encode and commit each leaf, and yield its number of points."""
-
-    def encode(job: _Job) -> tuple[_Job, Version]:
-        field = FieldPoints(job.points, root.weight_kinds[name], delta)
-        return job, job.site.encode(name, field, job.fingerprint, append=append, threads=threads)
-
-    def commit(encoded: tuple[_Job, Version]) -> int:
-        job, version = encoded
-        job.site.commit(version)
-        return len(job.points)
-
-    # Small leaves share the threads; a large one has them all, for its chunks.
-    small = [job for job in jobs if len(job.points) < _WORTH_ALL_THREADS and len(jobs) > 1]
-    large = [job for job in jobs if len(job.points) >= _WORTH_ALL_THREADS or len(jobs) == 1]
-    encoded = itertools.chain(pool.ordered(encode, small, threads=threads), map(encode, large))
-    if not root.store.waits:
-        return map(commit, encoded)
-    return pool.ordered(
-        commit, encoded, waits=True, ahead=8, cost=lambda pair: pair[1].nbytes, budget=_UPLOAD_BYTES
-    )
+def _batches(given: Any, times: Any) -> Iterator[Points]:
+    if hasattr(given, "keys") or not isinstance(given, Iterable):
+        raise TypeError(f"give lon, lat and z, or an iterable of batches, each {_BATCH}")
+    for batch in given:
+        if hasattr(batch, "keys") and all(name in batch for name in _COLUMNS[:3]):
+            columns = {name: batch[name] for name in _COLUMNS if name in batch}
+        elif isinstance(batch, tuple | list) and 3 <= len(batch) <= len(_COLUMNS):
+            columns = dict(zip(_COLUMNS, batch, strict=False))
+        else:
+            raise TypeError(f"lat and z are missing, or else a batch is not {_BATCH}")
+        if times is not None and columns.get("times") is not None:
+            raise TypeError("times are given twice: in a batch, and for all")
+        # Other threads work on a batch while the next is made, perhaps in the same arrays.
+        columns = {
+            name: copy.copy(values) for name, values in columns.items() if values is not None
+        }
+        yield Points(**{"times": times} | columns)
 
 
 def write_hive(
     root: StoreLike,
-    lon: ArrayLike,
-    lat: ArrayLike,
-    z: ArrayLike,
+    lon: ArrayLike | Iterable[Any],
+    lat: ArrayLike | None = None,
+    z: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     *,
+    times: TimesLike | None = None,
     field: str = "h_tdigest",
     orders: Sequence[int] = (9, 13, 19),
     delta: float = 4096,
@@ -165,6 +70,9 @@ def write_hive(
     weight_kind: str | None = None,
     latitude: str = "authalic",
     dataset: str | None = None,
+    schedule: str | None = None,
+    nodata: Nodata = "auto",
+    vertical_datum: Any = None,
     progress: bool = False,
     storage_options: StorageOptions = None,
     threads: int | None = None,
@@ -173,12 +81,24 @@ def write_hive(
 
     The hive is made if it is not there. Otherwise its other leaves and fields are kept. Each leaf
     changes all at once or not at all, and the same call finishes a write that was interrupted.
+    Several processes may write to one hive at once.
 
     Parameters
     ----------
     lon, lat, z, weights
         Arrays of one shape: WGS84 degrees, metres, and a weight that is 1 by default. Points that
         are masked, not finite or of weight 0 are dropped, with a warning that counts them.
+        In place of ``lon`` may stand an iterable of batches of any total size, each a tuple
+        ``(lon, lat, z[, weights[, times]])``, or a mapping or a table with those names.
+    times
+        Each point's UTC time, or one for all: ``datetime64``, ISO strings or datetimes.
+    schedule
+        ``"yearly"``, ``"monthly"`` or ``"daily"`` gives a new hive a leaf for each time window.
+    nodata
+        Heights that are fill values, to drop as well as the usual ones such as -9999. None keeps
+        them all.
+    vertical_datum
+        What the heights are measured from: a name such as ``"NAVD88"``, or a CRS.
     orders
         The HEALPix orders of leaves, read chunks and cells. Order 19 is 12 m.
     delta
@@ -196,7 +116,9 @@ def write_hive(
     ------
     ValueError
         For a latitude beyond 90, a negative weight, no usable point, or orders, a latitude
-        convention or a kind of weight other than the hive's.
+        convention, a schedule, a kind of weight or a datum other than the hive's.
+    FormatError
+        If a leaf that is to change is damaged.
     FileExistsError
         If the field is there and ``if_exists`` is ``"error"``, or ``root`` holds something else.
 
@@ -207,48 +129,27 @@ def write_hive(
     >>> written.points, written.leaves
     (3, ('4331422233',))
     """
-    grid = _checked_orders(orders)
-    name, delta = _checked_field(field, grid), _checks.positive("delta", delta)
-    _checks.choice("if_exists", if_exists, IF_EXISTS)
-    if weight_kind is not None:
-        _checks.choice("weight_kind", weight_kind, WEIGHT_KINDS)
-    if dataset is not None and not isinstance(dataset, str):
-        raise TypeError(f"dataset must be a string, got {dataset!r}")
-    latitude, threads = _checks.choice("latitude", latitude, LATITUDES), pool.thread_count(threads)
-    hive = Root.open(open_store(root, storage_options), grid, LATITUDES[latitude], dataset)
-
-    given = {"lon": lon, "lat": lat, "z": z} | ({} if weights is None else {"weights": weights})
-    points, dropped = place_points(given, grid.cell, latitude, threads)
-    are_whole = weights is None or points.has_whole_weights()
-    if weight_kind == "counts" and not are_whole:
-        raise ValueError("weight_kind='counts' needs whole weights of at most 2**24")
-    is_new_field = name not in hive.weight_kinds
-    # Whole weights suit either kind, but points with no weight are no flux unless so declared.
-    needed = weight_kind or ("counts" if weights is None else None if are_whole else "flux")
-    hive = hive.with_field(name, needed)
-    by_leaf = points.split(grid.shard)
-    if len(by_leaf) > max(_MANY_LEAVES, len(points) / _FEW_POINTS_A_LEAF):
-        warn(
-            f"{len(points):,} points are scattered over {len(by_leaf):,} leaves, and each is slow "
-            "to write however little it holds; coarser orders make fewer"
-        )
-    sites = hive.store.overlap(lambda shard: LeafSite.survey(hive, shard), by_leaf)
-    jobs = [_Job(s, by_leaf[s.shard], by_leaf[s.shard].fingerprint()) for s in sites]
-    unwritten = _unwritten(jobs, hive, name, if_exists)
-    if dropped:
-        total = dropped + len(points)
-        message = f"dropped {dropped:,} of {total:,} points that are not finite or have no weight"
-        warn(message)
-
-    if is_new_field:
-        _declare(hive, name, set(hive.listed() or ()) - by_leaf.keys())
-    hive.announce(by_leaf)
-    to_go = sum(len(job.points) for job in unwritten)
-    with progress_bar("Writing", to_go, "points", shown=progress) as done:
-        for count in _write_leaves(unwritten, hive, name, delta, if_exists == "append", threads):
-            done(count)
-    hive.cover(by_leaf)  # again, in case a writer of another area stored its list over ours
-    leaves = tuple(map(hive.shard_id, by_leaf))
-    return HiveWritten(
-        hive.store.name, name, len(points), dropped, leaves, len(jobs) - len(unwritten)
+    options = WriteOptions(
+        field=field,
+        orders=orders,
+        delta=delta,
+        if_exists=if_exists,
+        weight_kind=weight_kind,
+        latitude=latitude,
+        dataset=dataset,
+        nodata=nodata,
+        schedule=schedule,
+        needs_times=True,
+    )
+    batches: Iterable[Points]
+    if lat is None and z is None and weights is None:
+        batches = _batches(lon, times)
+    elif lat is None or z is None:
+        raise TypeError(f"give lon, lat and z, or only an iterable of batches, each {_BATCH}")
+    else:
+        columns: Any = lon, lat, z, weights, times
+        batches = [Points(*columns)]
+    sources = [Source("", batches, datum.checked(vertical_datum))]
+    return write_sources(
+        root, sources, options, progress=progress, storage_options=storage_options, threads=threads
     )

@@ -1,195 +1,248 @@
-"""Reading back and committing one leaf.
+"""Committing one leaf, among other writers.
 
-Every write makes a new version folder and then points the leaf's stamp at it. Until that one
-object is stored the old version is whole and is the one that readers see.
+Every write makes a new version folder and then points the leaf's stamp at it, on condition that
+the stamp is still the one that it started from. Until then the old version is whole, and is the
+one that readers see. A version's name holds its *generation*, one more than that of the version
+that it succeeds. So once a generation is committed, no other folder of that or an earlier one can
+ever be, and they can be removed with no lock.
 """
 
-import uuid
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
-
-import numpy as np
+from typing import Any, Self
 
 from leafcube import morton
-from leafcube.errors import FormatError, ObjectChangedError
-from leafcube.formats import compression
-from leafcube.formats.hive import leaf_documents
+from leafcube.errors import ConflictError, FormatError, ObjectChangedError
 from leafcube.formats.hive.checksums import OWN_KEY
-from leafcube.formats.hive.hashes import combined_hash
-from leafcube.formats.hive.leaf_documents import OWN_FORMAT
-from leafcube.formats.hive.stamp import SIDECAR, STAMP_KEY
+from leafcube.formats.hive.leaf_documents import PLACEHOLDER
+from leafcube.formats.hive.stamp import STAMP_KEY, parse_stamp
 from leafcube.formats.zarr.nodes import DOCUMENT, Document, dumped, group
-from leafcube.readers.hive import sweep
-from leafcube.readers.hive.commit import Commit
 from leafcube.store import Store
-from leafcube.tdigest.batch import Digests
-from leafcube.writers.hive.arrays import EncodedArray, FieldPoints, empty_array, encode_arrays
-from leafcube.writers.hive.points import CellPoints
+from leafcube.writers.hive import racing
+from leafcube.writers.hive.placing import LeafKey
 from leafcube.writers.hive.root import Root
+from leafcube.writers.hive.stored import StoredVersion
+from leafcube.writers.hive.version import Version
+from leafcube.writers.overviews import upkeep
 
-_STATISTICS = "stats.json"
-"""Beside the leaf. moczarr's ``verify_arrays`` takes the content hashes from here."""
-
-
-@dataclass(frozen=True, slots=True)
-class Version:
-    """What is to be stored in a leaf's version folder."""
-
-    objects: dict[str, bytes]
-    record: Document
-    """Its stamp."""
-
-    @property
-    def nbytes(self) -> int:
-        return sum(map(len, self.objects.values()))
-
-    def with_arrays(self, arrays: dict[str, EncodedArray], cell_order: int) -> "Version":
-        objects = dict(self.objects)
-        hashes = dict(self.record.get("content_hashes", {}).get("arrays", {}))
-        for name, array in arrays.items():
-            path = f"{cell_order}/{name}"
-            hashes[path], objects[f"{path}/{DOCUMENT}"] = (
-                array.content_hash,
-                dumped(array.document),
-            )
-            if array.shard:
-                objects[f"{path}/c/0"] = array.shard
-        both = {"arrays": dict(sorted(hashes.items())), "combined": combined_hash(hashes.values())}
-        return Version(objects, self.record | {"content_hashes": both})
+_VERSION = re.compile(r"run-[0-9a-f]{32}-([0-9a-f]{6})[0-9a-f]{2}")
+_FINGERPRINT = re.compile(r"[0-9a-f]{16}")
+_WAY_OUT = "restore it, or remove the leaf's folder and write all of its points again"
 
 
-def _record(store: Store) -> Document | None:
-    stamp = Commit(store).stamp
+def _generation(name: str | None) -> int:
+    found = _VERSION.fullmatch(name or "")
+    return int(found[1], 16) if found else 0
+
+
+def _stamp(store: Store, data: bytes | None) -> Document | None:
+    stamp = None if data is None else parse_stamp(data, store.object(DOCUMENT).name)
     return None if stamp is None else stamp.record
 
 
-def _centroids(piece: sweep.Piece, batches: list[list[Digests]]) -> CellPoints:
-    digests = batches[0][0]
-    used = slice(digests.offsets[0], digests.offsets[-1])
-    pairs = np.stack([digests.means[used], digests.weights[used]], axis=1, dtype=np.float32)
-    words = morton.from_nested(piece.leaf.first_index + digests.cells, piece.leaf.cell_order or 0)
-    return CellPoints(np.repeat(words, digests.sizes), pairs)
+def _is_sound(record: Any) -> bool:
+    batches, hashes = record[OWN_KEY].get("batches"), record.get("content_hashes")
+    return (
+        isinstance(batches, dict)
+        and all(isinstance(prints, list) for prints in batches.values())
+        and all(_FINGERPRINT.fullmatch(str(text)) for prints in batches.values() for text in prints)
+        and isinstance(hashes, dict)
+        and isinstance(hashes.get("arrays"), dict)
+    )
 
 
 @dataclass(frozen=True, slots=True)
 class LeafSite:
-    """The place of one leaf, and what was committed there when the write began."""
+    """The place of one leaf, and what was committed there when it was looked at."""
 
     root: Root
-    shard: int
-    """The leaf's NESTED index."""
+    key: LeafKey
     store: Store
-    record: Document | None
-    batches: dict[str, list[str]]
-    """For each field with data here, the fingerprint of every set of points in it."""
+    pointer: str | None
+    """The store's version of the leaf's own document, or None if it has none."""
+    current: str | None = None
+    committed: StoredVersion | None = None
 
     @classmethod
-    def survey(cls, root: Root, shard: int) -> Self:
-        store = root.leaf(shard)
-        if root.stored is None or (record := _record(store)) is None:
-            return cls(root, shard, store, None, {})
-        own = record.get(OWN_KEY)
-        if not isinstance(own, dict) or own.get("format") != OWN_FORMAT:
-            raise FileExistsError(f"{store.name} was written by another program or a later release")
-        batches = own.get("batches")
-        if not (
-            isinstance(batches, dict)
-            and batches.keys() <= root.weight_kinds.keys()
-            and all(isinstance(prints, list) for prints in batches.values())
-            and isinstance(record.get("run_id"), str)
-        ):
-            raise FormatError(f"{store.name}: run_id or {OWN_KEY}.batches is damaged in its stamp")
-        return cls(root, shard, store, record, batches)
+    def survey(cls, root: Root, key: LeafKey) -> Self:
+        """Look at a leaf, and refuse one that is damaged or is not ours."""
+        store = root.leaf(key)
+        for _ in racing.attempts(store):
+            data, pointer = store.read_versioned(DOCUMENT)
+            site = cls(root, key, store, pointer)
+            try:
+                return site._as_found(data)
+            except (FormatError, ObjectChangedError):
+                if not site.is_overtaken():
+                    raise
+        raise AssertionError
+
+    def is_overtaken(self) -> bool:
+        return self.store.read_versioned(DOCUMENT)[1] != self.pointer
+
+    def _as_found(self, data: bytes | None) -> Self:
+        name = self.store.object(DOCUMENT).name
+        if data is None:
+            self._refuse_orphans(name)
+        if data is None or data == PLACEHOLDER:
+            return self
+        if (stamp := _stamp(self.store, data)) is None:
+            raise FormatError(f"{name} has lost its commit stamp; {_WAY_OUT}")
+        record = {key: value for key, value in stamp.items() if key != "current"}
+        if not isinstance(record.get(OWN_KEY), dict) or "current" not in stamp:
+            raise FileExistsError(
+                f"{self.store.name} was written by another program, or is damaged"
+            )
+        folder = self.store.child(stamp["current"])
+        own = _stamp(folder, folder.read(DOCUMENT))
+        if own is None:
+            raise FormatError(f"{folder.object(DOCUMENT).name} is missing or unstamped; {_WAY_OUT}")
+        if self.root.format == 1:  # its first release added fields in place, the version first
+            record["content_hashes"] = own.get("content_hashes")
+        if own != record or not _is_sound(own) or own[OWN_KEY].get("format") != self.root.format:
+            raise FormatError(f"{name}: the stamp is damaged, here or in its version; {_WAY_OUT}")
+        committed, root = StoredVersion(folder, own), self.root
+        known = {"count", "morton", *(a for field in root.fields.values() for a in field.arrays)}
+        if not committed.names <= known:
+            root = root.reread()  # another writer has added a field
+            if lost := committed.batches.keys() - root.fields.keys():
+                raise FormatError(
+                    f"{name} has the field {min(lost)!r}, which the manifest has lost"
+                )
+        return type(self)(root, self.key, self.store, self.pointer, stamp["current"], committed)
+
+    def _refuse_orphans(self, name: str) -> None:
+        """Refuse versions with no document above them, unless they were never committed."""
+        versions = self._versions()
+        if self.root.format == 1 and self._node.read(self._statistics_key) is None:
+            # Its first release had no placeholder, but stored the statistics before the pointer.
+            versions = [v for v in versions if self.store.read(f"{v}/{DOCUMENT}") is not None]
+        if versions:
+            raise FormatError(f"{name} is missing, though the leaf has data; {_WAY_OUT}")
 
     @property
-    def _word(self) -> int:
-        return int(morton.from_nested(self.shard, self.root.orders.shard))
+    def batches(self) -> dict[str, list[str]]:
+        return {} if self.committed is None else self.committed.batches
+
+    @property
+    def lacks_fields(self) -> bool:
+        return self.committed is not None and not self.root.fields.keys() <= self.committed.names
 
     @property
     def _node(self) -> Store:
         return self.store.split()[0]
 
-    def _stored(self, field: str, threads: int) -> list[CellPoints]:
-        source = sweep.Source(self.store, word=self._word)
-        parts = list(sweep.map_digests([source], [field], _centroids, threads=threads))
-        if not parts:
-            raise FormatError(f"{self.store.name}: the digests of field {field!r} are missing")
-        return parts
+    @property
+    def _statistics_key(self) -> str:
+        """Beside the leaf. moczarr's ``verify_arrays`` takes the content hashes from there."""
+        return "stats.json" if self.key.window is None else f"stats_{self.key.window}.json"
 
-    def encode(
-        self, name: str, new: FieldPoints, fingerprint: str, *, append: bool, threads: int
-    ) -> Version:
-        """Return the leaf with ``new`` in place of the field ``name``, or appended to it."""
-        orders, kinds = self.root.orders, self.root.weight_kinds
-        if earlier := self.batches.get(name, []) if append else []:
-            new = new._replace(points=CellPoints.joined([*self._stored(name, threads), new.points]))
-        fields = {
-            other: FieldPoints(CellPoints.joined(self._stored(other, threads)), kinds[other], None)
-            for other in self.batches.keys() - {name}
-        }
-        arrays, observed = encode_arrays(fields | {name: new}, orders, threads)
-        arrays |= {other: empty_array(orders, kinds[other]) for other in kinds.keys() - arrays}
+    def _versions(self) -> list[str]:
+        return [name for name in self.store.list() if name.startswith("run-")]
 
-        bitmap = compression.compress("zstd", np.packbits(observed).tobytes(), checksum=True)
-        grid = leaf_documents.cell_group(orders.cell, self.root.latitude)
-        cells = np.flatnonzero(observed) + self.shard * orders.leaf_cells
-        batches = self.batches | {name: [*earlier, fingerprint]}
-        record = {
-            "spec": "morton-hive/1",
-            "complete": True,
-            "cells_with_data": cells.size,
-            "granule_count": sum(map(len, batches.values())),
-            "written_at": leaf_documents.now(),
-            "run_id": uuid.uuid4().hex[:16],
-            "coverage": leaf_documents.coverage(cells, orders, len(bitmap)),
-            OWN_KEY: {"format": OWN_FORMAT, "batches": batches},
-        }
-        objects = {SIDECAR: bitmap, f"{orders.cell}/{DOCUMENT}": dumped(grid)}
-        return Version(objects, record).with_arrays(arrays, orders.cell)
+    def invalidate(self) -> None:
+        upkeep.invalidate(self.root.store, self.root.shard_id(self.key.shard), self.key.window)
 
-    def declare(self, name: str, empty: EncodedArray) -> None:
-        """Give the committed version an empty field. No stored value changes."""
-        if self.record is not None:
-            self.commit(Version({}, self.record).with_arrays({name: empty}, self.root.orders.cell))
-
-    def commit(self, version: Version) -> None:
-        """Store ``version`` and make it the leaf's current one."""
-        record, current = version.record, f"run-{version.record['run_id']}"
-        folder = self.store.child(current)
-        folder.overlap(lambda key: folder.write(key, version.objects[key]), version.objects)
-        if _record(self.store) != self.record:
-            raise ObjectChangedError(
-                f"another writer changed {self.store.name} meanwhile; write to it one at a time"
-            )
-        folder.write(DOCUMENT, dumped(group({STAMP_KEY: record})))
-        # The statistics must never describe a version other than the committed one.
-        if self.record is None:
-            self._write_statistics(record)
-        else:
-            self._node.delete(_STATISTICS)
-        pointer = group({STAMP_KEY: record | {"current": current}})
-        self.store.write(DOCUMENT, dumped(pointer))
-        if self.record is not None:
-            self._write_statistics(record)
-        self._remove_other_versions(record)
+    def commit(self, version: Version, run: str, attempt: int) -> bool:
+        """Store ``version`` and make it current. Return False if another writer came first."""
+        name = f"run-{run}-{_generation(self.current) + 1:06x}{attempt:02x}"
+        objects, record = version.finished(name)
+        folder, pointer = self.store.child(name), self.pointer
+        changes_data = self.committed is None or version.record is not self.committed.record
+        try:
+            if pointer is None:
+                self.store.write(DOCUMENT, PLACEHOLDER, if_version=None)
+                data, pointer = self.store.read_versioned(DOCUMENT)
+                if data != PLACEHOLDER:
+                    return False
+            folder.overlap(lambda key: folder.write(key, objects[key]), objects)
+            folder.write(DOCUMENT, dumped(group({STAMP_KEY: record})))
+            if changes_data:
+                self.invalidate()
+            if self.committed is not None:  # they must never describe another version
+                self._node.delete(self._statistics_key)
+            stamp = dumped(group({STAMP_KEY: record | {"current": name}}))
+            self.store.write(DOCUMENT, stamp, if_version=pointer)
+        except ConflictError:
+            # If a reply was lost, the writer that came first was this one.
+            if (_stamp(self.store, self.store.read(DOCUMENT)) or {}).get("current") != name:
+                self._remove(name)
+                return False
+        if changes_data:
+            self.invalidate()  # again, for overviews that were built meanwhile
+        self._write_statistics(record)
+        self._remove_versions(name)
+        return True
 
     def tidy(self) -> bool:
         """Do what follows a commit, and tell whether a killed run had left any of it undone."""
-        assert self.record is not None
-        if lacks_statistics := self._node.read(_STATISTICS) is None:
-            self._write_statistics(self.record)
-        return self._remove_other_versions(self.record) or lacks_statistics
+        if self.committed is None or self.current is None:
+            return False
+        if lacks_statistics := self._node.read(self._statistics_key) is None:
+            self.invalidate()
+            self._write_statistics(self.committed.record)
+        return self._remove_versions(self.current) or lacks_statistics
 
-    def _remove_other_versions(self, record: Document) -> bool:
-        current = f"run-{record['run_id']}"
-        others = [name for name in self.store.list() if name.startswith("run-") and name != current]
-        for name in others:
-            # A reader of that version must find it gone, and not merely empty.
-            self.store.delete(f"{name}/{DOCUMENT}")
-            self.store.delete(name)
-        return bool(others)
+    def _remove(self, name: str) -> None:
+        # A reader of that version must find it gone, and not merely empty.
+        self.store.delete(f"{name}/{DOCUMENT}")
+        self.store.delete(name)
+
+    def _remove_versions(self, current: str) -> bool:
+        """Remove each version that no writer can commit any more, and tell if there was one."""
+        exclusion = self.store.exclusion
+        if exclusion == "none":  # where any other may yet become current
+            dead = [self.current] if self.current not in (None, current) else []
+        else:
+            racing.clear_drafts(self.store, DOCUMENT)
+            racing.clear_drafts(self._node, self._statistics_key)
+            dead = [
+                name
+                for name in self._versions()
+                if name != current
+                and (exclusion == "lock" or _generation(name) <= _generation(current))
+            ]
+        for name in dead:
+            self._remove(str(name))
+        return bool(dead)
 
     def _write_statistics(self, record: Document) -> None:
-        shared = {key: record.get(key) for key in ("run_id", "cells_with_data", "content_hashes")}
-        statistics = {"schema_version": 1, "shard_key": self._word, "window": None, **shared}
-        self._node.write(_STATISTICS, dumped(statistics))
+        word = int(morton.from_nested(self.key.shard, self.root.orders.shard))
+        while True:
+            shared = {key: record.get(key) for key in ("cells_with_data", "content_hashes")}
+            head = {"schema_version": 1, "shard_key": word, "window": self.key.window}
+            self._node.write(self._statistics_key, dumped(head | shared))
+            if self.store.exclusion == "lock":
+                return
+            # They may have landed on those of a later commit.
+            record = _stamp(self.store, self.store.read(DOCUMENT)) or record
+            if record.get("content_hashes") == shared["content_hashes"]:
+                return
+
+
+def change_leaf(
+    root: Root, key: LeafKey, run: str, plan: Callable[[LeafSite], Version | None]
+) -> bool:
+    """Commit the version that ``plan`` makes of a leaf, starting anew after each lost race.
+
+    If it makes none, only tidy up. Returns whether anything changed.
+    """
+    node, name = root.leaf(key).split()
+    with racing.turn(node, name):
+        for attempt in racing.attempts(node.child(name)):
+            site = LeafSite.survey(root, key)
+            try:
+                version = plan(site)
+            except (FormatError, ObjectChangedError):
+                if site.is_overtaken():  # and its version removed
+                    continue
+                raise
+            except FileExistsError:
+                site.tidy()  # a lost race may have cost the winner its statistics
+                raise
+            if version is None:
+                return site.tidy() or attempt > 0
+            if site.commit(version, run, attempt):
+                break
+    return True

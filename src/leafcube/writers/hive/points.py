@@ -1,123 +1,93 @@
-"""A caller's points: checked, given their cells, and put in the order of the cells."""
+"""Points that have been given their cells, and put in the order of the cells."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from leafcube import morton
 from leafcube.kernels import as_input
 from leafcube.kernels import points as kernels
 
 Words = NDArray[np.uint64]
-Pairs = NDArray[np.float32]
-
-MAX_COUNT_WEIGHT = 2**24
-"""Up to here, float32 holds every whole number."""
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+Counts = NDArray[np.int64]
 
 
-def boundaries(labels: NDArray[Any]) -> NDArray[np.int64]:
+def boundaries(labels: NDArray[Any]) -> Counts:
     """Return where each run of equal labels begins, and lastly their number."""
+    if not labels.size:
+        return np.zeros(1, np.int64)
     return np.concatenate([[0], np.flatnonzero(labels[1:] != labels[:-1]) + 1, [labels.size]])
+
+
+def nested(words: Words, order: int) -> Counts:
+    """Return the NESTED index of each word's ancestor at ``order``."""
+    if order > 27:  # the last two digits are in the suffix
+        indices, orders = morton.to_nested(words)
+        return np.asarray(indices.astype(np.int64) >> 2 * (orders.astype(np.int64) - order))
+    return (words >> np.uint64(60 - 2 * order)).view(np.int64) - 4**order
+
+
+class Fingerprints(NamedTuple):
+    """Name a set of points, whatever their order. Those of two sets add up, modulo 2**64."""
+
+    plain: int
+    timed: int
 
 
 @dataclass(frozen=True, slots=True)
 class CellPoints:
-    """Points, or centroids, in ascending order of their cells."""
+    """Points with the words of their cells."""
 
     words: Words
-    pairs: Pairs
-    """(n, 2) heights and weights."""
+    pairs: NDArray[np.floating[Any]]
+    """(n, 2) heights and weights. A weight is 0 only where the point just adds to ``count``."""
+    times: Words | None = None
+    counts: Counts | None = None
 
-    @classmethod
-    def sorted(cls, words: Words, pairs: Pairs) -> Self:
-        """Sort by radix, over just the bits that differ. Both arrays are used as scratch."""
-        source = words, pairs.view(np.uint64).reshape(-1)
-        target = np.empty_like(words), np.empty_like(words)
+    def __len__(self) -> int:
+        return len(self.words)
+
+    @property
+    def columns(self) -> tuple[NDArray[Any] | None, ...]:
+        return self.words, self.pairs, self.times, self.counts
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "CellPoints":
+        """Return a view of a slice, or a copy of the rows that a mask or indices pick."""
+
+        def picked(column: Any) -> Any:
+            if column is None or isinstance(rows, slice):
+                return None if column is None else column[rows]
+            return column.compress(rows, 0) if rows.dtype == bool else column.take(rows, 0)
+
+        return CellPoints(*map(picked, self.columns))
+
+    def sorted(self, order: int) -> "CellPoints":
+        """Sort stably by the ancestors at ``order``, by radix. The arrays are used as scratch."""
+        unsorted = int(kernels.differing_bits(self.words))
+        if order <= 27:
+            unsorted &= -1 << 60 - 2 * order
+        if not unsorted:
+            return self
+        is_narrow = self.times is None and self.counts is None and self.pairs.itemsize == 4
+        load = self.pairs.view(np.uint64).ravel() if is_narrow else np.arange(len(self), dtype="u8")
+        source, target = (self.words, load), (np.empty_like(load), np.empty_like(load))
         places = np.empty(2**kernels.DIGIT_BITS, np.uint64)
-        unsorted = int(kernels.differing_bits(words))
         while unsorted:
             shift = (unsorted & -unsorted).bit_length() - 1
             kernels.sort_pass(*source, shift, places, *target)
             source, target = target, source
             unsorted &= -places.size << shift
-        return cls(source[0], source[1].view(np.float32).reshape(-1, 2))
+        words, load = source
+        if is_narrow:
+            return CellPoints(words, load.view(np.float32).reshape(-1, 2))
+        rows = load.view(np.int64)
+        rest: list[Any] = [None if c is None else c.take(rows, 0) for c in self.columns[1:]]
+        return CellPoints(words, *rest)
 
-    @classmethod
-    def joined(cls, parts: list["CellPoints"]) -> Self:
-        words, pairs = [part.words for part in parts], [part.pairs for part in parts]
-        return cls.sorted(np.concatenate(words), np.concatenate(pairs))
-
-    def __len__(self) -> int:
-        return len(self.words)
-
-    def split(self, order: int) -> dict[int, "CellPoints"]:
-        """Return views of the points in each cell of ``order``, by its NESTED index."""
-        offsets = boundaries(self.words)
-        indices, orders = morton.to_nested(self.words[offsets[:-1]])
-        indices >>= np.uint64(2 * (orders[0] - order))
-        firsts = boundaries(indices)
-        parts = map(slice, offsets[firsts[:-1]].tolist(), offsets[firsts[1:]].tolist())
-        return {
-            index: CellPoints(self.words[part], self.pairs[part])
-            for index, part in zip(indices[firsts[:-1]].tolist(), parts, strict=True)
-        }
-
-    def fingerprint(self) -> str:
-        """Name this set of points, whatever order they came in."""
-        pairs = as_input(self.pairs.view(np.uint64), np.uint64)
-        return f"{kernels.fingerprint(as_input(self.words, np.uint64), pairs):016x}"
-
-    def has_whole_weights(self) -> bool:
-        weights = self.pairs[:, 1]
-        return bool(weights.max() <= MAX_COUNT_WEIGHT and (weights == np.rint(weights)).all())
-
-
-def _numbers(name: str, values: ArrayLike) -> NDArray[Any]:
-    array = np.asarray(values)
-    if array.dtype.kind not in "fiub":
-        raise TypeError(f"{name} must hold real numbers, got {array.dtype}")
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        return np.where(values.mask, np.nan, array)
-    return array
-
-
-def _refuse_outside(name: str, values: NDArray[Any], low: float, high: float, why: str) -> None:
-    if np.float64(values.min(initial=0)) >= low and np.float64(values.max(initial=0)) <= high:
-        return
-    outside = np.isfinite(values) & ((values < np.float64(low)) | (values > np.float64(high)))
-    if outside.any():
-        raise ValueError(f"{name} {values[outside.argmax()]} at {outside.argmax()} {why}")
-
-
-def place_points(
-    given: dict[str, ArrayLike], cell_order: int, latitude: str, threads: int | None
-) -> tuple[CellPoints, int]:
-    """Return the usable points of lon, lat, z and perhaps weights, and how many were not."""
-    arrays = {name: _numbers(name, values) for name, values in given.items()}
-    if len({array.shape for array in arrays.values()}) > 1:
-        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
-        raise ValueError(f"the arrays must have one shape, got {shapes}")
-    lon, lat, z, *weights = (array.reshape(-1) for array in arrays.values())
-    words = morton.from_lonlat(lon, lat, cell_order, latitude=latitude, threads=threads)
-    _refuse_outside("longitude", lon, -360, 360, "is beyond 360 degrees")
-    _refuse_outside("height", z, -_FLOAT32_MAX, _FLOAT32_MAX, "does not fit float32")
-    pairs = np.empty((z.size, 2), np.float32)
-    usable = np.isfinite(z) & (words != 0)
-    pairs[:, 0] = z
-    if weights:
-        heaviest = _FLOAT32_MAX / 2**32  # so that no cell's sum overflows
-        _refuse_outside("weight", weights[0], 0, heaviest, f"is not in 0..{heaviest:.0e}")
-        pairs[:, 1] = weights[0]
-        usable &= np.isfinite(weights[0]) & (pairs[:, 1] > 0)
-    else:
-        pairs[:, 1] = 1
-    kept = int(np.count_nonzero(usable))
-    if not kept:
-        cause = f"none of the {z.size:,} has a finite position and height, and a weight above 0"
-        raise ValueError("there are no points to write" + f": {cause}" * bool(z.size))
-    if kept < z.size:
-        words, pairs = words[usable], pairs.compress(usable, axis=0)
-    return CellPoints.sorted(words, pairs), z.size - kept
+    def fingerprints(self) -> Fingerprints:
+        pairs = as_input(self.pairs, np.float32).view(np.uint64)
+        times = as_input([] if self.times is None else self.times, np.uint64)
+        sums = kernels.fingerprint(as_input(self.words, np.uint64), pairs, times)
+        return Fingerprints(*map(int, sums))

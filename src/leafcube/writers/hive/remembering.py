@@ -1,0 +1,49 @@
+"""Which sources a leaf holds already.
+
+Its stamp lists a fingerprint for each source. Format 1 first listed one for each call: the sum of
+its files' fingerprints. So several sources may answer to one entry.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+_ALL_SUBSETS = 12
+"""Up to this many sources, every subset is tried. Beyond, only those that were given in a row."""
+
+
+def spelled(fingerprint: int) -> str:
+    return f"{fingerprint % 2**64:016x}"
+
+
+def _summing_to(total: int, prints: Mapping[int, int]) -> Sequence[int]:
+    """Return sources whose fingerprints add up to ``total``, or none."""
+    sources = list(prints)
+    starts = {0: 0}
+    for stop, reached in enumerate(itertools.accumulate(prints.values()), 1):
+        if (start := starts.get((reached - total) % 2**64)) is not None:
+            return sources[start:stop]
+        starts[reached % 2**64] = stop
+    subsets: dict[int, tuple[int, ...]] = {0: ()}
+    for source in sources if len(sources) <= _ALL_SUBSETS else ():
+        own = prints[source]
+        subsets |= {(sum_ + own) % 2**64: (*chosen, source) for sum_, chosen in subsets.items()}
+    return subsets.get(total, ())
+
+
+def held(stored: Iterable[str], *readings: Mapping[int, int], in_sums: bool) -> set[int]:
+    """Return the sources that the ``stored`` fingerprints stand for, each entry used once.
+
+    Each of ``readings`` gives sources' fingerprints, by one way of reading them.
+    """
+    unused, found = Counter(int(text, 16) for text in stored), set()
+    for prints in readings:
+        for source, own in prints.items():
+            if source not in found and unused[own % 2**64] > 0:
+                unused[own % 2**64] -= 1
+                found.add(source)
+    for total in (+unused) if in_sums else ():
+        for prints in readings:
+            if len(prints) > 1 and not found >= prints.keys():
+                found.update(_summing_to(total, prints))
+    return found
