@@ -76,7 +76,7 @@ def _sort_against_numpy(shape):
         return words[order], pairs.view("u8").ravel()[order]
 
     peers = {f"NumPy's {kind}": functools.partial(theirs, kind) for kind in ("quicksort", "stable")}
-    return lambda: CellPoints.sorted(words.copy(), pairs.copy()), peers
+    return lambda: CellPoints(words.copy(), pairs.copy()).sorted(19), peers
 
 
 def _table_against_pandas():
@@ -140,17 +140,17 @@ class Append:
 class Kernels:
     def setup(self):
         self.words, self.pairs = unsorted("cloud")
-        self.points = CellPoints.sorted(self.words.copy(), self.pairs.copy())
-        self.points.fingerprint()
+        self.points = CellPoints(self.words.copy(), self.pairs.copy()).sorted(19)
+        self.points.fingerprints()
 
     def time_sort(self):
-        CellPoints.sorted(self.words.copy(), self.pairs.copy())
+        CellPoints(self.words.copy(), self.pairs.copy()).sorted(19)
 
     def peakmem_sort(self):
-        CellPoints.sorted(self.words.copy(), self.pairs.copy())
+        CellPoints(self.words.copy(), self.pairs.copy()).sorted(19)
 
     def time_fingerprint(self):
-        self.points.fingerprint()
+        self.points.fingerprints()
 
 
 class Table:

@@ -150,7 +150,7 @@ def test_other_peoples_data_is_never_written_over(root, tmp_path):
     assert files(tmp_path) == before
 
     manifest = json.loads((root / "morton_hive.json").read_text())
-    manifest["leafcube"]["format"] = 2
+    manifest["leafcube"]["format"] = 3
     (root / "morton_hive.json").write_text(json.dumps(manifest))
     with pytest.raises(lc.FormatError, match="later release"):
         write(root, ELSEWHERE)
@@ -170,12 +170,15 @@ def test_a_lost_shard_is_not_taken_for_an_empty_field(root, options):
 
 def contents(objects):
     """For each leaf that readers find, the digests of each field that has any."""
-    stamps = sum(key.endswith(".zarr/zarr.json") for key in objects)
+    stamps = sum(
+        key.endswith(".zarr/zarr.json") and b"morton_hive_commit" in data
+        for key, data in objects.items()
+    )
     if not stamps:
         return {}
     fields = json.loads(objects["morton_hive.json"])["leafcube"]["fields"]
     found = {}
-    for leaf in lc.open_hive(objects).leaves():
+    for leaf in lc.open_hive(objects, listing=True).leaves():
         stamp = json.loads(objects[f"{leaf.path}/zarr.json"])["attributes"]["morton_hive_commit"]
         hashes = stamp["content_hashes"]
         if (statistics := objects.get(leaf.path.rpartition("/")[0] + "/stats.json")) is not None:
@@ -225,13 +228,16 @@ def test_a_write_cut_off_at_any_step_loses_nothing_and_is_finished_by_a_rerun(ea
         write(resumed, points, **options)
         assert contents(resumed) == new
         assert len(resumed) == len(unbroken)
+        assert [leaf.id for leaf in lc.open_hive(resumed).leaves()] == list(new)
 
 
-def test_the_stamp_is_written_last():
+def test_the_stamp_follows_its_version_and_precedes_the_listing():
     store = Fuse()
     write(store, few(0, 10))
     assert store.log[:2] == ["coverage.moc", "morton_hive.json"]
-    assert store.log[-1] == f"{lc.open_hive(store).leaves()[0].path}/zarr.json"
+    leaf = lc.open_hive(store).leaves()[0].path
+    statistics = f"{leaf.rpartition('/')[0]}/stats.json"
+    assert store.log[-3:] == [f"{leaf}/zarr.json", statistics, "coverage.moc"]
 
 
 def test_a_leaf_that_another_writer_committed_meanwhile_is_kept():

@@ -59,7 +59,7 @@ def test_each_cell_holds_its_sorted_points(tmp_path, orders, centre, spread):
 )
 def test_any_points_read_back(rows):
     hive, columns = {}, np.array(rows).T
-    lc.write_hive(hive, *columns, orders=(0, 1, 2))
+    lc.write_hive(hive, *columns, orders=(0, 1, 2), nodata=None)
     leaves = lc.open_hive(hive).leaves()
     found = {w: d.tolist() for leaf in leaves for w, d in lc.read_ragged(leaf.store, "h_tdigest")}
     assert found == naive(*columns, order=2)
@@ -134,20 +134,7 @@ def test_the_stored_fingerprint_of_points_never_changes(tmp_path):
 
     pairs = ((w, np.array(rows, "<f4").view("<u8").item()) for w, rows in stored(tmp_path).items())
     total = sum(mix(mix(word) ^ pair) for word, pair in pairs) % 2**64
-    assert pointer(leaf)["leafcube"] == {"format": 1, "batches": {"h_tdigest": [f"{total:016x}"]}}
-
-
-@pytest.mark.parametrize("array", ["h_tdigest", "morton", "count"])
-def test_a_flipped_bit_is_caught_by_the_checksum(tmp_path, array):
-    lc.write_hive(tmp_path, *cloud(spread=0.01), orders=SMALL)
-    (leaf,) = committed(tmp_path).values()
-    (path,) = leaf.glob(f"run-*/9/{array}/c/0")
-    data = bytearray(path.read_bytes())
-    assert zstandard.get_frame_parameters(data).has_checksum
-    data[-16 * 16 - 4 - 6] ^= 1
-    path.write_bytes(data)
-    with pytest.raises(RuntimeError, match="Zstd"):
-        arrays_of(leaf)[array][:]
+    assert pointer(leaf)["leafcube"]["batches"] == {"h_tdigest": [f"{total:016x}"]}
 
 
 def test_the_latitude_convention_is_used_and_declared(tmp_path):

@@ -72,9 +72,10 @@ class Root:
         """Return the hive at ``store`` if it suits ``options``, or a new one. Nothing changes."""
         store.require_writable()
         data = store.read(MANIFEST)
-        if data is None and (fault := _other_use(store, options.grid)) is not None:
-            if (data := store.read(MANIFEST)) is None:  # or else another writer has just begun
-                raise FileExistsError(f"{store.name} {fault}")
+        fault = _other_use(store, options.grid) if data is None else None
+        # Another writer may have made the hive since it was first looked for.
+        if fault is not None and (data := store.read(MANIFEST)) is None:
+            raise FileExistsError(f"{store.name} {fault}")
         return cls._parse(store, options, data)
 
     @classmethod

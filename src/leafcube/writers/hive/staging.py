@@ -23,6 +23,7 @@ from leafcube.writers.hive.spill import Column, Spill
 _PLACED_AHEAD = 2**21
 """Points that may be on their way to the spill."""
 _LEAST_GROUP, _LARGEST_GROUP, _WORTH_A_READ = 2**17, 2**21, 2**12
+_OF_NO_POINTS = Fingerprints(0, 0)
 
 
 class Piece(NamedTuple):
@@ -40,7 +41,7 @@ class Share:
     source: int
     pieces: list[Piece] = field(default_factory=list)
     points: int = 0
-    fingerprints: Fingerprints = Fingerprints(0, 0)
+    fingerprints: Fingerprints = _OF_NO_POINTS
     timeline: Timeline | None = None
 
     def add(self, more: LeafPoints, spill: Spill) -> None:
