@@ -218,8 +218,7 @@ class _Write:
 
         def complete(key: LeafKey) -> str | None:
             try:
-                if LeafSite.survey(root, key).lacks_fields:
-                    change_leaf(root, key, self.run, _completed)
+                change_leaf(root, key, self.run, _completed)
             except (FormatError, FileExistsError) as error:
                 return str(error)
             return None
