@@ -1,0 +1,204 @@
+"""The interactive map, driven by the messages that a browser sends."""
+
+import base64
+import html
+import io
+import re
+import sys
+
+import matplotlib as mpl
+import numpy as np
+import pyproj
+import pytest
+from PIL import Image
+
+import leafcube as lc
+from tests.plot.scenes import BBOX, FIELD, disc, hive_of
+from tests.support import needs
+
+needs.peer("ipyleaflet")
+MERCATOR = pyproj.Transformer.from_crs(
+    4326, "+proj=webmerc +datum=WGS84 +over", always_xy=True, force_over=True
+)
+WIDTH, HEIGHT = 400, 300
+
+
+class Browser:
+    def __init__(self, data, *arguments, **options):
+        self.map = lc.plot.explore(data, *arguments, **{"basemap": None} | options)
+        boxes = [control.widget for control in self.map.controls if hasattr(control, "widget")]
+        (self.menu, self._legend), (self._panel,) = (box.children for box in boxes)
+        (self._overlay,) = (layer for layer in self.map.layers if layer.name == "leafcube")
+
+    def look(self, lon, lat, zoom):
+        x, y = MERCATOR.transform(lon, lat)
+        half = np.array([-0.5, 0.5]) * 40_075_016.686 / 256 / 2**zoom
+        (west, east), (south, north) = MERCATOR.transform(
+            x + WIDTH * half, y + HEIGHT * half, direction="INVERSE"
+        )
+        sides = {"west": west, "east": east, "south": south, "north": north}
+        self.map.set_state({"zoom": zoom, "left": 0, "right": WIDTH, **sides})
+
+    def click(self, lon, lat):
+        event = {"event": "interaction", "type": "click", "coordinates": [lat, lon]}
+        message = {"content": {"data": {"method": "custom", "content": event}}, "buffers": []}
+        self.map.comm.handle_msg(message)
+        return dict(re.findall(r"<td>(.*?)</td><td.*?>(.*?)</td>", self.panel))
+
+    @property
+    def panel(self):
+        return self._panel.value
+
+    @property
+    def legend(self):
+        return self._legend.value
+
+    @property
+    def picture(self):
+        png = base64.b64decode(self._overlay.url.partition(",")[2])
+        return np.asarray(Image.open(io.BytesIO(png)))
+
+    def colours_at(self, lon, lat):
+        (south, west), (north, east) = self._overlay.bounds
+        (left, right), (bottom, top) = MERCATOR.transform([west, east], [south, north])
+        (x, y), picture = MERCATOR.transform(lon, lat), self.picture
+        rows = (top - np.asarray(y)) / (top - bottom) * picture.shape[0]
+        columns = (np.asarray(x) - left) / (right - left) * picture.shape[1]
+        return picture[rows.astype(int), columns.astype(int)]
+
+
+@pytest.mark.parametrize("crs", [None, "auto"])
+def test_each_pixel_has_its_own_colour_and_its_own_values(forest, crs):
+    canopy = forest.canopy(FIELD, (-76.556, 38.908, -76.554, 38.909), crs=crs)
+    browser = Browser(canopy, vmin=0, vmax=40)
+    browser.look(-76.555, 38.9085, 17)
+    filled = canopy.stack(at=("y", "x")).dropna("at", subset=["canopy_height"])
+    expected = mpl.colormaps["viridis"](filled.canopy_height.values / 40, bytes=True)
+    np.testing.assert_array_equal(
+        browser.colours_at(filled.lon.values, filled.lat.values), expected
+    )
+    assert not browser.picture[0].any()
+
+    cell = filled.isel(at=17)
+    values = browser.click(float(cell.lon) + 2e-5, float(cell.lat))
+    assert values["ground"] == f"{cell.ground:.2f} m"
+    assert values["rh50"] == f"{cell.rh.sel(percentile=50):.2f} m"
+    assert float(values["total_weight"]) == pytest.approx(cell.total_weight.item(), abs=0.005)
+    assert values["mask"] == "has data"
+    assert "<img" in browser.panel
+    assert browser.map.layers[-1].location == pytest.approx([cell.lat.item(), cell.lon.item()], abs=1e-9)
+    assert not browser.click(-76.5, 38.9)
+    assert "No data at 76.5000°W" in browser.panel
+
+
+def test_the_menu_switches_the_picture_and_the_legend(forest):
+    browser = Browser(forest.canopy(FIELD, BBOX), "ground")
+    assert browser.menu.options[:2] == ("ground", "canopy_height")
+    pictures = set()
+    for name, label in [("rh25", "RH25 (m)"), ("mask", "has\ndata"), ("ground", "the ground (m)")]:
+        browser.menu.value = name
+        assert label in browser.legend
+        pictures.add(browser.picture.tobytes())
+    assert len(pictures) == 3
+
+
+@pytest.mark.parametrize("chunks", [None, 32])
+def test_a_cube_shows_its_median_and_its_total(chunks):
+    hive = hive_of([10.0] * 5 + [10.001], [50.0] * 6, [1.1, 2.1, 3.1, 40.1, 41.1, 9.1])
+    browser = Browser(hive.cube(FIELD, chunks=chunks))
+    assert re.search("Median height.*3.25.*9.25", browser.legend)
+    assert browser.click(10.0, 50.0)["weight"] == "5"
+    assert "<img" in browser.panel
+    browser.menu.value = "weight (total)"
+    assert re.search("Total weight.*1.00.*5.00", browser.legend)
+
+
+@pytest.mark.parametrize("zoom", [0, 4, 9, 13, 16, 20])
+def test_a_lone_cell_is_seen_and_hit_at_every_zoom(zoom):
+    medians = hive_of([10.0], [50.0], [7.0]).quantiles(FIELD, 0.5)
+    browser, lon, lat = Browser(medians), medians.lon.item(), medians.lat.item()
+    browser.look(lon, lat, zoom)
+    assert browser.colours_at(lon, lat)[3] == 255
+    assert 20 <= np.count_nonzero(browser.picture[..., 3]) < 0.2 * WIDTH * HEIGHT
+    assert browser.click(lon + 2 * 360 / 256 / 2**zoom, lat)["height"] == "7 m"
+
+
+def test_across_the_antimeridian_in_either_copy_of_the_world():
+    browser = Browser(disc(180, -17).quantiles(FIELD, 0.5), cmap="bwr")
+    assert (browser.map.center[1] % 360, browser.map.zoom) == (pytest.approx(180, abs=1e-3), 16)
+    for lon, zoom in [(180, 16), (-180, 16), (-180, 13)]:
+        browser.look(lon, -17, zoom)
+        colours = browser.colours_at(lon + np.array([1e-3, -1e-3]), [-16.999] * 2)
+        assert colours.tolist() == [[255, 0, 0, 255], [0, 0, 255, 255]]
+        assert browser.click(lon + 1e-3, -16.999)["height"] == "20 m"
+
+
+@pytest.mark.parametrize("lat", [87.3, -89.9])
+def test_beyond_the_web_maps_end_it_is_drawn_round_the_pole(lat):
+    browser = Browser(
+        disc(0, lat).quantiles(FIELD, 0.5), cmap="bwr", basemap="http://127.0.0.1/{z}"
+    )
+    assert (browser.map.crs["name"], len(browser.map.layers)) == ("Simple", 1)
+    rows, columns = np.nonzero(browser.picture[..., 3])
+    assert np.ptp(rows) == pytest.approx(np.ptp(columns), rel=0.06)
+    up, right = np.add(browser.map.center, 40 / 2**browser.map.zoom)
+    assert browser.click(right, up)["height"] == "20 m"
+
+
+def test_names_stay_text(forest):
+    name = '<img src=x onerror="alert(1)">$x$'
+    top = forest.canopy(FIELD, BBOX).top.assign_attrs(long_name=name, units=name)
+    browser = Browser(top.to_dataset(name=name).assign_attrs(field=name, dataset=name))
+    assert list(browser.click(-76.555, 38.908)) == [html.escape(name)]
+    assert "<img" not in browser.legend + browser.panel
+    assert browser.legend.count(html.escape(name)) == 4
+
+
+def test_the_basemap_is_only_an_address(forest):
+    top = forest.canopy(FIELD, BBOX).top
+    assert "openstreetmap" in lc.plot.explore(top).layers[0].url
+    tiles = Browser(top, basemap="Esri.WorldImagery").map.layers[0]
+    assert ("arcgis" in tiles.url, tiles.max_zoom) == (True, 24)
+    assert len(Browser(top).map.layers) == 1
+
+
+def test_empty_results_say_so(forest):
+    with pytest.warns(UserWarning, match="no data"):
+        empty = forest.canopy(FIELD, (0, 0, 1, 1))
+    for data in (empty, forest.canopy(FIELD, BBOX, min_count=1e6)):
+        browser = Browser(data)
+        browser.look(-76.555, 38.908, 15)
+        browser.click(-76.555, 38.908)
+        assert "no data" in browser.legend
+        assert not browser.picture.any()
+
+
+def test_a_failed_read_is_told_in_the_panel(tmp_path):
+    lc.write_hive(tmp_path, [10.0], [50.0], [7.0])
+    hive = lc.open_hive(tmp_path)
+    browser = Browser(hive.canopy(FIELD), hive=hive)
+    browser.click(10, 50)
+    assert "<img" in browser.panel
+    for path in tmp_path.rglob(f"{FIELD}/c/*"):
+        path.write_bytes(b"broken")
+    browser.click(10, 50)
+    assert "FormatError" in browser.panel
+
+
+def test_bad_arguments_name_the_cause(forest, monkeypatch):
+    canopy = forest.canopy(FIELD, BBOX)
+    for data, options, error, message in [
+        (canopy, {"variable": "hieght"}, ValueError, "got 'hieght'"),
+        (canopy, {"basemap": "Nowhere"}, ValueError, "Nowhere"),
+        (canopy, {"basemap": 3}, TypeError, "basemap"),
+        (canopy, {"hive": "forest"}, TypeError, "hive must be"),
+        (canopy.top, {"hive": forest}, ValueError, "'field'"),
+        (canopy, {"height": 5}, ValueError, "height"),
+        (canopy.top.drop_vars("lon"), {}, ValueError, "lacks lon"),
+        (canopy.top.values, {}, TypeError, "got ndarray"),
+    ]:
+        with pytest.raises(error, match=message):
+            lc.plot.explore(data, **options)
+    monkeypatch.setitem(sys.modules, "ipyleaflet", None)
+    with pytest.raises(ImportError, match="pip install ipyleaflet"):
+        lc.plot.explore(canopy)
