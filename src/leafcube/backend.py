@@ -5,7 +5,7 @@ Numba with it, is imported only once a hive is opened.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import xarray as xr
@@ -13,15 +13,53 @@ from xarray.backends import BackendEntrypoint
 
 from leafcube import _checks
 
-_KINDS = ("cube", "quantiles", "canopy")
+_METHODS = {
+    "cube": "cube",
+    "quantiles": "quantiles",
+    "canopy": "canopy",
+    "metrics": "pixel_metrics",
+    "pixel_metrics": "pixel_metrics",
+    "variables": "variables",
+}
 _OPENING = ("product", "window", "latitude", "listing", "storage_options")
+_NARROWING = ("when", "straddling", "order")
+_NOTHING_TO_DECODE = ("decode_times", "decode_timedelta", "use_cftime", "concat_characters")
+
+
+def _decoded(dataset: xr.Dataset, mask_and_scale: Any, decode_coords: Any) -> xr.Dataset:
+    """Return the result as xarray would give a saved copy of it."""
+    if decode_coords not in (True, False, "coordinates", "all"):
+        raise ValueError(
+            f"decode_coords must be True, False, 'coordinates' or 'all', got {decode_coords!r}"
+        )
+    for name, variable in dataset.variables.items():
+        masked = (
+            mask_and_scale.get(name, True)
+            if isinstance(mask_and_scale, Mapping)
+            else mask_and_scale
+        )
+        if not masked and variable.encoding.get("_FillValue") is not None:
+            variable.attrs["_FillValue"] = variable.encoding.pop("_FillValue")
+        for key in (
+            {"grid_mapping", "bounds"} & set(variable.attrs) if decode_coords == "all" else ()
+        ):
+            variable.encoding[key] = variable.attrs.pop(key)
+    if decode_coords:
+        return dataset
+    for name, array in dataset.items():
+        listed = sorted(str(key) for key in array.coords if key not in array.dims)
+        dataset.variables[name].attrs["coordinates"] = " ".join(listed)
+    return dataset.reset_coords()
 
 
 class HiveBackend(BackendEntrypoint):
-    """Opens a hive as a cube, quantiles or canopy maps. Only what is indexed is computed."""
+    """Opens a hive as a cube or as maps. Only what is indexed is computed."""
 
-    description = "Open a morton-hive store as a height cube, quantiles or canopy maps"
-    open_dataset_parameters = ("filename_or_obj", "drop_variables", "field", "kind")
+    description = "Open a morton-hive store as a height cube, or maps of quantiles or metrics"
+    open_dataset_parameters = (
+        *("filename_or_obj", "drop_variables", "field", "kind"),
+        *("mask_and_scale", "decode_coords", *_NOTHING_TO_DECODE),
+    )
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         if not isinstance(filename_or_obj, str | os.PathLike):
@@ -36,26 +74,38 @@ class HiveBackend(BackendEntrypoint):
         drop_variables: str | Iterable[str] | None = None,
         field: Any = None,
         kind: str = "cube",
+        mask_and_scale: Any = True,
+        decode_coords: Any = True,
         **options: Any,
     ) -> xr.Dataset:
-        """Return what the `Hive` method ``kind`` gives; ``options`` go to it or to `open_hive`."""
+        """Return what the `Hive` method ``kind`` gives.
+
+        ``options`` go to that method, to `open_hive` or to `Hive.select`.
+        """
         from leafcube.analysis.gridded.lazy import OnDemand
         from leafcube.hive import Hive
         from leafcube.readers.hive.catalog import open_catalog
         from leafcube.readers.inspect.summary import hive_fields
 
-        _checks.choice("kind", kind, _KINDS)
-        opening = {name: options.pop(name) for name in _OPENING if name in options}
+        method = _METHODS[_checks.choice("kind", kind, _METHODS)]
+        opening, narrowing, _ = (
+            {name: options.pop(name) for name in names if name in options}
+            for names in (_OPENING, _NARROWING, _NOTHING_TO_DECODE)
+        )
         catalog = open_catalog(filename_or_obj, **opening)
-        if field is None:
+        if method != "variables" and field is None:
             names = [found.name for found in hive_fields(catalog) if found.weights]
-            if len(names) != 1:
+            if len(names) != 1 and (names or method != "pixel_metrics"):
                 raise ValueError(
                     f"pass field= to say what to read; the t-digest fields of {catalog.store.name} "
                     f"are: {', '.join(names) or 'none that could be listed'}"
+                    + (". kind='variables' reads dense arrays" if not names else "")
                 )
-            (field,) = names
-        dataset: xr.Dataset = getattr(Hive(catalog), kind)(field, chunks=OnDemand({}), **options)
+            field = names[0] if names else None
+        first = () if method == "variables" and field is None else (field,)
+        hive = Hive(catalog).select(**narrowing) if narrowing else Hive(catalog)
+        dataset: xr.Dataset = getattr(hive, method)(*first, chunks=OnDemand({}), **options)
         dataset = dataset.drop_vars(drop_variables or (), errors="ignore")
+        dataset = _decoded(dataset, mask_and_scale, decode_coords)
         dataset.encoding["source"] = catalog.store.name  # or xarray records a URL's password
         return dataset

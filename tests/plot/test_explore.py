@@ -15,6 +15,7 @@ from PIL import Image
 import leafcube as lc
 from tests.plot.scenes import BBOX, FIELD, disc, hive_of
 from tests.support import needs
+from tests.support.webserver import WebServer
 
 needs.peer("ipyleaflet")
 MERCATOR = pyproj.Transformer.from_crs(
@@ -86,7 +87,9 @@ def test_each_pixel_has_its_own_colour_and_its_own_values(forest, crs):
     assert float(values["total_weight"]) == pytest.approx(cell.total_weight.item(), abs=0.005)
     assert values["mask"] == "has data"
     assert "<img" in browser.panel
-    assert browser.map.layers[-1].location == pytest.approx([cell.lat.item(), cell.lon.item()], abs=1e-9)
+    assert browser.map.layers[-1].location == pytest.approx(
+        [cell.lat.item(), cell.lon.item()], abs=1e-9
+    )
     assert not browser.click(-76.5, 38.9)
     assert "No data at 76.5000°W" in browser.panel
 
@@ -202,3 +205,44 @@ def test_bad_arguments_name_the_cause(forest, monkeypatch):
     monkeypatch.setitem(sys.modules, "ipyleaflet", None)
     with pytest.raises(ImportError, match="pip install ipyleaflet"):
         lc.plot.explore(canopy)
+
+
+def _states(browser):
+    """Return how many points show a leaf, and how many its observed cells."""
+    seen = browser.picture[browser.picture[..., 3] > 0]
+    return int((seen[:, 0] > 200).sum()), int((seen[:, 0] < 200).sum())
+
+
+def test_a_hive_shows_its_leaves_from_afar_and_its_cells_close_up(tmp_path):
+    lon, lat = np.linspace(10, 20, 20).repeat(2), np.linspace(40, 50, 20).repeat(2)
+    lc.write_hive(tmp_path, lon, lat, np.arange(40.0), orders=(9, 12, 15))
+    with WebServer(tmp_path) as server:
+        browser = Browser(lc.open_hive(server.url))
+        browser.look(15, 45, 4)
+        near = np.array([-0.1, 0, 0.1])  # a point or so, since a place may be on a leaf's rim
+        places = np.broadcast_arrays(lon[:, None, None] + near, lat[:, None, None] + near[:, None])
+        assert browser.colours_at(*places).any(axis=(1, 2, 3)).all()
+        assert _states(browser)[0] > 0 == _states(browser)[1]
+        assert len({key.partition(".zarr")[0] for key, _ in server.requests if ".zarr" in key}) == 1
+
+        for zoom in (7, 10, 14):
+            browser.look(20, 50, zoom)
+            assert [0x2C, 0x7F, 0xB8, 255] in browser.picture[149:151, 199:201].reshape(
+                4, 4
+            ).tolist()
+            assert 9 < _states(browser)[1] < 3000
+        assert all(size < 2000 for key, size in server.requests if f"{FIELD}/c/" in key)
+        cell = lc.morton.to_decimal(lc.morton.from_lonlat(20, 50, 15))
+        assert browser.click(20, 50) == {"leaf": cell[:10], "cell": cell, "weight": "2"}
+        assert "<img" in browser.panel
+        browser.look(20, 50, 8)
+        assert browser.click(20, 50)["cell"] == cell
+        assert not browser.click(22, 50)
+
+
+def test_a_narrowed_hive_shows_only_what_was_selected(forest):
+    browser = Browser(forest.select(bbox=BBOX, order=16))
+    assert browser.map.center == pytest.approx([38.908, -76.555], abs=1e-3)
+    browser.look(-76.555, 38.908, 14)
+    assert (browser.colours_at([-76.555, -76.565], [38.908] * 2)[:, 2] == 0xB8).tolist() == [1, 0]
+    assert len(browser.click(-76.555, 38.908)["cell"]) == 17

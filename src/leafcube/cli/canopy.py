@@ -31,6 +31,7 @@ def _percentiles(ctx: click.Context, option: click.Parameter, text: str) -> list
     help="A .tif, .nc or .png file, or its URL.",
 )
 @options.area_options
+@options.select_options
 @click.option("--ground-percentile", default=5.0, help="Of a cell's heights: its ground.")
 @click.option("--top-percentile", default=98.0, help="Of a cell's heights: the canopy's top.")
 @click.option(
@@ -69,6 +70,7 @@ def command(
     output: str,
     variables: tuple[str, ...],
     area: dict[str, Any],
+    narrowing: dict[str, Any],
     hive_options: dict[str, Any],
     storage_options: StorageOptions,
     output_options: StorageOptions,
@@ -90,7 +92,7 @@ def command(
         variables = ("canopy_height",)
     if output_options is None:
         output_options = outputs.inherited(store, output, storage_options)
-    hive = open_hive(store, storage_options=storage_options, **hive_options)
+    hive = open_hive(store, storage_options=storage_options, **hive_options).select(**narrowing)
 
     def encode(canopy: "xr.Dataset") -> bytes:
         outputs.require_data(canopy["mask"].size)

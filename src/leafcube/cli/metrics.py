@@ -102,6 +102,7 @@ def _summary(result: "xr.Dataset | pd.DataFrame") -> str:
     "pai, pavd, fhd, such as p50 or rh75, or a dense variable. May be repeated.",
 )
 @options.area_options
+@options.select_options
 @click.option("--points", metavar="FILE", help="A row for each point of a vector file or a CSV.")
 @click.option("--radius", type=float, help="Average the cells within these metres of each point.")
 @click.option("--polygons", metavar="FILE", help="A row for each polygon of a vector file.")
@@ -126,6 +127,7 @@ def command(
     fields: tuple[str, ...],
     output: str,
     area: dict[str, Any],
+    narrowing: dict[str, Any],
     hive_options: dict[str, Any],
     storage_options: StorageOptions,
     output_options: StorageOptions,
@@ -155,7 +157,7 @@ def command(
         given.setdefault("crs", "auto")
     if output_options is None:
         output_options = outputs.inherited(store, output, storage_options)
-    hive = open_hive(store, storage_options=storage_options, **hive_options)
+    hive = open_hive(store, storage_options=storage_options, **hive_options).select(**narrowing)
     method: Any = {
         "a map": hive.pixel_metrics,
         "a table of cells": hive.cell_metrics,

@@ -128,7 +128,9 @@ def name_of(array: xr.DataArray) -> str:
 
 def source_of(data: Data) -> str:
     """Return a result's field and, where known, its product and time window."""
-    notes = ", ".join(str(data.attrs[key]) for key in ("dataset", "window") if data.attrs.get(key))
+    notes = ", ".join(
+        str(data.attrs[key]) for key in ("dataset", "window", "when") if data.attrs.get(key)
+    )
     return f"{data.attrs.get('field', '')} {f'({notes})' if notes else ''}".strip()
 
 

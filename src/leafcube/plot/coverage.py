@@ -6,6 +6,7 @@ import numpy as np
 
 from leafcube import _checks, morton
 from leafcube import cells as ranges
+from leafcube._cache import Cache
 from leafcube.cells import Ranges, cell_size
 from leafcube.plot import maps
 from leafcube.plot.pixels import Floats, Indices, Point, cells_under
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 _MOST_OPENED = 16
 """With more leaves on the screen, none is opened."""
-_MOST_KEPT = 128
+_KEPT_BYTES = 256 * 2**20
 _NOTHING = np.empty((0, 2), np.int64)
 _STATES = ["a leaf", "observed cells"]
 
@@ -36,20 +37,25 @@ class CoverageScene:
         if variable is not None:
             _checks.choice("variable", variable, self.choices)
             self.choices = sorted(self.choices, key=lambda name: name != variable)
-        dense = Needs(dense=() if self._digests else ("count",))
-        self._scan = Scan.of_hive(catalog, self._digests[:1], needs=dense)
+        dense = [f.name for f in fields if f.name != "morton" and not f.holds.startswith("ragged")]
+        first = (self._digests or sorted(dense, key=lambda name: name != "count") or ["count"])[:1]
+        needs = Needs(dense=() if self._digests else tuple(first))
+        self._scan = Scan.of_hive(catalog, first if self._digests else [], needs=needs)
         self._nodes = self._scan.nodes()
-        self._observed: dict[int, Ranges] = {}
+        self._observed: Cache[Ranges] = Cache(_KEPT_BYTES)
         self.metres = cell_size(self._scan.order)
 
     def _cells_of(self, nodes: Indices) -> Ranges:
         """Return the observed cells of some nodes, which are opened once while they are in use."""
-        known = {node: self._observed.pop(node, None) for node in nodes.tolist()}
-        unseen = np.array([node for node, cells in known.items() if cells is None], np.int64)
-        opened = {visit.node: visit.cells for visit in self._scan.visits(unseen)}
-        found = {n: opened.get(n, _NOTHING) if own is None else own for n, own in known.items()}
-        self._observed = dict([*self._observed.items(), *found.items()][-_MOST_KEPT:])
-        return np.concatenate([_NOTHING, *found.values()])
+        known = {node: self._observed.get(node) for node in nodes.tolist()}
+        unseen = [node for node, cells in known.items() if cells is None]
+        opened = {
+            visit.node: visit.cells for visit in self._scan.visits(np.array(unseen, np.int64))
+        }
+        for node in unseen:
+            cells = opened.get(node, _NOTHING)
+            known[node] = self._observed.put(node, cells, cells.nbytes + 1024)
+        return np.concatenate([_NOTHING, *known.values()])
 
     def _places(self, cells: Indices, order: int) -> tuple[Floats, Floats]:
         return morton.to_lonlat(morton.from_nested(cells, order), latitude=self._scan.latitude)

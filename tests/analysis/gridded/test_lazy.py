@@ -156,3 +156,38 @@ def test_loading_the_entry_point_does_not_import_numba():
         "assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    "decoders",
+    [
+        {"decode_coords": "all"},
+        {"decode_coords": False},
+        {"decode_cf": False},
+        {"mask_and_scale": False, "decode_times": False, "decode_timedelta": True},
+        {"mask_and_scale": {"ground": False}, "concat_characters": False, "decode_coords": True},
+    ],
+)
+def test_the_backend_decodes_as_a_saved_result_is_decoded(root, tmp_path, decoders):
+    options = {"crs": "auto", "above_ground": True, "resolution": 10}
+    lc.open_hive(root).cube(FIELD, **options).to_netcdf(tmp_path / "cube.nc")
+    saved = xr.load_dataset(tmp_path / "cube.nc", **decoders)
+    saved.attrs.pop("coordinates", None)
+    xr.testing.assert_identical(
+        xr.load_dataset(root, engine="leafcube", **options, **decoders), saved
+    )
+
+
+@pytest.mark.parametrize("chunked", ["at the opening", "later"])
+def test_a_hive_reopened_after_an_append_is_not_taken_for_the_old_one(tmp_path, chunked):
+    def total(url):
+        if chunked == "later":
+            return xr.open_dataset(url, engine="leafcube", kind="canopy").chunk().total_weight.sum()
+        return xr.open_dataset(url, engine="leafcube", kind="canopy", chunks={}).total_weight.sum()
+
+    write(tmp_path, [-76.56], [38.89], [1.0])
+    with WebServer(tmp_path) as server:
+        kept = total(server.url).persist()
+        assert kept.compute() == 1
+        write(tmp_path, [-76.56] * 2, [38.89] * 2, [2.0, 3.0], if_exists="append")
+        assert dask.compute(total(server.url), kept) == (3, 1)

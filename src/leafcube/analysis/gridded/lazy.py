@@ -25,7 +25,7 @@ from leafcube.kernels.grid import Box
 
 MOST_TILES = 10**6
 _TILE_BYTES = 128 * 2**20
-_DIMENSIONS = ("y", "x", "z", "quantile", "percentile")
+_DIMENSIONS = ("y", "x", "z", "quantile", "percentile", "layer", "lane")
 
 
 def _dask(module: str) -> Any:
@@ -97,11 +97,8 @@ class Chunks:
         return height, width
 
     def dataset(self, layout: Layout, max_bytes: int) -> xr.Dataset:
-        array, shape, tile = (
-            _dask("dask.array"),
-            layout.grid.shape,
-            self._tile_shape(layout, max_bytes),
-        )
+        array, shape = _dask("dask.array"), layout.grid.shape
+        tile = self._tile_shape(layout, max_bytes)
         layout.check_size(tile, max_bytes, is_chunk=True)
         counts = [-(-whole // max(part, 1)) for whole, part in zip(shape, tile, strict=True)]
         if math.prod(counts) > MOST_TILES:
@@ -146,12 +143,8 @@ class _TiledArray(BackendArray):
     """One variable of a layout. Indexing it makes just the tiles that are needed, one at a time."""
 
     def __init__(self, layout: Layout, name: str, variable: Variable, max_bytes: int) -> None:
-        self._layout, self._name, self._dims, self._max_bytes = (
-            layout,
-            name,
-            dimensions(variable),
-            max_bytes,
-        )
+        self._layout, self._name, self._max_bytes = layout, name, max_bytes
+        self._dims = dimensions(variable)
         self.shape, self.dtype = shape_of(variable, *layout.grid.shape), np.dtype(variable.dtype)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
@@ -185,6 +178,22 @@ class _TiledArray(BackendArray):
         return out.reshape([pick.size for pick in picks if pick.ndim])
 
 
+class _FreshlyNamed(xr.Variable):
+    """A variable whose Dask chunks get a name that no other opening has.
+
+    xarray names them by the path and its modification time, which a URL lacks and an append need
+    not change. A cluster or a cache would then answer with the values from before the append.
+    """
+
+    __slots__ = ()
+
+    def chunk(self, *arguments: Any, **options: Any) -> Any:
+        given = options.get("from_array_kwargs") or {}
+        if isinstance(name := given.get("name"), str):
+            options["from_array_kwargs"] = given | {"name": f"{name}-{uuid.uuid4().hex}"}
+        return self.to_base_variable().chunk(*arguments, **options)
+
+
 class OnDemand(Chunks):
     """Stands for ``chunks`` to ask for xarray's own lazy arrays, which need no Dask."""
 
@@ -194,8 +203,8 @@ class OnDemand(Chunks):
             for name, variable in (layout.variables | POSITIONS).items()
         }
         dataset = labelled(layout, arrays)
-        for name in arrays:
-            dataset[name].encoding["preferred_chunks"] = dict.fromkeys(
-                "yx", _tile_side(layout, max_bytes)
-            )
+        tile = {"preferred_chunks": dict.fromkeys("yx", _tile_side(layout, max_bytes))}
+        for name, array in arrays.items():
+            own = dataset.variables[name]
+            dataset[name] = _FreshlyNamed(own.dims, array, own.attrs, own.encoding | tile)
         return dataset
