@@ -14,7 +14,8 @@ from leafcube.readers.hive.catalog import LATITUDES, list_products, open_catalog
 from leafcube.readers.hive.commit import Commit
 from leafcube.readers.hive.fields import array_document
 from leafcube.readers.inspect.summary import Summary, hive_summary, leaf_summary
-from leafcube.readers.zarr.shards import is_zarr_2, read_metadata
+from leafcube.readers.zarr.documents import read_metadata
+from leafcube.readers.zarr.shards import is_zarr_2
 from leafcube.store import StorageOptions, Store, open_store
 
 

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from leafcube.encoding.attributes import Attributes
 from leafcube.encoding.blocks import Array
-from leafcube.encoding.indexing import Selection
 from leafcube.encoding.schemes import broadcast, references
 from leafcube.encoding.schemes.direct import Direct
 from leafcube.encoding.schemes.lut import Lut
 from leafcube.encoding.schemes.quantizers import QUANTIZERS
 from leafcube.encoding.schemes.scheme import Scheme, restore
+from leafcube.encoding.storage.chunks import read_stored
 from leafcube.encoding.storage.transaction import UNFINISHED
+from leafcube.tiles.indexing import Outer
 
 __all__ = ["ArrayDecoder", "decode_coordinate_columns"]
 
@@ -80,7 +81,7 @@ class ArrayDecoder:
             shape = scheme.decoded_shape(target.array.shape)
         for link in chain[:-1]:
             link.check_shape(shape)
-        chosen = Selection.of(selection, shape)
+        chosen = Outer.of(selection, shape)
         if scheme is None:
             references.verify(chain, None)
             values = broadcast.decode(target, chosen)
@@ -97,10 +98,10 @@ def _parse(attributes: Attributes) -> Scheme:
     return _SCHEMES[attributes.name].parse(attributes)
 
 
-def _decode(scheme: Scheme, chain: list[Attributes], chosen: Selection) -> Array:
+def _decode(scheme: Scheme, chain: list[Attributes], chosen: Outer) -> Array:
     target = chain[-1]
-    stored = Selection(chosen.axes[: target.array.ndim])
-    codes = stored.read(target)
+    stored = Outer(chosen.axes[: target.array.ndim])
+    codes = read_stored(target, stored)
     references.verify(chain, codes if stored.is_whole(target.array.shape) else None)
     if scheme.code_count is None:
         return codes

@@ -259,13 +259,13 @@ def test_failed_io_is_never_taken_for_an_absent_chunk(volume, tmp_path):
 
 
 def test_what_is_no_readable_array_says_what_it_is(tmp_path):
-    zarr.create_array(tmp_path / "old", shape=(2,), dtype="u1", zarr_format=2)
+    zarr.create_group(tmp_path / "old", zarr_format=2)
     zarr.create_group(tmp_path / "group")
     save(tmp_path / "odd", document([2], "uint8", ["bytes", "example.codec"]))
     save(tmp_path / "wide", document([1] * 33, "uint8"))
     save(tmp_path / "cut", {}, {"zarr.json": b'{"zarr_format": 3,\n'})
     for name, error, text in [
-        ("old", lc.FormatError, "old is Zarr format 2"),
+        ("old", lc.FormatError, "old/.zgroup describes a group"),
         ("group", lc.FormatError, "describes a group"),
         ("odd", lc.FormatError, "codecs.1: the codec 'example.codec' is unknown"),
         ("wide", lc.FormatError, "more than 32 axes"),

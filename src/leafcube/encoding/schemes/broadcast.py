@@ -8,9 +8,10 @@ import numpy as np
 
 from leafcube.encoding.attributes import Attributes
 from leafcube.encoding.blocks import BLOCK_SIZE, Array
-from leafcube.encoding.indexing import Selection
 from leafcube.encoding.schemes.direct import Direct
 from leafcube.encoding.schemes.scheme import NO_ERROR, Recipe, compare, worst
+from leafcube.encoding.storage.chunks import read_stored
+from leafcube.tiles.indexing import Outer
 
 MAX_BYTES = 1 << 32
 """The most that one decoded broadcast may fill: a few stored bytes can claim any size."""
@@ -78,7 +79,7 @@ def decoded_shape(attributes: Attributes) -> tuple[int, ...]:
     return (attributes.integer("n_elements", 0, sys.maxsize), *stored[1:])
 
 
-def decode(attributes: Attributes, selection: Selection) -> Array:
+def decode(attributes: Attributes, selection: Outer) -> Array:
     """Return the selected part of a stored broadcast."""
     size = selection.size * attributes.array.dtype.itemsize
     if size > MAX_BYTES:
@@ -87,4 +88,5 @@ def decode(attributes: Attributes, selection: Selection) -> Array:
             f"the limit of {MAX_BYTES} for one decoded broadcast"
         )
     rows, *rest = selection.axes
-    return Selection((range(min(1, len(rows))), *rest)).read(attributes).repeat(len(rows), axis=0)
+    first = read_stored(attributes, Outer((range(min(1, len(rows))), *rest)))
+    return first.repeat(len(rows), axis=0)

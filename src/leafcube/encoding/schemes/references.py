@@ -16,13 +16,13 @@ import zarr
 
 from leafcube.encoding.attributes import Attributes
 from leafcube.encoding.blocks import Array
-from leafcube.encoding.indexing import Selection
 from leafcube.encoding.schemes.direct import Direct
 from leafcube.encoding.schemes.scheme import Coder, Recipe, worst
-from leafcube.encoding.storage.chunks import Objects
+from leafcube.encoding.storage.chunks import Objects, read_stored
 from leafcube.encoding.storage.transaction import Transaction
 from leafcube.encoding.storage.writer import slabs
 from leafcube.kernels import as_input
+from leafcube.tiles.indexing import Outer
 
 CHECKSUM = "leafcube_checksum"
 
@@ -61,7 +61,7 @@ def refer(plan: Recipe, digest: str, group: zarr.Group, target_path: str) -> Rec
         shape = target.array.shape
         for rows in slabs(shape, target.array.chunks[0]):
             codes, lost = coder.encode(rows)
-            if not np.array_equal(Selection.of(rows, shape).read(target), codes):
+            if not np.array_equal(read_stored(target, Outer.of(rows, shape)), codes):
                 raise ValueError("the target has changed")
             errors.append(lost)
             yield codes
@@ -170,6 +170,6 @@ def verify(chain: list[Attributes], whole: Array | None) -> None:
         if wanted is None or (whole is None and target.array.attrs.get(CHECKSUM) == wanted):
             continue
         if whole is None:
-            whole = Selection.of(..., target.array.shape).read(target)
+            whole = read_stored(target, Outer.of(..., target.array.shape))
         if checksum(target, [whole]) != wanted:
             raise link.damaged(f"its target {target.array.path!r} has changed since it was written")

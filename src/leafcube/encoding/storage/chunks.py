@@ -5,6 +5,7 @@ zarr's work per chunk would take longer than all the quantizing.
 """
 
 import asyncio
+import gzip
 import itertools
 import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -18,7 +19,9 @@ from zarr.core.sync import sync
 from zarr.storage import MemoryStore, StorePath
 
 from leafcube import pool
+from leafcube.encoding.attributes import Attributes
 from leafcube.encoding.blocks import Array
+from leafcube.tiles.indexing import Outer
 
 R = TypeVar("R")
 Slices = tuple[slice, ...]
@@ -99,7 +102,7 @@ def encode_rows(metadata: Any, rows: slice, stored: Array) -> Objects:
     return chunks
 
 
-def read_box(array: "zarr.Array[Any]", box: Slices) -> Array:
+def _read_box(array: "zarr.Array[Any]", box: Slices) -> Array:
     """Return ``array[box]``, for slices that are not empty and have no step."""
     metadata = array.metadata
     strict = not getattr(getattr(array, "config", None), "read_missing_chunks", True)
@@ -126,3 +129,26 @@ def read_box(array: "zarr.Array[Any]", box: Slices) -> Array:
         spans = pool.spans(len(found), math.ceil(_ELEMENTS_PER_THREAD / math.prod(shape)))
         pool.each(place, [found[start:stop] for start, stop in spans])
     return out
+
+
+def _ascending(places: range) -> slice:
+    first, last = sorted((places[0], places[-1]))
+    return slice(first, last + 1, abs(places.step) if len(places) > 1 else 1)
+
+
+def read_stored(attributes: Attributes, chosen: Outer) -> Array:
+    """Return the stored elements at the chosen places, with no axis removed."""
+    array = attributes.array
+    if chosen.size == 0:
+        return np.empty(chosen.shape, array.dtype)
+    index = tuple(_ascending(axis) if isinstance(axis, range) else axis for axis in chosen.axes)
+    try:
+        box = tuple(span for span in index if isinstance(span, slice) and span.step == 1)
+        basic = len(box) == len(index)
+        stored = _read_box(array, box) if basic else np.asarray(array.oindex[index])
+    except Exception as error:  # each codec has its own way to refuse a chunk
+        if isinstance(error, OSError | MemoryError) and not isinstance(error, gzip.BadGzipFile):
+            raise
+        raise attributes.damaged(f"a chunk cannot be decoded: {error}") from error
+    backward = [at for at, axis in enumerate(chosen.axes) if getattr(axis, "step", 1) < 0]
+    return np.flip(stored, tuple(backward)) if backward else stored

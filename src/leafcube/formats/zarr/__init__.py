@@ -1,4 +1,4 @@
-"""Zarr v3 arrays: their documents, codecs and shards. Nothing here does I/O."""
+"""Zarr arrays: their documents, codecs and shards. Nothing here does I/O."""
 
 # Importing a module of definitions registers them.
 from leafcube.formats.zarr import array_codecs, byte_codecs, numcodecs_codecs, sharding

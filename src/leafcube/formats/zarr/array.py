@@ -5,6 +5,7 @@ from typing import Any
 
 from leafcube._warnings import warn
 from leafcube.errors import FormatError
+from leafcube.formats.zarr import v2
 from leafcube.formats.zarr.codecs import Chunk, Stage
 from leafcube.formats.zarr.fill import follow_fill
 from leafcube.formats.zarr.grids import Axis
@@ -20,7 +21,7 @@ from leafcube.formats.zarr.validation import (
 MAX_RANK = 32
 MAX_ITEM_BYTES = 2**24
 MAX_LENGTH = 2**62
-ZARR_2 = "is Zarr format 2, and leafcube reads format 3; convert it with `zarr migrate v3`"
+ZARR_2 = "is Zarr format 2, and morton-hive leaves are format 3; open_array reads its arrays"
 _PROBLEMS_SHOWN = 5
 
 
@@ -34,6 +35,9 @@ def _unknown_codecs(stages: tuple[Stage, ...], loc: Location) -> Iterator[Proble
 
 def unknown_parts(document: dict[str, Any], reading: Reading) -> Iterator[Problem]:
     """Yield what a valid document asks a reader to understand, and leafcube does not."""
+    if isinstance(reading, v2.Reading):
+        yield from reading.unknown
+        return
     fields = reading.data_type, reading.grid, reading.keys
     for key, field in zip(("data_type", "chunk_grid", "chunk_key_encoding"), fields, strict=True):
         if field is not None and field.status == "unknown":
@@ -58,13 +62,16 @@ def _uniform(axes: tuple[Axis, ...]) -> tuple[int, ...] | None:
     return steps if len(steps) == len(axes) else None
 
 
+def read_either(document: Any) -> tuple[Reading, tuple[Problem, ...]]:
+    """Return what could be read of an array document of either format, and all its problems."""
+    return v2.read_array(document) if v2.is_v2(document) else read_array(document)
+
+
 def _read_soundly(document: Any, name: str) -> Reading:
-    if isinstance(document, dict):
-        if type(document.get("zarr_format")) is int and document["zarr_format"] == 2:
-            raise FormatError(f"{name} {ZARR_2}")
-        if isinstance(document.get("node_type"), str) and document["node_type"] == "group":
-            raise FormatError(f"{name} describes a group, not an array")
-    reading, problems = read_array(document)
+    kind = document.get("node_type") if isinstance(document, dict) else None
+    if isinstance(kind, str) and kind == "group":
+        raise FormatError(f"{name} describes a group, not an array")
+    reading, problems = read_either(document)
     if problems:
         raise FormatError(f"{name} is not valid: {_listing(problems)}")
     if unknown := _listing(unknown_parts(document, reading)):
@@ -76,14 +83,15 @@ class ArrayMetadata:
     """An array document, parsed once for the many calls that take one. It pickles.
 
     A document that is invalid, or uses what leafcube cannot read, is a ``FormatError`` that starts
-    with ``name``. A fill value that does not survive the array's casts is a warning.
+    with ``name``. A fill value that does not survive the array's casts is a warning. For
+    Zarr 2, the document is ``.zarray``, with ``.zattrs`` as its ``attributes``.
 
     Attributes
     ----------
     document, attributes, dimension_names
         As given.
     shape, dtype, fill_value
-        NumPy's, in native byte order.
+        NumPy's, in native byte order. A null fill value is None.
     chunk_shape, inner_shape
         The shape of a stored object and of an innermost chunk, in the array's axes. They are
         equal without sharding, and None where a rectilinear grid makes them vary.
@@ -104,6 +112,8 @@ class ArrayMetadata:
         self.document: dict[str, Any] = document
         self.attributes: dict[str, Any] = document.get("attributes", {})
         names = document.get("dimension_names")
+        if isinstance(reading, v2.Reading):
+            names = v2.dimension_names(self.attributes, len(shape))
         self.dimension_names: tuple[str | None, ...] | None = (
             None if names is None else tuple(names)
         )
@@ -118,7 +128,7 @@ class ArrayMetadata:
             layout.chain(tuple(axis.span(0)[1] for axis in layout.inner_grid))
         except ValueError as error:
             raise FormatError(f"{name} cannot be read: {error}") from None
-        self.fill_value: Any = fill[()]
+        self.fill_value: Any = None if document["fill_value"] is None else fill[()]
         self.chunk_shape = _uniform(layout.grid)
         self.inner_shape = _uniform(layout.inner_grid)
         slot_fills, losses = follow_fill(fill, reading.stages)

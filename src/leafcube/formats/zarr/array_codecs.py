@@ -1,4 +1,4 @@
-"""The codecs that are handed arrays: transpose, cast_value, scale_offset, bytes and vlen."""
+"""The codecs that are handed arrays: transpose, casts, bitround, bytes and vlen."""
 
 import math
 import sys
@@ -173,14 +173,39 @@ class ScaleOffset(ArrayToArrayCodec):
         return casting.unscale(*self._operands(array, chunk.data_type)).view(chunk.dtype)
 
 
-def _check_values(values: Array) -> None:
+@built_in("bitround")
+class BitRound(ArrayToArrayCodec):
+    """Rounds to nearest, ties to even: a float's mantissa, or an integer below its top bit."""
+
+    elementwise = True
+
+    def configure(self, config: Configuration) -> None:
+        self.keepbits = config.integer("keepbits", 0)
+
+    def check_chunk(self, chunk: Chunk) -> Iterator[Problem]:
+        if chunk.known_type is not None and chunk.known_type.family == "other":
+            yield Problem((), f"rounds numbers, and is handed {chunk.known_type.name}")
+
+    def hands_on(self, chunk: Chunk) -> Chunk:
+        return chunk
+
+    def encode(self, array: Array, chunk: Chunk) -> Array:
+        values = np.ravel(_as_numbers(array, "iufc"))
+        rounded = casting.round_bits(values.view(values.real.dtype), self.keepbits)
+        return rounded.view(array.dtype).reshape(array.shape)
+
+    def decode(self, array: Array, chunk: Chunk) -> Array:
+        return array
+
+
+def check_values(values: Array) -> None:
     """Refuse bit patterns that NumPy would take for a bool or a character, and then misuse."""
     if values.dtype.kind == "b" and values.view(np.uint8).max() > 1:
         raise FormatError("a bool is stored as neither 0 nor 1")
     if values.dtype.kind == "U" and np.ravel(values).view(np.uint32).max() > sys.maxunicode:
         raise FormatError("a string holds a number that is no code point")
     for name in values.dtype.names or ():
-        _check_values(values[name])
+        check_values(values[name])
 
 
 @built_in("bytes")
@@ -216,12 +241,11 @@ class BytesCodec(ArrayToBytesCodec):
         values = np.ndarray(chunk.shape, chunk.dtype, data)
         if not self._is_native():
             values = values.byteswap()
-        if values.dtype.kind in "bUV":
-            _check_values(values)
+        check_values(values)
         return values
 
 
-class _Vlen(ArrayToBytesCodec):
+class Vlen(ArrayToBytesCodec):
     """Elements of any length. The framing kernel, and so Numba, is imported on first use."""
 
     _holds: type[DataType]
@@ -246,7 +270,7 @@ class _Vlen(ArrayToBytesCodec):
 
 
 @built_in("vlen-bytes")
-class VlenBytes(_Vlen):
+class VlenBytes(Vlen):
     _holds = Bytes
 
     def encode(self, array: Array, chunk: Chunk) -> Buffer:
@@ -261,7 +285,7 @@ class VlenBytes(_Vlen):
 
 
 @built_in("vlen-utf8")
-class VlenUtf8(_Vlen):
+class VlenUtf8(Vlen):
     _holds = String
 
     def encode(self, array: Array, chunk: Chunk) -> Buffer:

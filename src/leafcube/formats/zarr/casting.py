@@ -145,3 +145,28 @@ def unscale(array: Array, offset: Array, factor: Array) -> Array:
         return np.asarray(array // factor + offset)
     with np.errstate(all="ignore"):
         return np.asarray(array / factor + offset)
+
+
+def round_bits(values: NDArray[Any], keep: int) -> NDArray[Any]:
+    """Keep the top bits of each float's mantissa, or of each integer's magnitude.
+
+    Ties go to even. What is not finite stays, and an integer that would overflow rounds down.
+    """
+    unsigned = np.dtype(f"u{values.itemsize}")
+    one, keep = unsigned.type(1), min(keep, 64)
+    if values.dtype.kind == "f":
+        bits = values.view(unsigned)
+        dropped = np.full_like(bits, max(np.finfo(values.dtype).nmant - keep, 0))
+    else:
+        bits = np.abs(values).view(unsigned)
+        smeared = bits.copy()
+        for shift in (1, 2, 4, 8, 16, 32):
+            smeared |= smeared >> shift
+        dropped = (np.maximum(np.bitwise_count(smeared), keep) - keep).astype(unsigned)
+    mask = (one << dropped) - one
+    rounded = (bits + (mask >> one) + ((bits >> dropped) & one & mask)) & ~mask
+    if values.dtype.kind == "f":
+        return np.where(np.isfinite(values), rounded.view(values.dtype), values)
+    overflows = (rounded < (bits & ~mask)) | (rounded > np.iinfo(values.dtype).max)
+    rounded = np.where(overflows, bits & ~mask, rounded).view(values.dtype)
+    return np.where(values < 0, -rounded, rounded)

@@ -87,7 +87,7 @@ class Chain:
             limit = min(limit, loose_bound(self.nbytes) + 2**20)
         self.bytes = ByteChain(after, self.serializer.encoded_size(chunk), limit)
         """Only the bytes-to-bytes codecs."""
-        self._is_verbatim = (
+        self.is_verbatim = (
             not self.filters
             and self.nbytes <= self._limit
             and isinstance(self.serializer, BytesCodec)
@@ -95,13 +95,13 @@ class Chain:
         )
         self.around_zstd: ByteChain | None = None
         """Where zstd compresses the very bytes of a chunk in memory: the codecs that follow it."""
-        first = after[0] if after and self._is_verbatim and self.nbytes else None
+        first = after[0] if after and self.is_verbatim and self.nbytes else None
         if isinstance(first, Compressor) and first.library == "zstd":
             self.around_zstd = ByteChain(after[1:], None, loose_bound(self.nbytes))
 
     def decode(self, data: Buffer) -> NDArray[Any]:
         """Return the chunk. It may be read-only, strided, or a view of ``data``."""
-        if self._is_verbatim:
+        if self.is_verbatim:
             return np.ndarray(self.shape, self.dtype, self.bytes.decode(data))
         if self.nbytes > self._limit:
             raise FormatError(
@@ -132,7 +132,7 @@ class Chain:
 
     def decode_flat(self, data: Buffer) -> memoryview | NDArray[Any]:
         """Return a chunk in C order: as bytes, or as a flat array if it holds objects."""
-        if self._is_verbatim:
+        if self.is_verbatim:
             return memoryview(self.bytes.decode(data))
         flat = self.decode(data).ravel()
         return flat if flat.dtype.hasobject else flat.view(np.uint8).data

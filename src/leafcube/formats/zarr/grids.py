@@ -4,6 +4,9 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from leafcube.formats.zarr.definitions import Configuration, Field, built_in
 from leafcube.formats.zarr.problems import (
     ARRAYS,
@@ -56,6 +59,14 @@ class Axis:
         length = self._lengths[run]
         steps, inside = divmod(element - self._starts[run], length)
         return self._firsts[run] + steps, element - inside, length
+
+    def find_all(self, elements: NDArray[np.int64]) -> tuple[NDArray[np.int64], ...]:
+        """Return :meth:`find` of many elements, as three arrays."""
+        runs = np.searchsorted(self._starts, elements, "right") - 1 if self.step is None else 0
+        lengths = np.array(self._lengths)[runs]
+        steps, inside = np.divmod(elements - np.array(self._starts)[runs], lengths)
+        numbers = np.array(self._firsts)[runs] + steps
+        return numbers, elements - inside, np.broadcast_to(lengths, elements.shape)
 
     def span(self, chunk: int) -> tuple[int, int]:
         """Return the first element and the length of a chunk."""

@@ -37,7 +37,7 @@ Array = NDArray[Any]
 _NUMBER_TYPE = re.compile(r"[<>|=]?[biufc]\d\d?|(u?int|float|complex)\d+|bool|[<>]?[mM]8\[\w+\]")
 
 
-def _library_codec(codec: Codec) -> Any:
+def library_codec(codec: Codec) -> Any:
     import numcodecs
 
     try:
@@ -68,7 +68,7 @@ def _check_kind(chunk: Chunk, kinds: str, wanted: str) -> Iterator[Problem]:
         yield Problem((), f"takes {wanted}, and is handed {chunk.data_type.name}")
 
 
-class _Filter(ArrayToArrayCodec):
+class Filter(ArrayToArrayCodec):
     """A filter from ``decoded`` to ``encoded`` values; None stands for the type it is handed."""
 
     elementwise = True
@@ -100,15 +100,15 @@ class _Filter(ArrayToArrayCodec):
             return coded.astype(result.dtype, copy=False).reshape(result.shape)
 
     def encode(self, array: Array, chunk: Chunk) -> Array:
-        return self._run(_library_codec(self).encode, array, self.decoded, self.hands_on(chunk))
+        return self._run(library_codec(self).encode, array, self.decoded, self.hands_on(chunk))
 
     def decode(self, array: Array, chunk: Chunk) -> Array:
         given = self.decoded if self.encoded is None else self.encoded
-        return self._run(_library_codec(self).decode, array, given, chunk)
+        return self._run(library_codec(self).decode, array, given, chunk)
 
 
 @built_in("numcodecs.delta")
-class Delta(_Filter):
+class Delta(Filter):
     elementwise = False
 
     def configure(self, config: Configuration) -> None:
@@ -116,7 +116,7 @@ class Delta(_Filter):
 
 
 @built_in("numcodecs.fixedscaleoffset")
-class FixedScaleOffset(_Filter):
+class FixedScaleOffset(Filter):
     def configure(self, config: Configuration) -> None:
         config.number("offset")
         if config.number("scale") == 0:
@@ -125,7 +125,7 @@ class FixedScaleOffset(_Filter):
 
 
 @built_in("numcodecs.quantize")
-class Quantize(_Filter):
+class Quantize(Filter):
     _takes = ("f", "floats")
 
     def configure(self, config: Configuration) -> None:
@@ -134,7 +134,7 @@ class Quantize(_Filter):
 
 
 @built_in("numcodecs.astype")
-class AsType(_Filter):
+class AsType(Filter):
     _decoded_key = "decode_dtype"
 
     def configure(self, config: Configuration) -> None:
@@ -142,7 +142,7 @@ class AsType(_Filter):
 
 
 @built_in("numcodecs.bitround")
-class BitRound(_Filter):
+class BitRound(Filter):
     _takes = ("f", "floats")
 
     def configure(self, config: Configuration) -> None:
@@ -159,7 +159,7 @@ class BitRound(_Filter):
 
 
 @built_in("numcodecs.packbits")
-class PackBits(_Filter):
+class PackBits(Filter):
     elementwise = False
     _takes = ("b", "bool")
 
@@ -182,7 +182,7 @@ class _NumberSerializer(ArrayToBytesCodec):
 
     def encode(self, array: Array, chunk: Chunk) -> Buffer:
         self._library  # noqa: B018 - says what to install
-        return bytes(_library_codec(self).encode(np.ascontiguousarray(array)))
+        return bytes(library_codec(self).encode(np.ascontiguousarray(array)))
 
 
 @built_in("numcodecs.pcodec")
@@ -287,10 +287,10 @@ class Shuffle(BytesToBytesCodec):
         return size
 
     def encode(self, data: Buffer) -> Buffer:
-        return memoryview(_library_codec(self).encode(data))
+        return memoryview(library_codec(self).encode(data))
 
     def decode(self, data: Buffer, limit: int) -> Buffer:
-        return memoryview(_library_codec(self).decode(data))
+        return memoryview(library_codec(self).decode(data))
 
 
 def _leads(config: Configuration, default: str) -> bool:
@@ -323,4 +323,4 @@ class LibraryChecksum(Checksum):
     def _sum(self, data: Buffer) -> int:
         if not len(data):
             raise FormatError(f"{self.name} has no bytes to check")
-        return int.from_bytes(bytes(_library_codec(self).encode(bytes(data))[-4:]), "little")
+        return int.from_bytes(bytes(library_codec(self).encode(bytes(data))[-4:]), "little")

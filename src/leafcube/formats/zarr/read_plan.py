@@ -11,15 +11,14 @@ from leafcube.formats.zarr.grids import Axis
 from leafcube.formats.zarr.layout import Layout, Shape
 
 Integers = NDArray[np.int64]
-Ranges = tuple[range, ...]
-"""The elements to take along one axis, range after range."""
+Objects = list[tuple[Shape, int, int]]
+"""Each stored object's place in the grid, and the start and stop of its chunks' numbers."""
 
 
 class ReadPlan(NamedTuple):
     """The chunks of a read, numbered object by object, and the pieces to cut from each."""
 
-    objects: list[tuple[Shape, int, int]]
-    """Each stored object's place in the grid, and the start and stop of its chunks' numbers."""
+    objects: Objects
     positions: list[int]
     """Each chunk's position in its object."""
     tiles: Integers
@@ -30,51 +29,24 @@ class ReadPlan(NamedTuple):
     """Chunk ``i`` has the tiles ``edges[i]:edges[i + 1]``."""
 
 
-def _cut(outer: Axis, inner: Axis, parts: Ranges) -> Iterator[tuple[int, ...]]:
-    """Cut the ranges of one axis at chunk boundaries."""
-    done, extent = 0, sum(map(len, parts))
-    for part in parts:
-        element, step, left = part.start, part.step, len(part)
-        while left:
-            number, object_start, object_length = outer.find(element)
-            _, start, length = inner.find(element)
-            within = element - start
-            count = min(left, (length - 1 - within if step > 0 else within) // abs(step) + 1)
-            place, places = (start - object_start) // length, object_length // length
-            yield place, within, done, places, length, extent, number, count, step
-            element, left, done = element + count * step, left - count, done + count
+def cut(outer: Axis, inner: Axis, part: range) -> Iterator[tuple[int, ...]]:
+    """Cut a range of one axis at chunk boundaries."""
+    element, step, done, extent = part.start, part.step, 0, len(part)
+    while left := extent - done:
+        number, object_start, object_length = outer.find(element)
+        _, start, length = inner.find(element)
+        within = element - start
+        count = min(left, (length - 1 - within if step > 0 else within) // abs(step) + 1)
+        place, places = (start - object_start) // length, object_length // length
+        yield place, within, done, places, length, extent, number, count, step
+        element, done = element + count * step, done + count
 
 
-def _pieces(layout: Layout, boxes: Sequence[Sequence[Ranges]]) -> tuple[Integers, Integers]:
-    """Return each piece's box, and for each axis the columns that :func:`_cut` yields."""
-    owners = np.arange(len(boxes))
-    chosen = np.empty((0, len(boxes)), np.int64)
-    cuts: list[tuple[int, ...]] = []
-    for axis, grids in enumerate(zip(layout.grid, layout.inner_grid, strict=True)):
-        spans = {}
-        for parts in {box[axis] for box in boxes}:
-            first = len(cuts)
-            cuts += _cut(*grids, parts)
-            spans[parts] = first, len(cuts) - first
-        firsts, counts = np.array([spans[box[axis]] for box in boxes])[owners].T
-        owners, chosen = owners.repeat(counts), chosen.repeat(counts, axis=1)
-        picks = (firsts + counts - counts.cumsum()).repeat(counts) + np.arange(len(owners))
-        chosen = np.concatenate([chosen, picks[None]])
-    return owners, np.array(cuts, np.int64).reshape(-1, 9).T[:, chosen]
+def by_object(numbers: Integers, positions: Integers) -> tuple[Integers, Integers, Objects]:
+    """Sort pieces by object, and then by chunk. ``numbers`` has a row for each axis.
 
-
-def plan_read(layout: Layout, boxes: Sequence[Sequence[Ranges]]) -> ReadPlan:
-    """ReadPlan to lay out boxes, none of them empty, back to back and each in C order."""
-    owners, columns = _pieces(layout, boxes)
-    numbers, counts, steps = columns[6:]
-    # The flat position of a chunk in its object, and of a piece in its chunk and in its box.
-    strides = np.ones_like(columns[:3])
-    strides[:, :-1] = columns[3:6, :0:-1].cumprod(axis=1)[:, ::-1]
-    positions, sources, targets = (columns[:3] * strides).sum(axis=1)
-    sizes = [math.prod([sum(map(len, parts)) for parts in box]) for box in boxes[:-1]]
-    targets += np.cumsum([0, *sizes])[owners]
-    tiles = np.concatenate([[sources, targets], counts, strides[1] * steps, strides[2]])
-
+    Return their order, the edges between chunks in that order, and the objects.
+    """
     keys = np.concatenate([[positions], numbers[::-1]])
     order = np.lexsort(keys)
     keys = keys[:, order]
@@ -83,15 +55,47 @@ def plan_read(layout: Layout, boxes: Sequence[Sequence[Ranges]]) -> ReadPlan:
     edges = np.flatnonzero(changes.any(axis=0))
     opens = [0, *(np.flatnonzero(changes[1:, edges[1:-1]].any(axis=0)) + 1).tolist()]
     indices = map(tuple, keys[:0:-1, edges[opens]].T.tolist())
-    objects = list(zip(indices, opens, [*opens[1:], len(edges) - 1], strict=True))
+    return order, edges, list(zip(indices, opens, [*opens[1:], len(edges) - 1], strict=True))
 
+
+def _pieces(layout: Layout, boxes: Sequence[Sequence[range]]) -> tuple[Integers, Integers]:
+    """Return each piece's box, and for each axis the columns that :func:`cut` yields."""
+    owners = np.arange(len(boxes))
+    chosen = np.empty((0, len(boxes)), np.int64)
+    cuts: list[tuple[int, ...]] = []
+    for axis, grids in enumerate(zip(layout.grid, layout.inner_grid, strict=True)):
+        spans = {}
+        for part in {box[axis] for box in boxes}:
+            first = len(cuts)
+            cuts += cut(*grids, part)
+            spans[part] = first, len(cuts) - first
+        firsts, counts = np.array([spans[box[axis]] for box in boxes])[owners].T
+        owners, chosen = owners.repeat(counts), chosen.repeat(counts, axis=1)
+        picks = (firsts + counts - counts.cumsum()).repeat(counts) + np.arange(len(owners))
+        chosen = np.concatenate([chosen, picks[None]])
+    return owners, np.array(cuts, np.int64).reshape(-1, 9).T[:, chosen]
+
+
+def plan_read(layout: Layout, boxes: Sequence[Sequence[range]]) -> ReadPlan:
+    """Plan to lay out boxes, none of them empty, back to back and each in C order."""
+    owners, columns = _pieces(layout, boxes)
+    numbers, counts, steps = columns[6:]
+    # The flat position of a chunk in its object, and of a piece in its chunk and in its box.
+    strides = np.ones_like(columns[:3])
+    strides[:, :-1] = columns[3:6, :0:-1].cumprod(axis=1)[:, ::-1]
+    positions, sources, targets = (columns[:3] * strides).sum(axis=1)
+    sizes = [math.prod(map(len, box)) for box in boxes[:-1]]
+    targets += np.cumsum([0, *sizes])[owners]
+    tiles = np.concatenate([[sources, targets], counts, strides[1] * steps, strides[2]])
+
+    order, edges, objects = by_object(numbers, positions)
     reaches = (counts - 1) * strides[1] * steps
     starts = np.minimum.reduceat((sources + np.minimum(reaches, 0).sum(axis=0))[order], edges[:-1])
     lasts = np.maximum.reduceat((sources + np.maximum(reaches, 0).sum(axis=0))[order], edges[:-1])
     tiles = tiles.T[order]
     tiles[:, 0] -= starts.repeat(edges[1:] - edges[:-1])
     spans = np.array([starts, lasts + 1]).T
-    return ReadPlan(objects, keys[0, edges[:-1]].tolist(), tiles, spans, edges)
+    return ReadPlan(objects, positions[order[edges[:-1]]].tolist(), tiles, spans, edges)
 
 
 def within_one_chunk(
@@ -118,17 +122,3 @@ def within_one_chunk(
         index.append(chunk // places)
         position = position * places + chunk % places
     return tuple(index), position, tuple(inside)
-
-
-def scattered(axis: Axis, elements: Integers) -> tuple[Ranges, Integers]:
-    """Return a range in each chunk that holds some of ``elements``, and their places in those."""
-    ordered = np.unique(elements)
-    parts, first = [], 0
-    while first < len(ordered):
-        _, start, length = axis.find(int(ordered[first]))
-        end = int(ordered.searchsorted(start + length))
-        parts.append(range(ordered[first], ordered[end - 1] + 1))
-        first = end
-    starts = np.array([part.start for part in parts])
-    shifts = starts - np.cumsum([0, *map(len, parts[:-1])])
-    return tuple(parts), elements - shifts[starts.searchsorted(elements, "right") - 1]

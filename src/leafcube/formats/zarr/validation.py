@@ -86,11 +86,11 @@ def _check_node(document: dict[str, Any], node_type: str, problems: list[Problem
         problems.append(wrong_type(("attributes",), "an object", document["attributes"]))
 
 
-def _missing(document: dict[str, Any], keys: Sequence[str]) -> list[Problem]:
+def missing(document: dict[str, Any], keys: Sequence[str]) -> list[Problem]:
     return [Problem((key,), "is required", "missing_key") for key in keys if key not in document]
 
 
-def _read_shape(shape: Any, problems: list[Problem]) -> tuple[int, ...] | None:
+def read_shape(shape: Any, problems: list[Problem]) -> tuple[int, ...] | None:
     if not isinstance(shape, ARRAYS) or not all(map(is_integer, shape)):
         problems.append(wrong_type(("shape",), "a list of integers", shape))
     elif min(shape, default=0) < 0:
@@ -116,9 +116,9 @@ def _read_members(document: Any, problems: list[Problem]) -> Reading:
     def member(key: str, kind: Any) -> Any:
         return kind._read(document[key], (key,), problems) if key in document else None
 
-    problems += _missing(document, REQUIRED_MEMBERS)
+    problems += missing(document, REQUIRED_MEMBERS)
     _check_node(document, "array", problems)
-    shape = _read_shape(document["shape"], problems) if "shape" in document else None
+    shape = read_shape(document["shape"], problems) if "shape" in document else None
     data_type = member("data_type", DataType)
     if data_type is not None and data_type.status == "read" and "fill_value" in document:
         problems += [p.under("fill_value") for p in data_type.check_fill(document["fill_value"])]
@@ -147,6 +147,6 @@ def read_array(document: Any) -> tuple[Reading, tuple[Problem, ...]]:
 
 def group_problems(document: dict[str, Any]) -> list[Problem]:
     """Return the problems of a group's own document."""
-    problems = _missing(document, REQUIRED_MEMBERS[:2])
+    problems = missing(document, REQUIRED_MEMBERS[:2])
     _check_node(document, "group", problems)
     return problems

@@ -15,7 +15,7 @@ from leafcube.formats.zarr.array import ZARR_2, ArrayMetadata, unknown_parts
 from leafcube.formats.zarr.fill import fill_problems
 from leafcube.formats.zarr.problems import Problem, show
 from leafcube.formats.zarr.validation import group_problems, read_array
-from leafcube.readers.zarr.shards import read_metadata
+from leafcube.readers.zarr.documents import read_metadata
 from leafcube.store import Store
 
 DOCUMENT = "zarr.json"

@@ -19,7 +19,7 @@ from leafcube.readers.hive.area import Bounds, bounds, format_bounds
 from leafcube.readers.hive.catalog import SPHERICAL, Catalog, declared_latitude
 from leafcube.readers.hive.commit import Commit
 from leafcube.readers.hive.fields import WordArray, array_document
-from leafcube.readers.zarr.shards import read_metadata
+from leafcube.readers.zarr.documents import read_metadata
 
 _MOST_WINDOWS = 12
 

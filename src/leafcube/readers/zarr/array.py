@@ -1,27 +1,26 @@
-"""Zarr v3 arrays, read like NumPy's."""
+"""Zarr arrays, read like NumPy's."""
 
+import importlib
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from leafcube import pool
 from leafcube._checks import integer
 from leafcube.formats.zarr.arguments import grid_index
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
-from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES
 from leafcube.formats.zarr.grids import Axis
 from leafcube.formats.zarr.layout import Shape
-from leafcube.formats.zarr.read_plan import Ranges, plan_read, scattered, within_one_chunk
+from leafcube.formats.zarr.pick_plan import is_dense, plan_picks
+from leafcube.formats.zarr.read_plan import plan_read, within_one_chunk
 from leafcube.readers.zarr.gather import Gatherer
-from leafcube.readers.zarr.shards import read_metadata
-from leafcube.store import StorageOptions, Store, StoreLike, open_store
-from leafcube.tiles.indexing import select
+from leafcube.store import Store
+from leafcube.tiles.indexing import Cutout, Outer, Points, select, split_points
 
-__all__ = ["ZarrArray", "open_array"]
+__all__ = ["ZarrArray"]
 
 _CACHE_LINE = 64
 _ALIGNED_FROM_BYTES = 2**20
@@ -41,8 +40,18 @@ def _chunk_range(axis: Axis, chunk: int, extent: int) -> range:
     return range(start, min(start + length, extent))
 
 
+class Indexer:
+    """What ``oindex`` and ``vindex`` return: something to put a selection in brackets after."""
+
+    def __init__(self, read: Callable[[Any], Any]) -> None:
+        self._read = read
+
+    def __getitem__(self, selection: Any) -> Any:
+        return self._read(selection)
+
+
 class ZarrArray:
-    """A read-only Zarr v3 array; :func:`open_array` makes one.
+    """A read-only Zarr array; :func:`open_array` makes one.
 
     Index it as a NumPy array. It pickles as its address, and threads may share it.
 
@@ -50,12 +59,19 @@ class ZarrArray:
     ----------
     shape, dtype, ndim, size, nbytes, fill_value
         As in NumPy. Values come in native byte order, strings as ``StringDType``, and byte
-        strings as objects.
+        strings as objects. The null fill value of Zarr 2 is None, and reads as zero.
     attrs, metadata
         The document's attributes, and the whole :class:`~leafcube.metadata.ArrayMetadata`.
     """
 
-    def __init__(self, store: Store, meta: ArrayMetadata, threads: int | None, limit: int) -> None:
+    def __init__(
+        self,
+        store: Store,
+        meta: ArrayMetadata,
+        threads: int | None,
+        limit: int,
+        vouch: Callable[[], None] | None = None,
+    ) -> None:
         self.metadata = meta
         self.shape, self.dtype, self.fill_value = meta.shape, meta.dtype, meta.fill_value
         self.attrs = meta.attributes
@@ -63,7 +79,7 @@ class ZarrArray:
         self.nbytes = self.size * self.dtype.itemsize
         self._name = store.name
         self._layout = layout_of(meta)
-        self._gatherer = Gatherer(store, meta, threads, limit)
+        self._gatherer = Gatherer(store, meta, threads, limit, vouch)
         regular = zip(meta.shape, meta.inner_shape or (), meta.chunk_shape or (), strict=False)
         self._axes = [(extent, inner, outer // inner) for extent, inner, outer in regular]
         self._whole_chunk = tuple(slice(0, length) for length in meta.inner_shape or ())
@@ -99,7 +115,7 @@ class ZarrArray:
             raise ValueError("a stored array cannot be read without making a copy")
         return np.asarray(self[...], dtype)
 
-    def _read(self, boxes: Sequence[Sequence[Ranges]], shape: Sequence[int]) -> NDArray[Any]:
+    def _read(self, boxes: Sequence[Sequence[range]], shape: Sequence[int]) -> NDArray[Any]:
         """Return an array of ``shape`` that holds the boxes back to back."""
         out = _empty(shape, self.dtype)
         if out.size:
@@ -122,29 +138,70 @@ class ZarrArray:
         items = selection if type(selection) is tuple else (selection,)
         if len(items) == len(self._axes) > 0 and (found := within_one_chunk(items, self._axes)):
             return self._read_within(*found)
-        (origin, counts, steps), taken = select(selection, self.shape)
-        ranges: list[Ranges] = [
-            (range(start, start + count * step, step),)
-            for start, count, step in zip(origin, counts, steps, strict=True)
-        ]
-        if np.ndarray in map(type, taken):
-            taken = self._narrow(ranges, taken)
-            counts = tuple(sum(map(len, parts)) for parts in ranges)
-        return self._read([ranges], counts)[taken]
+        values, taken = self._read_selected(*select(selection, self.shape))
+        return values[taken]
 
-    def _narrow(self, ranges: list[Ranges], taken: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Leave the chunks between scattered indices out of ``ranges``, and renumber those."""
-        items, axis = list(taken), 0
-        on_axes = [
-            item is not None and item is not ... and np.asarray(item).dtype != bool
-            for item in items
-        ]
-        for i, item in enumerate(items):
-            if on_axes[i] and isinstance(item, np.ndarray) and item.size:
-                elements = item + ranges[axis][0].start
-                ranges[axis], items[i] = scattered(self._layout.inner_grid[axis], elements)
-            axis += self.ndim - sum(on_axes) if item is ... else on_axes[i]
-        return tuple(items)
+    @property
+    def oindex(self) -> Indexer:
+        """Outer indexing: an integer, a slice, a list or a mask for each axis, each on its own.
+
+        Examples
+        --------
+        >>> import numpy as np, zarr, leafcube as lc
+        >>> _ = zarr.create_array("grid.zarr", data=np.arange(12).reshape(3, 4))
+        >>> lc.open_array("grid.zarr").oindex[[0, 2], [1, 3]].tolist()
+        [[1, 3], [9, 11]]
+        """
+        return Indexer(self._read_outer)
+
+    @property
+    def vindex(self) -> Indexer:
+        """Indexing by points: index arrays broadcast together, and their axes always come first.
+
+        Examples
+        --------
+        >>> import numpy as np, zarr, leafcube as lc
+        >>> _ = zarr.create_array("points.zarr", data=np.arange(12).reshape(3, 4))
+        >>> lc.open_array("points.zarr").vindex[[0, 2], [1, 3]].tolist()
+        [1, 11]
+        """
+        return Indexer(self._read_vectorised)
+
+    def _read_outer(self, selection: Any) -> Any:
+        outer = Outer.of(selection, self.shape)
+        parts = list(enumerate(outer.axes))
+        points = [Points((i,), (part,)) for i, part in parts if not isinstance(part, range)]
+        ranges = [part if isinstance(part, range) else range(1) for _, part in parts]
+        values = self._read_points(ranges, points)
+        return values[tuple(0 if axis in outer.dropped else slice(None) for axis, _ in parts)]
+
+    def _read_vectorised(self, selection: Any) -> Any:
+        values, taken = self._read_selected(*select(selection, self.shape))
+        return values[None][0, *taken]  # NumPy counts the integer among the index arrays
+
+    def _read_selected(
+        self, box: Cutout, taken: tuple[Any, ...]
+    ) -> tuple[NDArray[Any], tuple[Any, ...]]:
+        """Read what a selection needs of its box; return that, and the selection to take of it."""
+        ranges = [range(at, at + n * step, step) for at, n, step in zip(*box, strict=True)]
+        points: list[Points] = []
+        if np.ndarray in map(type, taken):
+            grid = self._layout.inner_grid
+            points, taken = split_points(box, taken, lambda some: not is_dense(grid, some))
+        return self._read_points(ranges, points), taken
+
+    def _read_points(self, ranges: list[range], points: list[Points]) -> NDArray[Any]:
+        """Read ``ranges``, but for the axes of each set of points, which run along their first."""
+        shape = list(map(len, ranges))
+        if not points:
+            return self._read([ranges], shape)
+        for axes, coordinates in points:
+            for axis in axes:
+                shape[axis] = len(coordinates[0]) if axis == axes[0] else 1
+        out = _empty(shape, self.dtype)
+        if out.size:
+            self._gatherer.gather(plan_picks(self._layout, ranges, points), out)
+        return out
 
     def read_tiles(self, origins: ArrayLike, shape: Sequence[int]) -> NDArray[Any]:
         """Read equal tiles in one batch, as an array of shape ``(len(origins), *shape)``.
@@ -168,7 +225,7 @@ class ZarrArray:
                     f"a tile of shape {tuple(lengths)} at {tuple(origin)} leaves the array "
                     f"of shape {self.shape}"
                 )
-            boxes.append([(part,) for part in box])
+            boxes.append(box)
         return self._read(boxes, [len(boxes), *lengths])
 
     def read_chunks(self, indices: Iterable[Sequence[int]]) -> list[NDArray[Any]]:
@@ -182,46 +239,11 @@ class ZarrArray:
         spans = [list(map(_chunk_range, grid, place, self.shape)) for place in places]
         shapes = [tuple(map(len, span)) for span in spans]
         ends = list(itertools.accumulate(map(math.prod, shapes), initial=0))
-        flat = self._read([[(part,) for part in span] for span in spans], ends[-1:])
+        flat = self._read(spans, ends[-1:])
         return [flat[ends[i] : ends[i + 1]].reshape(shape) for i, shape in enumerate(shapes)]
 
 
-def open_array(
-    store: StoreLike,
-    path: str = "",
-    *,
-    storage_options: StorageOptions = None,
-    threads: int | None = None,
-    max_chunk_bytes: int = MAX_CHUNK_BYTES,
-) -> ZarrArray:
-    """Open the Zarr v3 array at ``path`` in ``store``, reading only its document.
-
-    A read fetches the shard indexes and byte ranges that it needs, keeps the indexes, and verifies
-    every checksum on its way. No chunk is decoded to more than ``max_chunk_bytes``.
-
-    Raises
-    ------
-    FileNotFoundError
-        There is no array.
-    FormatError
-        The array is Zarr 2, invalid, or uses an unknown codec; on a read, a chunk is damaged.
-
-    Examples
-    --------
-    >>> import leafcube as lc
-    >>> import numpy as np
-    >>> import zarr
-    >>> values = np.arange(64, dtype="uint16").reshape(8, 8)
-    >>> _ = zarr.create_array("image.zarr", data=values, shards=(4, 8), chunks=(2, 2))
-    >>> image = lc.open_array("image.zarr")
-    >>> image[5, ::-3]
-    array([47, 44, 41], dtype=uint16)
-    >>> image.read_tiles([(0, 0), (3, 3)], (1, 2)).tolist()
-    [[[0, 1]], [[27, 28]]]
-    """
-    if not isinstance(path, str):
-        raise TypeError(f"path must be a string, got {type(path).__name__}")
-    pool.thread_count(threads)
-    limit = integer("max_chunk_bytes", max_chunk_bytes, 1)
-    folder = open_store(store, storage_options).child(path)
-    return ZarrArray(folder, read_metadata(folder), threads, limit)
+def __getattr__(name: str) -> Any:
+    if name != "open_array":
+        raise AttributeError(name)
+    return importlib.import_module("leafcube.readers.arrays").open_array

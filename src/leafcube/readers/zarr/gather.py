@@ -3,7 +3,7 @@
 import functools
 import math
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -14,10 +14,14 @@ from leafcube.errors import FormatError, ObjectChangedError
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import Chain
 from leafcube.formats.zarr.layout import Shape
+from leafcube.formats.zarr.pick_plan import PickPlan
 from leafcube.formats.zarr.read_plan import ReadPlan
+from leafcube.readers.zarr.checksums import Checksums
 from leafcube.readers.zarr.placing import Placer
 from leafcube.readers.zarr.shards import StoredChunks, Whereabouts
 from leafcube.store import Store
+
+Plan = ReadPlan | PickPlan
 
 INDEX_CACHE_BYTES = 2**26
 READ_AHEAD_BYTES = 2**29
@@ -44,6 +48,10 @@ class _Visit:
         self.nbytes = math.prod(shape) * itemsize
         self.lock = threading.Lock()
         self.chunks: StoredChunks | None = None
+
+    def damaged(self, position: int, error: FormatError) -> FormatError:
+        assert self.chunks is not None
+        return FormatError(f"{self.chunks.label(position)}: {error}")
 
 
 class _Batch(NamedTuple):
@@ -114,12 +122,21 @@ def _place_at_once(placer: Placer, chain: Chain, bodies: Sequence[memoryview | i
 class Gatherer:
     """Reads the chunks of one array, and keeps the shard indexes that it meets.
 
-    A read that finds a shard rewritten since it was indexed starts over, once.
+    A read that finds a shard rewritten since it was indexed starts over, once. One that
+    finds an object absent calls ``vouch``, which raises if the object should be there.
     """
 
-    def __init__(self, store: Store, meta: ArrayMetadata, threads: int | None, limit: int) -> None:
-        self._arguments = store, meta, threads, limit
-        self._store, self._meta, self._threads, self._limit = self._arguments
+    def __init__(
+        self,
+        store: Store,
+        meta: ArrayMetadata,
+        threads: int | None,
+        limit: int,
+        vouch: Callable[[], None] | None = None,
+    ) -> None:
+        self._arguments = store, meta, threads, limit, vouch
+        self._store, self._meta, self._threads, self._limit, self._vouch = self._arguments
+        self._checksums = Checksums.of(meta, store.name)
         self._layout = layout = layout_of(meta)
         self._indexes: Cache[StoredChunks] = Cache(INDEX_CACHE_BYTES)
         self._keeps_indexes = bool(layout.levels) and not any(lv.after for lv in layout.levels)
@@ -136,6 +153,10 @@ class Gatherer:
             self._indexes.clear()
             chunks, (source,) = self._open(index, [position])
             body = chunks.read_one(source)
+        if not chunks.exists and self._vouch is not None:
+            self._vouch()
+        if self._checksums is not None:
+            self._checksums.check(chunks, [position], [body])
         if isinstance(body, int):
             return self._layout.fills[body]
         try:
@@ -143,7 +164,7 @@ class Gatherer:
         except FormatError as error:
             raise FormatError(f"{chunks.label(position)}: {error}") from None
 
-    def gather(self, plan: ReadPlan, out: NDArray[Any]) -> None:
+    def gather(self, plan: Plan, out: NDArray[Any]) -> None:
         """Carry out a plan."""
         try:
             self._gather(plan, out)
@@ -151,13 +172,25 @@ class Gatherer:
             self._indexes.clear()
             self._gather(plan, out)
 
-    def _gather(self, plan: ReadPlan, out: NDArray[Any]) -> None:
+    def _gather(self, plan: Plan, out: NDArray[Any]) -> None:
+        absent: list[Shape] = []
+        try:
+            self._run(plan, out, absent)
+        except FormatError:
+            if absent and self._vouch is not None:
+                self._vouch()
+            raise
+        if absent and self._vouch is not None:
+            self._vouch()
+
+    def _run(self, plan: Plan, out: NDArray[Any], absent: list[Shape]) -> None:
+        fetch = functools.partial(self._fetch, plan, absent)
         batches: Iterable[_Batch] = (
             _Batch(self._visit(index), first, stop) for index, first, stop in plan.objects
         )
         if self._store.waits:
             batches = pool.ordered(
-                functools.partial(self._fetch, plan),
+                fetch,
                 _at_most(_REMOTE_BATCH_BYTES, batches),
                 waits=True,
                 cost=lambda batch: batch.nbytes,
@@ -169,7 +202,14 @@ class Gatherer:
         threads = 1 if alone else pool.thread_count(self._threads)
         # A waiting job holds fetched bytes, unless it is local and fetches when it runs.
         ahead = None if self._store.waits else 16 * threads
-        work = functools.partial(self._work, plan, out)
+
+        def work(job: list[_Batch]) -> None:
+            fetched = (batch if batch.bodies else fetch(batch) for batch in job)
+            if isinstance(plan, PickPlan):
+                self._pick(plan, out, fetched)
+            else:
+                self._place(plan, Placer(plan, job[0].first, out), fetched)
+
         for _ in pool.ordered(work, _jobs(batches, total, threads), threads=threads, ahead=ahead):
             pass
 
@@ -189,24 +229,35 @@ class Gatherer:
             self._indexes.put(index, chunks, 16 * math.prod(chunks.counts) + 1024)
         return chunks, chunks.locate(positions)
 
-    def _fetch(self, plan: ReadPlan, batch: _Batch) -> _Batch:
+    def _fetch(self, plan: Plan, absent: list[Shape], batch: _Batch) -> _Batch:
         visit, first, stop, _ = batch
         positions, sources = plan.positions[first:stop], None
         with visit.lock:
             if visit.chunks is None:
                 visit.chunks, sources = self._open(visit.index, positions)
         sources = sources or visit.chunks.locate(positions)
-        return _Batch(
-            visit, first, stop, visit.chunks.read(sources, visit.chunks.thrifty_gap(sources))
-        )
+        bodies = visit.chunks.read(sources, visit.chunks.thrifty_gap(sources))
+        if not visit.chunks.exists:
+            absent.append(visit.index)
+        if self._checksums is not None:
+            self._checksums.check(visit.chunks, positions, bodies)
+        return _Batch(visit, first, stop, bodies)
 
-    def _work(self, plan: ReadPlan, out: NDArray[Any], job: list[_Batch]) -> None:
-        placer = Placer(plan, job[0].first, out)
-        for batch in job:
-            fetched = batch if batch.bodies else self._fetch(plan, batch)
+    def _pick(self, plan: PickPlan, out: NDArray[Any], batches: Iterable[_Batch]) -> None:
+        for visit, first, _, bodies in batches:
+            chain, fills = self._layout.chain(visit.shape, self._limit), self._layout.fills
+            for number, body in enumerate(bodies, first):
+                try:
+                    chunk = fills[body] if isinstance(body, int) else chain.decode(body)
+                except FormatError as error:
+                    raise visit.damaged(plan.positions[number], error) from None
+                plan.place(number, chunk, out)
+
+    def _place(self, plan: ReadPlan, placer: Placer, batches: Iterable[_Batch]) -> None:
+        for batch in batches:
             chain = self._layout.chain(batch.visit.shape, self._limit)
-            if not _place_at_once(placer, chain, fetched.bodies):
-                self._place_each(placer, chain, plan, fetched)
+            if not _place_at_once(placer, chain, batch.bodies):
+                self._place_each(placer, chain, plan, batch)
         placer.finish()
 
     def _place_each(self, placer: Placer, chain: Chain, plan: ReadPlan, batch: _Batch) -> None:
@@ -221,6 +272,4 @@ class Gatherer:
             try:
                 placer.add(chain.decode_flat(body)[start:end])
             except FormatError as error:
-                assert visit.chunks is not None
-                label = visit.chunks.label(plan.positions[number])
-                raise FormatError(f"{label}: {error}") from None
+                raise visit.damaged(plan.positions[number], error) from None

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from leafcube.errors import FormatError
 from leafcube.formats.compression import Buffer
-from leafcube.formats.documents import parse_json
-from leafcube.formats.zarr.array import ZARR_2, ArrayMetadata, layout_of
+from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES
 from leafcube.formats.zarr.layout import Shape
 from leafcube.store import Store
@@ -26,17 +25,6 @@ _FEW_REQUESTS = 16
 
 def is_zarr_2(store: Store, keys: Sequence[str] = (".zarray", ".zgroup")) -> bool:
     return any(store.read(key) is not None for key in keys)
-
-
-def read_metadata(store: Store) -> ArrayMetadata:
-    """Return the parsed document of the array at ``store``; ``FileNotFoundError`` if none."""
-    name = store.object("zarr.json").name
-    data = store.read("zarr.json")
-    if data is not None:
-        return ArrayMetadata(parse_json(data, name), name=name)
-    if is_zarr_2(store):
-        raise FormatError(f"{store.name} {ZARR_2}")
-    raise FileNotFoundError(f"no Zarr array at {store.name}: it has no zarr.json")
 
 
 class _Shard:
@@ -84,6 +72,7 @@ class StoredChunks:
         self._layout = layout = layout_of(meta)
         self._object = store.object(meta.chunk_key(index))
         self._limit = limit
+        self.index = tuple(index)
         self._margin = 0
         self._tail_start, self._tail = 2**63, memoryview(b"")
         self._root: _Shard | Whereabouts = 0
