@@ -1,20 +1,26 @@
 """``open_array``: from a path to the array that it means, which in a leaf is the current one."""
 
+import contextlib
+import functools
+import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from leafcube import pool
 from leafcube._checks import integer
-from leafcube.errors import FormatError, ObjectChangedError
+from leafcube.errors import FormatError, NoListingError, ObjectChangedError
 from leafcube.formats.documents import parse_json
 from leafcube.formats.hive import checksums
-from leafcube.formats.zarr.array import ArrayMetadata
+from leafcube.formats.hive.stamp import Stamp
+from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES
 from leafcube.readers.hive.commit import Commit
 from leafcube.readers.zarr.array import ZarrArray
-from leafcube.readers.zarr.documents import DOCUMENT, parse_array, read_metadata, read_v2
+from leafcube.readers.zarr.documents import DOCUMENT, parse_array, read_copy, read_v2
+from leafcube.readers.zarr.shards import exists, keys_under
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 
 __all__ = ["open_array"]
@@ -24,52 +30,70 @@ _LEAF_OR_VERSION = re.compile(r"-?[1-6][1-4]*(_.+)?\.zarr|run-[0-9a-f-]{8,}")
 _MARKS = (b'"cells"', f'"{checksums.OWN_KEY}"'.encode())
 """A leaf's array has one of these in its document, even if a bit of that is flipped."""
 _TRIES = 5
+_FEW_OBJECTS = 16
 
 
-@dataclass(frozen=True)
-class _Version:
-    """The version of a leaf that an array was opened in."""
+def _stores_nothing(folder: Store, meta: ArrayMetadata) -> bool:
+    counts = [axis.count for axis in layout_of(meta).grid]
+    if math.prod(counts) <= _FEW_OBJECTS:
+        keys = map(meta.chunk_key, np.ndindex(*counts))
+        return not any(folder.overlap(lambda key: exists(folder, key), keys))
+    try:
+        return all(key == DOCUMENT for key in keys_under(folder, "", len(counts)))
+    except NoListingError:
+        return False
 
-    leaf: Store
-    stamp: dict[str, Any]
 
-    def __call__(self) -> None:
-        """Raise if it has been replaced, since its writer then removes its chunks."""
-        stamp = Commit(self.leaf).stamp
-        if stamp is None or repr(stamp.record) != repr(self.stamp):
-            raise ObjectChangedError(f"the leaf {self.leaf.name} was replaced; open it again")
+def has_lost_its_data(stamp: Stamp, path: str, folder: Store, meta: ArrayMetadata) -> bool:
+    """Say whether an array of a leaf has no chunk, though the leaf's stamp says it has data."""
+    if not _stores_nothing(folder, meta):
+        return False
+    fill = layout_of(meta).fills[0]
+    blank = (
+        bytes(8) if fill.dtype.hasobject else fill.astype(fill.dtype.newbyteorder("<")).tobytes()
+    )
+    return stamp.says_filled(path, math.prod(meta.shape), blank)
+
+
+def _vouch(leaf: Store, version: str, path: str, meta: ArrayMetadata) -> None:
+    """Raise unless an absent object of a leaf's array may be taken for fill values."""
+    commit = Commit(leaf)
+    if commit.stamp is None or commit.version != version:  # its writer then removes the chunks
+        raise ObjectChangedError(f"the leaf {leaf.name} was replaced; open its array again")
+    if has_lost_its_data(commit.stamp, path, folder := commit.store.child(path), meta):
+        raise FormatError(f"{folder.name} has no chunk, but its leaf's stamp says it holds data")
 
 
 class Found(NamedTuple):
     folder: Store
     meta: ArrayMetadata
     vouch: Callable[[], None] | None = None
-    """Raises unless an absent object may be taken for fill values."""
 
 
 def _in_leaf(leaf: Store, path: str) -> Found | None:
     """Return an array of the current version, or None if ``leaf`` is no committed leaf."""
     commit = Commit(leaf)
+    if commit.absence is not None:
+        raise FormatError(commit.absence)
     if commit.stamp is None:
-        if commit.store is not commit.root:
-            raise FormatError(f"{leaf.name}: its current version {commit.store.name} has no stamp")
         return None
-    folder, version = commit.store.child(path), _Version(leaf, commit.stamp.record)
-    name, data = folder.object(DOCUMENT).name, folder.read(DOCUMENT)
+    folder, data = commit.store.child(path), commit.read(f"{path}/{DOCUMENT}")
     if data is None:
-        version()
-    checksums.check_object(commit.stamp.record, f"{path}/{DOCUMENT}", data, name)
-    if data is None:
+        commit.confirm()
         raise FileNotFoundError(f"no Zarr array at {folder.name}: it has no {DOCUMENT}")
-    return Found(folder, parse_array(parse_json(data, name), name), version)
+    meta = _parsed(folder, data)
+    return Found(folder, meta, functools.partial(_vouch, leaf, commit.version, path, meta))
+
+
+def _parsed(folder: Store, data: bytes) -> ArrayMetadata:
+    name = folder.object(DOCUMENT).name
+    return parse_array(parse_json(data, name), name)
 
 
 def _followed(leaf: Store, path: str) -> Found | None:
     for _ in range(_TRIES):
-        try:
+        with contextlib.suppress(ObjectChangedError):
             return _in_leaf(leaf, path)
-        except ObjectChangedError:
-            continue
     return _in_leaf(leaf, path)
 
 
@@ -83,16 +107,12 @@ def find_array(root: Store, path: str) -> Found:
     if is_named and (found := _followed(leaf, f"{order}/{name}")):
         return found
     data = folder.read(DOCUMENT)
-    meta = None
-    if data is None and not is_named:
-        meta = read_v2(folder)
-    suspected = meta is None if data is None else any(mark in data for mark in _MARKS)
+    if data is None and (meta := read_v2(folder)) is not None:
+        return Found(folder, meta)
+    suspected = data is None or any(mark in data for mark in _MARKS)
     if in_level and suspected and not is_named and (found := _followed(leaf, f"{order}/{name}")):
         return found
-    if data is not None:
-        label = folder.object(DOCUMENT).name
-        return Found(folder, parse_array(parse_json(data, label), label))
-    return Found(folder, meta or read_metadata(folder, root))
+    return Found(folder, read_copy(folder, root) if data is None else _parsed(folder, data))
 
 
 def open_array(

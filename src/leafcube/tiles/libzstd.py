@@ -59,7 +59,8 @@ class Decoder:
         whole = data.obj if type(data) is memoryview else data
         is_all = type(whole) is bytes and len(whole) == len(data)  # the usual case, and quicker
         source = whole if is_all else np.frombuffer(data, np.uint8).ctypes.data
-        target = ctypes.byref(ctypes.c_char.from_buffer(out.data))
+        memory = out.view(np.int64) if out.dtype.kind in "mM" else out  # times lend no buffer
+        target = ctypes.byref(ctypes.c_char.from_buffer(memory.data))
         size = out.nbytes
         return bool(self._decompress(self.context, target, size, source, len(data)) == size)
 

@@ -15,7 +15,7 @@ from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES
 from leafcube.formats.zarr.layout import Shape
 from leafcube.readers.zarr.array import ZarrArray
-from leafcube.readers.zarr.shards import StoredChunks
+from leafcube.readers.zarr.shards import StoredChunks, keys_under
 from leafcube.store import Store
 
 _BATCH_BYTES = 2**24
@@ -23,20 +23,12 @@ _OBJECTS_AT_ONCE = 1024
 """A grid with more objects than this is listed if it can be, since most may be absent."""
 
 
-def _keys(store: Store, folder: str, depth: int) -> Iterator[str]:
-    for name, is_folder in store.list(folder).items():
-        if not is_folder:
-            yield folder + name
-        elif depth:
-            yield from _keys(store, f"{folder}{name}/", depth - 1)
-
-
 def _object_indices(store: Store, meta: ArrayMetadata) -> Iterator[Shape]:
     counts = [axis.count for axis in layout_of(meta).grid]
     total = math.prod(counts)
     if total > _OBJECTS_AT_ONCE:
         with contextlib.suppress(NoListingError):
-            keys = list(_keys(store, "", len(counts)))
+            keys = list(keys_under(store, "", len(counts)))
             found = {tuple(map(int, re.findall("[0-9]+", key))): key for key in keys}
             stored = set(keys)
             for index in sorted(found):

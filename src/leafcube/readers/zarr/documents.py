@@ -71,18 +71,24 @@ def _from_copy(store: Store, root: Store) -> ArrayMetadata | None:
     return parse_array(documents[path], f"{name}: {path}")
 
 
-def read_metadata(store: Store, root: Store | None = None) -> ArrayMetadata:
-    """Return the parsed document of the array at ``store``; ``FileNotFoundError`` if none.
+def read_copy(store: Store, root: Store) -> ArrayMetadata:
+    """For an array without a document, return its consolidated copy, or say why there is none."""
+    if store.read(v2.GROUP) is not None:
+        raise FormatError(f"{store.object(v2.GROUP).name} describes a group, not an array")
+    if (meta := _from_copy(store, root)) is None:
+        raise FileNotFoundError(
+            f"no Zarr array at {store.name}: it has no {DOCUMENT} or {v2.ARRAY}"
+        )
+    return meta
 
-    The array's own document counts. Without one, the consolidated metadata of ``root`` is tried.
-    """
+
+def read_metadata(store: Store) -> ArrayMetadata:
+    """Return the parsed document of the array at ``store``; ``FileNotFoundError`` if none."""
     name, data = store.object(DOCUMENT).name, store.read(DOCUMENT)
     if data is not None:
         return parse_array(parse_json(data, name), name)
-    if (meta := read_v2(store)) is not None:
-        return meta
-    if store.read(v2.GROUP) is not None:
-        raise FormatError(f"{store.object(v2.GROUP).name} describes a group, not an array")
-    if root is not None and (meta := _from_copy(store, root)) is not None:
-        return meta
-    raise FileNotFoundError(f"no Zarr array at {store.name}: it has no {DOCUMENT} or {v2.ARRAY}")
+    if (meta := read_v2(store)) is None:
+        raise FileNotFoundError(
+            f"no Zarr array at {store.name}: it has no {DOCUMENT} or {v2.ARRAY}"
+        )
+    return meta

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,23 @@ _FEW_REQUESTS = 16
 
 def is_zarr_2(store: Store, keys: Sequence[str] = (".zarray", ".zgroup")) -> bool:
     return any(store.read(key) is not None for key in keys)
+
+
+def exists(store: Store, key: str) -> bool:
+    try:
+        store.object(key).read_upto(0, 1)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def keys_under(store: Store, folder: str, depth: int) -> Iterator[str]:
+    """Yield the keys in ``folder``, which is empty or ends in a slash, to ``depth`` below it."""
+    for name, is_folder in store.list(folder).items():
+        if not is_folder:
+            yield folder + name
+        elif depth:
+            yield from keys_under(store, f"{folder}{name}/", depth - 1)
 
 
 class _Shard:
