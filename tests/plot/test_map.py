@@ -7,7 +7,6 @@ import pytest
 import xarray as xr
 
 import leafcube as lc
-from leafcube.readers.points.atl03 import read_atl03
 from tests.plot.scenes import BBOX, FIELD, disc, hive_of, rendered, says_no_data, shown_at
 from tests.support import needs
 
@@ -173,9 +172,9 @@ def test_a_large_dense_grid_is_an_overview():
     np.testing.assert_allclose(shown_at(ax, [2, 11, 18], [-8, 0, 9]), [2, 11, 18], atol=0.06)
 
 
-def test_real_photons_400_km_apart_at_87_north_both_show():
-    points = read_atl03(needs.data("hive", "real", "ATL03_gt1l.h5"))
-    ax = lc.plot.map(hive_of(points.lon, points.lat, points.z).cube(FIELD))
+def test_real_photons_400_km_apart_at_87_north_both_show(tmp_path):
+    lc.ingest(needs.data("hive", "real", "ATL03_gt1l.h5"), tmp_path)
+    ax = lc.plot.map(lc.open_hive(tmp_path).cube(FIELD))
     x, y = ax.collections[0].get_offsets().T
     np.testing.assert_allclose(np.hypot(x, y), 302, atol=2)
     assert set((np.degrees(np.arctan2(x, -y)) / 2).round() * 2) <= {94, 96, 178, 180}

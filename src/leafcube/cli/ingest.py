@@ -1,49 +1,55 @@
-"""``leafcube ingest``: ATL03 granules and tables of points into a hive."""
+"""``leafcube ingest``: lidar granules, point clouds and tables into a hive."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
-from click.core import ParameterSource
 
 from leafcube.cli.options import storage_options
+from leafcube.cli.repeats import refuse_repeats
 from leafcube.readers.hive.catalog import LATITUDES
-from leafcube.readers.points import Points, atl03
-from leafcube.readers.points.table import read_table
-from leafcube.writers.hive import IF_EXISTS, WEIGHT_KINDS, write_hive
-
-_GRANULE_OPTIONS = ("confidence", "surface", "beams")
-_TABLE_OPTIONS = ("lon", "lat", "z", "weights", "decimal")
+from leafcube.readers.points import options as reading
+from leafcube.writers.hive import IF_EXISTS, SCHEDULES, WEIGHT_KINDS
+from leafcube.writers.ingest import ingest
 
 
-def _orders(context: click.Context, parameter: click.Parameter, text: str) -> tuple[int, ...]:
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        refuse_repeats(self, args)
+        return super().parse_args(ctx, args)
+
+
+def _orders(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
     parts = text.replace("/", ",").split(",")
     if len(parts) != 3 or not all(part.strip().isdecimal() for part in parts):
         raise click.BadParameter(f"expected three whole numbers such as 9,13,19, got {text!r}")
     return tuple(map(int, parts))
 
 
-def _refuse_unused(names: Sequence[str], purpose: str) -> None:
-    context = click.get_current_context()
-    for option in context.command.params:
-        source = context.get_parameter_source(option.name or "")
-        if option.name in names and source is not ParameterSource.DEFAULT:
-            raise click.UsageError(f"{option.opts[0]} is for {purpose}")
+def _nodata(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> Any:
+    words = {word.strip().lower() for text in texts for word in text.split(",")}
+    if words == {"none"}:
+        return None
+    try:
+        return sorted(map(float, words - {"auto"})) or "auto"
+    except ValueError:
+        raise click.BadParameter(
+            f"expected numbers, or none alone, got {' '.join(texts)}"
+        ) from None
 
 
-def _joined(files: list[Points], column: str) -> Any:
-    columns = [getattr(points, column) for points in files]
-    return columns[0] if len(columns) == 1 or columns[0] is None else np.concatenate(columns)
+def _clip_sigma(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    try:
+        return text if text in (None, "zagg") else float(text or "")
+    except ValueError:
+        raise click.BadParameter(f"expected a number or zagg, got {text!r}") from None
 
 
-@click.command()
-@click.argument(
-    "inputs", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path)
-)
+@click.command(cls=_Command)
+@click.argument("inputs", nargs=-1, required=True, type=click.Path())
 @click.option("-o", "--output", "root", required=True, help="The hive's root: a path or a URL.")
-@click.option("--field", default="h_tdigest", show_default=True, help="The field to write.")
+@click.option("--field", help="The field to write [h_tdigest; for GEDI, rx_flux].")
 @click.option(
     "--if-exists",
     type=click.Choice(IF_EXISTS),
@@ -53,11 +59,10 @@ def _joined(files: list[Points], column: str) -> Any:
 )
 @click.option(
     "--orders",
-    default="9,13,19",
-    show_default=True,
     callback=_orders,
     metavar="LEAF,CHUNK,CELL",
-    help="HEALPix orders. Order-19 cells are 12 m across, and each order less doubles that.",
+    help="HEALPix orders [9,13,19; for GEDI, 9,12,18]. Order-19 cells are 12 m across, and each "
+    "order less doubles that.",
 )
 @click.option("--delta", default=4096.0, help="Roughly the most centroids in a cell [4096].")
 @click.option(
@@ -68,27 +73,69 @@ def _joined(files: list[Points], column: str) -> Any:
     help="The grid's latitude convention.",
 )
 @click.option(
+    "--nodata",
+    multiple=True,
+    callback=_nodata,
+    metavar="HEIGHT",
+    help="A fill value to drop besides the usual ones, such as -9999; may be repeated. "
+    "'none' keeps them all.",
+)
+@click.option("--schedule", type=click.Choice(SCHEDULES), help="Keep each period's points apart.")
+@click.option("--no-times", is_flag=True, help="Do not store the points' times.")
+@click.option(
     "--confidence",
-    type=click.IntRange(atl03.EVERY_PHOTON, atl03.HIGH_SIGNAL),
-    default=atl03.LOW_SIGNAL,
-    show_default=True,
-    help="ATL03: the least signal confidence. 4 is high, 2 low, 0 noise; -2 takes every photon.",
+    type=click.IntRange(reading.EVERY_PHOTON, reading.HIGH_SIGNAL),
+    help="ATL03: the least signal confidence [2, unless --classes chooses]. 4 is high, 2 low, "
+    "0 noise; -2 takes every photon, echoes and all.",
 )
 @click.option(
     "--surface",
-    type=click.Choice(atl03.SURFACES),
-    help="ATL03: whose confidence counts. By default, the highest.",
+    type=click.Choice(reading.SURFACES),
+    multiple=True,
+    help="ATL03: whose confidence counts; may be repeated. By default, the highest.",
 )
 @click.option(
     "--beam",
-    "beams",
-    type=click.Choice(atl03.BEAMS),
     multiple=True,
-    help="ATL03: a beam to read; may be repeated. By default, all.",
+    metavar="BEAM",
+    help="ICESat-2, GEDI: such as gt1l, BEAM0101, strong or weak; may be repeated.",
 )
-@click.option("--lon", metavar="COLUMN", help="Tables: the longitudes, by name or number from 1.")
-@click.option("--lat", metavar="COLUMN", help="Tables: the latitudes.")
-@click.option("--z", metavar="COLUMN", help="Tables: the heights, in metres.")
+@click.option(
+    "--classes",
+    multiple=True,
+    metavar="CLASS,...",
+    help="LAS, and ATL03 with ATL08: the classes to keep, by name or number; may be repeated.",
+)
+@click.option(
+    "--clip-sigma",
+    callback=_clip_sigma,
+    metavar="K|zagg",
+    help="GEDI: keep samples K deviations above the noise [3]. 'zagg' gives its clip and filters.",
+)
+@click.option("--sensitivity", type=float, help="GEDI: the least sensitivity in L2A [0.9].")
+@click.option("--keep-echoes", is_flag=True, help="ATL03: keep afterpulses and other echoes.")
+@click.option("--keep-degraded", is_flag=True, help="ATL03, GEDI: keep degraded geolocation.")
+@click.option(
+    "--keep-flagged",
+    is_flag=True,
+    help="GEDI, ATL06, LAS: keep what is flagged as poor, noise or withheld.",
+)
+@click.option("--crs", help="LAS, tables: the coordinates' CRS, such as EPSG:26917+5703.")
+@click.option(
+    "--z-unit",
+    type=click.Choice(list(reading.METRES_PER_UNIT)),
+    help="LAS, tables: the heights' unit. They are stored in metres.",
+)
+@click.option(
+    "--vertical-datum",
+    metavar="NAME",
+    help="LAS, tables: what heights are measured from, such as ellipsoid, NAVD88 or ground.",
+)
+@click.option("--date", metavar="YYYY-MM-DD", help="LAS, tables: the date of every point.")
+@click.option("--lon", metavar="COLUMN", help="Tables: longitudes or x, by name or number from 1.")
+@click.option("--lat", metavar="COLUMN", help="Tables: the latitudes or y.")
+@click.option("--z", metavar="COLUMN", help="Tables: the heights.")
+@click.option("--time", metavar="COLUMN", help="Tables: the times, in ISO 8601.")
 @click.option("--weights", metavar="COLUMN", help="Tables: the weights. By default, each is 1.")
 @click.option(
     "--weight-kind",
@@ -98,34 +145,22 @@ def _joined(files: list[Points], column: str) -> Any:
 @click.option("--decimal", type=click.Choice([".", ","]), help="Tables: the decimal mark.")
 @click.option("--threads", type=click.IntRange(1), help="By default, the usable cores.")
 @storage_options
-def command(inputs: tuple[Path, ...], root: str, **options: Any) -> None:
-    """Write ATL03 granules, or CSV tables of longitude, latitude and height, into a hive.
+def command(inputs: tuple[str, ...], root: str, no_times: bool, **options: Any) -> None:
+    """Write ICESat-2 and GEDI granules, LAS clouds or tables of points into a hive.
 
-    A run that was stopped is finished by the same command.
+    It reads ATL03 (with ATL08), ATL06, GEDI L1B (with L2A), LAS, LAZ, Parquet and CSV, zipped or
+    not. Each file counts once, and a run that was stopped is finished by the same command.
 
     \b
-      leafcube ingest ATL03_*.h5 -o hive --confidence 3
+      leafcube ingest ATL03_*.h5 -o hive
+      leafcube ingest ATL03_*.h5 ATL08_*.h5 -o hive --classes ground --field ground
+      leafcube ingest GEDI01_B_*.h5 GEDI02_A_*.h5 -o gedi --schedule yearly
+      leafcube ingest tiles/*.laz -o survey
       leafcube ingest points.csv -o hive --z elevation --if-exists append
     """
-    for_granules = {name: options.pop(name) for name in _GRANULE_OPTIONS}
-    for_tables = {name: options.pop(name) for name in _TABLE_OPTIONS}
-    is_granule = {path: atl03.is_hdf5(path) for path in inputs}
-    if len({path.resolve() for path in inputs}) < len(inputs):
-        raise click.UsageError("an input is named twice, and its points would count twice")
-    if all(is_granule.values()):
-        _refuse_unused(_TABLE_OPTIONS, "tables, and every input is HDF5")
-    elif any(is_granule.values()):
-        _refuse_unused(["weights"], "tables alone, and photons have no weights")
-    else:
-        _refuse_unused(_GRANULE_OPTIONS, "ATL03 granules, and no input is HDF5")
-
-    files = []
-    for path in inputs:
-        if is_granule[path]:
-            files.append(atl03.read_atl03(path, **for_granules))
-        else:
-            files.append(read_table(path, **for_tables))
-    columns = [_joined(files, column) for column in ("lon", "lat", "z", "weights")]
-    files.clear()
-    dataset = "ATL03" if all(is_granule.values()) else None
-    click.echo(write_hive(root, *columns, dataset=dataset, progress=True, **options))
+    try:
+        click.echo(
+            ingest(inputs, root, times=False if no_times else None, progress=True, **options)
+        )
+    except reading.UsageError as error:
+        raise click.UsageError(str(error)) from None

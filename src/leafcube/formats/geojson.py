@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leafcube.formats import text
+
 Ring = NDArray[np.float64]
 """Shape (n, 2), closed. An exterior runs counter-clockwise and a hole clockwise."""
 Reproject = Callable[[Ring, Any], Ring]
@@ -19,9 +21,9 @@ _DEGREES = re.compile(r"CRS84|\b(4326|4979|4269|4258)$", re.IGNORECASE)
 
 
 def load(data: bytes, name: str) -> Any:
-    """Parse a file in any encoding: only its structure and numbers matter here."""
+    """Parse a file in any usual encoding."""
     try:
-        return json.loads(data.decode(json.detect_encoding(data), "replace"))
+        return json.loads(text.decode(data))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{name} is not GeoJSON: {error}") from None
 

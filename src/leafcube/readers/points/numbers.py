@@ -3,8 +3,29 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
+from typing import Any
 
-_MISSING = {"", "-", "--", "?", "na", "n/a", "nan", "null", "none", "nodata"}
+import numpy as np
+from numpy.typing import NDArray
+
+_MISSING = {
+    "",
+    "-",
+    "--",
+    "?",
+    "na",
+    "n/a",
+    "nan",
+    "-nan",
+    "+nan",
+    "null",
+    "none",
+    "nodata",
+    "<na>",
+}
+USUAL_GAPS = sorted({"NaN", "#N/A", *(f(m) for m in _MISSING for f in (str, str.upper, str.title))})
+"""The spellings of a missing value that pandas is told of, so that they cost no time."""
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _MINUS_SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
@@ -38,3 +59,36 @@ def parse_number(cell: str, decimal: str, *, stated: bool = False, small: bool =
             f"could be {text.replace(',', '.')} or {whole}; give the decimal mark with --decimal"
         )
     return float(f"{whole}.{grouped['fraction'] or 0}")
+
+
+def decimal_mark(coordinates: Iterable[str], *, small: bool) -> str:
+    """Tell a table's decimal mark from some coordinates. In degrees, any mark is that one."""
+    votes = {".": 0, ",": 0}
+    for cell in coordinates:
+        marks = re.findall("[.,]", cell)
+        if marks and not small and marks.count(marks[-1]) > 1:
+            votes["," if marks[-1] == "." else "."] += 1
+        elif marks and (small or len(marks) > 1 or not _GROUPED.fullmatch(cell)):
+            votes[marks[-1]] += 1
+    return max(votes, key=votes.__getitem__)
+
+
+def parse_column(
+    column: Any, decimal: str, *, stated: bool, small: bool
+) -> tuple[NDArray[np.float64], dict[int, str]]:
+    """Return a pandas column's numbers, and what is wrong with each row that has none."""
+    if column.dtype.kind in "fiu":
+        return column.to_numpy(np.float64, na_value=np.nan), {}
+    codes, cells = column.factorize()
+    numbers, faults = np.full(len(cells) + 1, np.nan), {}
+    other = "," if decimal == "." else "."
+    for code, cell in enumerate(map(str, cells.tolist())):
+        try:
+            if other not in cell and _PLAIN.fullmatch(cell):
+                numbers[code] = float(cell.replace(",", "."))
+            else:
+                numbers[code] = parse_number(cell, decimal, stated=stated, small=small)
+        except ValueError as error:
+            faults[code] = str(error)
+    rows = np.flatnonzero(np.isin(codes, list(faults)))
+    return numbers[codes], {row: faults[codes[row]] for row in rows.tolist()}

@@ -1,0 +1,335 @@
+"""The rows below a table's header, read by pandas a block of lines at a time.
+
+pandas pads a short row and cuts a long one without a word. So each line gets one more field, a
+mark, and a row is regular if the mark follows the table's last column. The few rows that are
+irregular, or hold text where a number belongs, are then passed over or refused by their line.
+"""
+
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from leafcube._warnings import warn
+from leafcube.errors import FormatError
+from leafcube.readers.points import clocks
+from leafcube.readers.points.columns import is_delta_time
+from leafcube.readers.points.header import Header, filled, split_line
+from leafcube.readers.points.numbers import USUAL_GAPS, decimal_mark, parse_column
+from leafcube.readers.points.options import IsFill
+from leafcube.readers.points.tabular import NOT_A_TIME, Floats, beyond, outside
+
+BLOCK_CHARACTERS = 2**22
+LONGEST_ROW = 2**20
+
+_MARK = "\x1e"
+_MOST_SPARE_FIELDS = 32
+_UNCLOSED = "a quote is opened and not closed"
+_TOTAL = re.compile(r'\n *"? *((?:grand )?(?:totals?|sum)):? *"?(?=[,;\t| \n])', re.IGNORECASE)
+# Before 3.1, pandas rounds the last digit unless told otherwise.
+_EXACT = {"float_precision": "round_trip"} if pd.__version__.startswith(("2.", "3.0.")) else {}
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """How to read the cells."""
+
+    decimal: str | None
+    limits: Mapping[str, int]
+    """For longitude and latitude, if they are in degrees."""
+    time: int | None
+    needs_times: bool
+    is_fill: IsFill
+
+
+class _Block:
+    """Whole rows of text, and pandas's reading of them."""
+
+    def __init__(self, text: str, frame: Any, starts: NDArray[np.int64], first_line: int) -> None:
+        self.text, self.frame, self.first_line = text, frame, first_line
+        self.starts = starts
+        """The line in ``text`` on which each row begins, and lastly the number of lines."""
+        self._lines: list[str] = []
+
+    def lines(self, row: int) -> list[str]:
+        self._lines = self._lines or self.text.split("\n")
+        return self._lines[self.starts[row] : self.starts[row + 1]]
+
+    def error(self, row: int, problem: str) -> FormatError:
+        return FormatError(f"line {self.first_line + self.starts[row]}: {problem}")
+
+    def labelled_totals(self) -> dict[int, str]:
+        """Return the rows that begin with a word such as ``Total``."""
+        text, found, line, at = "\n" + self.text, {}, 0, 0
+        for match in _TOTAL.finditer(text):
+            line, at = line + text.count("\n", at, match.start()), match.start()
+            row = int(np.searchsorted(self.starts, line))
+            if self.starts[row] == line:
+                found[row] = match[1]
+        return found
+
+
+class Rows:
+    """Reads the wanted columns. ``sample`` is some of the first lines below the header."""
+
+    def __init__(self, name: str, header: Header, sample: Sequence[str], dialect: Dialect) -> None:
+        self.name, self.header, self.dialect = name, header, dialect
+        self.width = len(header.names)
+        rows = [self._split(line) for line in sample]
+        places = header.columns["lon"], header.columns["lat"]
+        coordinates = (row[i] for row in rows for i in places if i < len(row))
+        self.decimal = dialect.decimal or decimal_mark(coordinates, small=bool(dialect.limits))
+        spare = max((len(row) for row in rows), default=0) - self.width
+        self.mark_columns = range(
+            self.width, self.width + min(max(spare, 0), _MOST_SPARE_FIELDS) + 1
+        )
+        self.units: list[str] = []
+        """What a row of units says of the heights."""
+        self._has_begun = False
+        self._site_names: set[str] = set()
+        # The sums of the positions so far, and as they stood at the last total.
+        self._sums, self._sums_at_total = np.zeros(2), np.zeros(2)
+
+    def _split(self, line: str) -> list[str]:
+        separator = self.header.separator
+        return split_line(line.replace("\t", " ").strip() if separator == " " else line, separator)
+
+    def _parse(self, text: str, width: int, used: Sequence[int], **options: Any) -> Any:
+        separator = self.header.separator
+        names = separator.join(map(str, range(width)))
+        return pd.read_csv(
+            io.BytesIO(f"{names}\n{text}".encode()),
+            sep=r"\s+" if separator == " " else separator,
+            header=0,
+            names=range(width),
+            usecols=used,
+            index_col=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            keep_default_na=False,
+            low_memory=False,
+            **options,
+        )
+
+    def _frame(self, text: str, closing: str) -> Any:
+        cells = {*self.header.columns.values(), self.dialect.time} - {None}
+        kinds = dict.fromkeys(self.mark_columns, "category")
+        if self.dialect.time is not None and not self._has_seconds:
+            kinds[self.dialect.time] = "object"
+        return self._parse(
+            text.replace("\n", f"{self.header.separator}{_MARK}\n") + closing,
+            self.mark_columns.stop,
+            sorted({*cells, *self.mark_columns}),  # type: ignore[type-var, arg-type]
+            dtype=kinds,
+            na_values=dict.fromkeys(cells, USUAL_GAPS),
+            decimal=self.decimal,
+            **_EXACT,
+        )
+
+    @property
+    def _has_seconds(self) -> bool:
+        return self.dialect.time is not None and is_delta_time(self.header.names[self.dialect.time])
+
+    def _block(self, text: str, first_line: int, is_last: bool) -> tuple[_Block, str]:
+        """Return the whole rows of ``text``, and the lines of one that runs on."""
+        closing, count = "", text.count("\n")
+        try:
+            try:
+                frame = self._frame(text, closing)
+            except pd.errors.ParserError:  # it ends inside a quote
+                frame = self._frame(text, closing := f'"{self.header.separator}{_MARK}\n')
+        except pd.errors.ParserError as error:
+            raise FormatError(f"from line {first_line} on: {error}") from None
+        if len(frame) == count and not closing:
+            return _Block(text, frame, np.arange(count + 1), first_line), ""
+        # Some cell has several lines. With a number before each, pandas says where rows begin.
+        lines, separator = text.split("\n")[:-1], self.header.separator
+        numbered = "".join(f"{i}{separator}{line}\n" for i, line in enumerate(lines))
+        starts = np.append(self._parse(numbered + closing, 2, [0])[0].to_numpy(np.int64), count)
+        block = _Block(text, frame, starts, first_line)
+        for row in np.flatnonzero(np.diff(starts) > 1).tolist():
+            if self._swallows_rows(block.lines(row)):
+                raise block.error(row, _UNCLOSED)
+        if is_last or not closing:
+            return block, ""
+        rest = "\n".join(lines[starts[-2] :]) + "\n"
+        if len(rest) > LONGEST_ROW:
+            raise block.error(len(frame) - 1, _UNCLOSED)
+        return _Block(text, frame[:-1], starts[:-1], first_line), rest
+
+    def _swallows_rows(self, lines: list[str]) -> bool:
+        """Tell rows of data, taken into one cell by a stray quote, from a note of several lines."""
+        at = self.header.columns["lon"]
+        # What follows the quote's end on the last line is the row's own.
+        inner = [*lines[1:-1], lines[-1].replace('""', "").partition('"')[0]]
+        number = r"[-+]?\d*[.,]\d+"
+        return any(len(r) > at and re.fullmatch(number, r[at]) for r in map(self._split, inner))
+
+    def _regular(self, frame: Any) -> NDArray[np.bool_]:
+        is_regular, is_blank = np.zeros(len(frame), bool), np.ones(len(frame), bool)
+        for column in self.mark_columns:
+            is_regular |= is_blank & (frame[column] == _MARK).to_numpy(bool)
+            is_blank &= (frame[column] == "").to_numpy(bool)
+        return is_regular
+
+    def _numbers(self, frame: Any) -> tuple[dict[str, Floats], dict[int, tuple[int, str]]]:
+        """Return each role's values, and for a row with a bad cell, its column and its fault."""
+        values, faults = {}, dict[int, tuple[int, str]]()
+        stated = self.dialect.decimal is not None
+        for role, at in reversed(self.header.columns.items()):
+            limit = self.dialect.limits.get(role)
+            values[role], bad = parse_column(
+                frame[at], self.decimal, stated=stated, small=bool(limit)
+            )
+            if limit:
+                bad |= dict.fromkeys(
+                    outside(values[role], limit, self.dialect.is_fill), beyond(limit)
+                )
+            faults |= {row: (at, fault) for row, fault in bad.items()}
+        return values, faults
+
+    def _holds_point(
+        self, block: _Block, row: int, fault: tuple[int, str] | None, has_begun: bool
+    ) -> bool:
+        """Judge a row that is irregular, has a bad cell or has no number at all."""
+        line, names = "\n".join(block.lines(row)), self.header.names
+        if not line.strip(f' \t"\x1a{self.header.separator}'):
+            return False
+        fields = self._split(line)
+        text = "".join(fields)
+        if text.startswith(("#", "```")) and len(fields) != self.width:
+            return False
+        if not (has_begun or text.strip("-: ")):
+            return False  # a rule below the header
+        if len(fields) < self.width or len(filled(fields)) > self.width:
+            is_split = self.header.separator == "," and len(fields) > self.width
+            hint = "; are decimal commas unquoted?" * is_split
+            raise block.error(row, f"it has {len(fields)} fields, but the table {self.width}{hint}")
+        if fault is None:
+            return True
+        cells = [fields[i].strip("\ufeff") for i in self.header.columns.values()]
+        if not has_begun and not re.search(r"\d", "".join(cells)):
+            self.units.append(cells[2])
+        elif cells != [names[i] for i in self.header.columns.values()]:  # or files were joined
+            at, problem = fault
+            raise block.error(row, f"{fields[at]!r} under {names[at]!r} {problem}")
+        return False
+
+    def _totals(self, block: _Block) -> dict[int, str]:
+        found = block.labelled_totals()
+        first_cells = {
+            row: self._split(block.lines(row)[0])[0] for row in found if row < len(block.frame)
+        }
+        return {
+            row: found[row] for row, cell in first_cells.items() if cell.rstrip(": ") == found[row]
+        }
+
+    def _drop_totals(
+        self,
+        block: _Block,
+        totals: dict[int, str],
+        values: dict[str, Floats],
+        kept: NDArray[np.bool_],
+        is_last: bool,
+    ) -> None:
+        """Tell a spreadsheet's sums from a site of that name, among rows that have a position."""
+        places = np.stack([values["lon"], values["lat"]])
+        places = np.where(kept & np.isfinite(places), places, 0)
+        last_row = np.flatnonzero(kept).max(initial=-1) if is_last else -1
+        done, sums = 0, self._sums
+        for row, label in totals.items():
+            if not kept[row]:
+                continue
+            sums, done = sums + places[:, done:row].sum(axis=1), row
+            spans = (sums, sums - self._sums_at_total)
+            is_sum = any(span.any() and np.allclose(places[:, row], span, 1e-7) for span in spans)
+            if row == last_row and not is_sum and label not in self._site_names:
+                is_sum = "total" in label.lower()
+                verdict = "passed over as a total" if is_sum else "read as a point"
+                line = block.first_line + block.starts[row]
+                warn(f"{self.name}: its last row, {label!r} on line {line}, is {verdict}")
+            if is_sum:
+                kept[row], done, self._sums_at_total = False, row + 1, sums
+            else:
+                self._site_names.add(label)
+        self._sums = sums + places[:, done:].sum(axis=1)
+
+    def _kept(self, block: _Block, is_last: bool) -> tuple[dict[str, Floats], NDArray[np.bool_]]:
+        values, faults = self._numbers(block.frame)
+        kept = self._regular(block.frame)
+        kept &= ~np.logical_and.reduce([np.isnan(column) for column in values.values()])
+        kept[list(faults)] = False
+        totals = self._totals(block) if 0 not in self.header.columns.values() or faults else {}
+        for row in totals:
+            kept[row] &= np.isfinite(values["lon"][row] + values["lat"][row])
+        first = -1 if self._has_begun else kept.argmax() if kept.any() else kept.size
+        for row in np.flatnonzero(~kept).tolist():
+            if row not in totals and self._holds_point(block, row, faults.get(row), row > first):
+                kept[row], first = True, min(first, row)
+        self._has_begun |= bool(kept.any())
+        if 0 not in self.header.columns.values():
+            self._drop_totals(block, totals, values, kept, is_last)
+        return values, kept
+
+    def _times(self, block: _Block, kept: NDArray[np.bool_]) -> clocks.Times | None:
+        if self.dialect.time is None:
+            return None
+        column = block.frame[self.dialect.time]
+        if self._has_seconds:
+            times = clocks.from_delta_time(
+                parse_column(column, self.decimal, stated=True, small=False)[0]
+            )
+        else:
+            times = clocks.from_column(column)
+        unread = np.flatnonzero(np.isnat(times) & kept)
+        if (unread := unread[column.iloc[unread].notna().to_numpy()]).size:
+            cell, name = column.iloc[unread[0]], self.header.names[self.dialect.time]
+            error = block.error(unread[0], f"{str(cell)!r} under {name!r} {NOT_A_TIME}")
+            if self.dialect.needs_times:
+                raise error
+            warn(f"{self.name}: {error}; such points are stored without a time")
+        return times[kept]
+
+    def read(
+        self, start: str, file: TextIO
+    ) -> Iterator[tuple[dict[str, Floats], clocks.Times | None]]:
+        """Yield each role's values, and the times, for the rows of ``start`` and then ``file``."""
+        line, rest = self.header.lines + 1, ""
+        for text, is_last in _texts(start, file):
+            block, rest = self._block(rest + text, line, is_last)
+            values, kept = self._kept(block, is_last)
+            line += block.starts[-1]
+            chosen = slice(None) if kept.all() else kept
+            yield (
+                {role: column[chosen] for role, column in values.items()},
+                self._times(block, kept),
+            )
+
+
+def whole_lines(file: TextIO, characters: int) -> str:
+    """Read about so much, to the end of a line."""
+    text = file.read(characters)
+    end = file.readline(LONGEST_ROW)
+    if len(end) == LONGEST_ROW:
+        raise FormatError(f"a line has over {LONGEST_ROW:,} characters; this is no table")
+    return text + end
+
+
+def _texts(start: str, file: TextIO) -> Iterator[tuple[str, bool]]:
+    """Yield blocks of lines, and whether each is the last. That one is never just a few lines."""
+    text = start
+    while True:
+        ahead = whole_lines(file, BLOCK_CHARACTERS)
+        if is_last := len(ahead) < BLOCK_CHARACTERS // 16:
+            text += ahead
+        # pandas would end a cell at a NUL, and read the digits before it as the number.
+        text = text.replace("\0", "\ufffd")
+        yield text if text.endswith("\n") else text + "\n", is_last
+        if is_last:
+            return
+        text = ahead
