@@ -1,4 +1,4 @@
-"""Points into a hive: arrays, tables, and the sort that they rest on."""
+"""Points into a hive: arrays, and the sort that they rest on."""
 
 import functools
 import shutil
@@ -9,11 +9,9 @@ import numpy as np
 
 import leafcube as lc
 from benchmarks import harness
-from leafcube.readers.points.table import read_table
 from leafcube.writers.hive.points import CellPoints
 
 POINTS = 100_000 if harness.QUICK else 5_000_000
-ROWS = POINTS // 10
 SHAPES = ["photons", "granule", "cloud"]
 
 
@@ -38,14 +36,6 @@ def points(shape, count=POINTS):
 def write(shape, count=POINTS):
     with tempfile.TemporaryDirectory() as root:
         return lc.write_hive(root, *points(shape, count))
-
-
-def table():
-    def save(path):
-        values = np.transpose(points("photons"))[:ROWS]
-        np.savetxt(path, values, "%.8f,%.8f,%.3f", header="lon,lat,z", comments="")
-
-    return harness.generated(f"points-{ROWS}.csv", save)
 
 
 def _against_zagg():
@@ -79,11 +69,6 @@ def _sort_against_numpy(shape):
     return lambda: CellPoints(words.copy(), pairs.copy()).sorted(19), peers
 
 
-def _table_against_pandas():
-    read_csv, path = harness.peer("pandas").read_csv, table()
-    return lambda: read_table(path), {"pandas": lambda: read_csv(path)}
-
-
 COMPARISONS = (
     harness.Comparison("write_hive, a leaf of photons", _against_zagg, rounds=1),
     *(
@@ -92,7 +77,6 @@ COMPARISONS = (
         )
         for shape in ("photons", "cloud")
     ),
-    harness.Comparison("read a CSV of points", _table_against_pandas, rounds=2),
 )
 
 
@@ -151,14 +135,3 @@ class Kernels:
 
     def time_fingerprint(self):
         self.points.fingerprints()
-
-
-class Table:
-    def setup(self):
-        self.path = table()
-
-    def time_read(self):
-        read_table(self.path)
-
-    def peakmem_read(self):
-        read_table(self.path)
