@@ -82,7 +82,7 @@ class Builder:
         try:
             return Place.read(self.recipe.derived(*site), *site)
         except FormatError:  # a damaged cache is as good as an unstamped one
-            return Place(self.recipe.derived(*site), *site, True, None)
+            return Place(None, self.recipe.derived(*site), *site, None)
 
     def _is_column(self, node: str) -> bool:
         return self.recipe.order_of(node) == self.recipe.manifest.shard_order
@@ -187,7 +187,7 @@ class Builder:
             if not force and self._is_sound(place := self._place(site), sources):
                 return (place, False) if self._unchanged(site, sources) else None
             stands = self._store(place, made, sources)
-        return (place._replace(exists=True, attributes=made.attributes), True) if stands else None
+        return (place._replace(pointer=None, attributes=made.attributes), True) if stands else None
 
     def _settle(self, site: Site, *, force: bool) -> tuple[Place, bool]:
         for _ in range(_ATTEMPTS):

@@ -60,15 +60,6 @@ def sibling_names(name: str, fold: Fold) -> dict[str, str]:
     return {kind: f"{name}_{kind}" for kind, has in declared.items() if has}
 
 
-@functools.lru_cache(maxsize=32)
-def blank_hash(length: int, dtype: np.dtype[Any] | None, fill: Any) -> str:
-    """Return the content hash of an array of nothing but fill; a ragged one has no ``dtype``."""
-    content, step = ContentHash(), min(length, 4**8)
-    for _ in range(length // step):
-        content.add_dense(np.zeros(step, "u8") if dtype is None else np.full(step, fill, dtype))
-    return content.hexdigest()
-
-
 @functools.lru_cache(maxsize=128)
 def _metadata(length: int, chunk: int, data_type: str, fill_json: str) -> ArrayMetadata:
     document = nodes.default_array_metadata_v3(

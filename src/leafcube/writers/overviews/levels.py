@@ -104,7 +104,6 @@ def column(recipe: Recipe, leaf: Place, threads: int) -> Made:
         pieces = list(pool.ordered(fold_piece, spans, waits=True, ahead=_PIECES_AHEAD))
     else:
         pieces = pool.each(fold_piece, spans, threads=threads)
-    source.confirm()
     by_order = zip(*(folded for _, folded in pieces), strict=True)
     levels = [slabs.joined(parts, others) for parts in by_order]
     levels += slabs.folded(levels[-1], others, [direct[-1] - r for r in orders[len(direct) :]])

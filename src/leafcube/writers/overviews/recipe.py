@@ -179,7 +179,11 @@ def survey_fields(recipe: Recipe, leaf: Group) -> tuple[dict[str, Document], int
     """Return a declaration for each field of a leaf, and the number of cells in a read chunk."""
     arrays: dict[str, CellArray | None] = {}
     for name in leaf.names():
-        arrays[name] = leaf.array(name) if leaf.is_along_cells(name) else None
+        document = leaf.document(name) or {}
+        is_number = str(document.get("data_type")).startswith(("int", "uint", "float"))
+        is_field = is_number or "ragged" in (document.get("attributes") or ())
+        along_cells = is_field and document.get("shape") == [leaf.length]
+        arrays[name] = leaf.array(name, document) if along_cells else None
     ragged = {name: a.element for name, a in arrays.items() if isinstance(a, RaggedArray)}
     digests = [name for name, e in ragged.items() if e.is_digest and e.dtype == np.float32]
     others = {

@@ -10,13 +10,15 @@ from leafcube import morton
 from leafcube.cells import Indices
 from leafcube.errors import FormatError
 from leafcube.formats.documents import parse_json
-from leafcube.formats.hive import checksums, datum
+from leafcube.formats.hive import datum
 from leafcube.formats.hive.derived import Attributes
 from leafcube.formats.hive.pyramid import DIGEST, Fold
-from leafcube.formats.hive.stamp import STAMP_KEY, parse_stamp
+from leafcube.formats.hive.stamp import STAMP_KEY
 from leafcube.formats.zarr.nodes import DOCUMENT, Document
-from leafcube.readers.hive.catalog import LATITUDES, SPHERICAL
-from leafcube.readers.hive.fields import CellArray, RaggedArray
+from leafcube.readers.hive.catalog import SPHERICAL, declared_latitude
+from leafcube.readers.hive.commit import Commit, Pointer
+from leafcube.readers.hive.fields import CellArray, DenseArray, RaggedArray
+from leafcube.readers.hive.leaf import hold_to_stamp
 from leafcube.store import Store
 from leafcube.tdigest.batch import centroid_fault, offsets_of
 from leafcube.tdigest.folding import Runs
@@ -27,30 +29,28 @@ from leafcube.writers.overviews.slabs import Folds, Slab, Values
 _PIECE_BYTES = 2**20
 
 
-class DenseArray(CellArray):
-    def filled(self, number: int, body: Any, _: None) -> Any:
-        values = self._chain.decode(body)
-        cells = np.flatnonzero((values != self.meta.fill_value) & (values == values))
-        return cells + number * self.chunk_size, values[cells]
-
-
 class Place(NamedTuple):
     """Where a leaf, column or overview belongs, and what its ``zarr.json`` said when read."""
 
+    pointer: Pointer | None
+    """None if that was damaged."""
     store: Store
     node: str
     """A decimal id."""
     window: str | None
-    exists: bool
     attributes: Attributes | None
     """None unless it is stamped."""
 
     @classmethod
     def read(cls, store: Store, node: str, window: str | None) -> "Place":
-        data, name = store.read(DOCUMENT), store.object(DOCUMENT).name
-        if data is None or parse_stamp(data, name) is None:
-            return cls(store, node, window, data is not None, None)
-        return cls(store, node, window, True, parse_json(data, name)["attributes"])
+        pointer = Pointer(store)
+        stamped = pointer.content if pointer.stamp else None
+        attributes = parse_json(stamped, store.name)["attributes"] if stamped else None
+        return cls(pointer, store, node, window, attributes)
+
+    @property
+    def exists(self) -> bool:
+        return self.pointer is None or self.pointer.content is not None
 
     @property
     def stamp(self) -> Document:
@@ -60,62 +60,43 @@ class Place(NamedTuple):
 
 
 class Group:
-    """The documents of one order's arrays in a stamped place."""
+    """One order's arrays in a stamped place."""
 
     def __init__(self, place: Place, order: int) -> None:
-        self.order, self._stamp = order, place.stamp
-        self._store = place.store.child(place.stamp.get("current") or "")
+        self.order, self._commit = order, Commit(place.pointer or place.store)
+        if self._commit.stamp is None:
+            raise self._commit.uncommitted()
+        self._hashes = self._commit.stamp.hashes
         index, node_order = morton.to_nested(morton.from_decimal(place.node))
         self.length = 4 ** (order - int(node_order))
         self.first = int(index) * self.length
-        listed = self._stamp.get("content_hashes")
-        self._hashes = listed.get("arrays") or {} if isinstance(listed, dict) else {}
-
-    def _document(self, path: str) -> Document | None:
-        key = f"{path}/{DOCUMENT}"
-        data, name = self._store.read(key), self._store.object(key).name
-        checksums.check_object(self._stamp, key, data, name)
-        if data is None and (path in self._hashes or path == str(self.order)):
-            raise FormatError(f"{name} is missing")
-        if not isinstance(
-            document := None if data is None else parse_json(data, name), dict | None
-        ):
-            raise FormatError(f"{name}: not a JSON object")
-        return document
 
     def latitude(self) -> str:
-        value: Any = self._document(str(self.order))
-        for key in ("attributes", "dggs", "latitude"):
-            value = value.get(key) if isinstance(value, dict) else None
-        return LATITUDES.get(str(value), SPHERICAL)
+        return declared_latitude(self._commit, str(self.order)) or SPHERICAL
 
     def names(self) -> list[str]:
-        return [name for name, is_folder in self._store.list(str(self.order)).items() if is_folder]
+        listed = self._commit.store.list(str(self.order))
+        return [name for name, is_folder in listed.items() if is_folder]
 
-    def is_along_cells(self, name: str) -> bool:
-        """Whether ``name`` is an array with one element for each cell."""
-        return (self._document(f"{self.order}/{name}") or {}).get("shape") == [self.length]
-
-    def array(self, name: str) -> RaggedArray | DenseArray | None:
-        """Return one of its arrays, or None if it never had it."""
+    def document(self, name: str) -> Document | None:
+        """Return the document of one of its arrays, or None if it never had it."""
         path = f"{self.order}/{name}"
-        if (document := self._document(path)) is None or document.get("node_type") != "array":
-            return None
-        is_ragged = "ragged" in (document.get("attributes") or ())
-        return (RaggedArray if is_ragged else DenseArray)(self._store.child(path), document)
+        data, where = self._commit.read(f"{path}/{DOCUMENT}"), self._commit.store.child(path).name
+        if data is None and path in self._hashes:
+            raise FormatError(f"{where}/{DOCUMENT} is missing")
+        if not isinstance(
+            document := None if data is None else parse_json(data, where), dict | None
+        ):
+            raise FormatError(f"{where}/{DOCUMENT}: not a JSON object")
+        return document
 
-    def chunks(self, array: CellArray) -> dict[int, int]:
-        """Return the size of each chunk that may be stored."""
+    def array(self, name: str, document: Document) -> RaggedArray | DenseArray:
+        path, is_ragged = f"{self.order}/{name}", "ragged" in (document.get("attributes") or ())
+        array = (RaggedArray if is_ragged else DenseArray)(self._commit.store.child(path), document)
         if array.length != self.length:
             raise FormatError(f"{array.name} has {array.length} cells, not {self.length}")
-        return array.stored(array.everything)
-
-    def confirm_blank(self, name: str, array: CellArray) -> None:
-        """Refuse an array that has no chunk although the stamp's hash says that it has values."""
-        dtype = None if isinstance(array, RaggedArray) else array.meta.dtype
-        stated = self._hashes.get(f"{self.order}/{name}")
-        if stated and stated != encoding.blank_hash(self.length, dtype, array.meta.fill_value):
-            raise FormatError(f"{array.name}: its chunks are missing")
+        hold_to_stamp(self._commit, array, path, allow_uncommitted=False)
+        return array
 
 
 class Source:
@@ -126,13 +107,14 @@ class Source:
         self._arrays: dict[str, CellArray] = {}
         self._chunks: dict[str, dict[int, int]] = {}
         self._siblings: dict[str, dict[str, str]] = {}
-        self._seen: set[str] = set()
         self.traits: Traits = {}
         place.store.overlap(self._open_field, [None, *folds])
 
     def _open(self, name: str) -> CellArray | None:
-        if (array := self._group.array(name)) is not None:
-            self._arrays[name], self._chunks[name] = array, self._group.chunks(array)
+        if (document := self._group.document(name)) is None:
+            return None
+        self._arrays[name] = array = self._group.array(name, document)
+        self._chunks[name] = array.stored(array.everything)
         return array
 
     def _open_field(self, name: str | None) -> None:
@@ -182,9 +164,7 @@ class Source:
         array = self._arrays[name]
         numbers = [number for number in self._chunks[name] if number * array.chunk_size in span]
         fetched = zip(numbers, array.fetch(numbers), strict=True)
-        if bodies := [(number, body) for number, body in fetched if body is not None]:
-            self._seen.add(name)
-        return bodies
+        return [(number, body) for number, body in fetched if body is not None]
 
     def _rows(self, name: str, span: range) -> tuple[Indices, Indices, NDArray[Any]]:
         """Return the non-empty cells of a ragged array, their sizes, and all their rows."""
@@ -239,15 +219,8 @@ class Source:
             return slab
         return slabs.joined([], self._folds)
 
-    def confirm(self) -> None:
-        """Once all is read, refuse an array that has lost its chunks."""
-        for name in self._arrays.keys() - self._seen:
-            self._group.confirm_blank(name, self._arrays[name])
-
     def whole(self) -> Slab:
-        slab = self.read(range(self._group.length))
-        self.confirm()
-        return slab
+        return self.read(range(self._group.length))
 
 
 def shared_traits(places: Sequence[Place], traits: Sequence[Traits]) -> Traits:
