@@ -1,0 +1,213 @@
+"""Writers in separate processes on one hive, some killed at random, with a reader beside them.
+
+    python -m benchmarks.races FOLDER
+    python -m benchmarks.races s3://BUCKET/PREFIX --endpoint-url URL
+
+Each writer's points have a height of their own, so the hive tells whose it holds and how often.
+"""
+
+import argparse
+import collections
+import contextlib
+import dataclasses
+import multiprocessing
+import multiprocessing.connection
+import random
+import time
+import traceback
+import warnings
+
+import numpy as np
+
+import leafcube as lc
+from leafcube.store import open_store
+
+RACES = ("one leaf", "other leaves", "other fields")
+ORDERS, POINTS, FIRST = (3, 4, 5), 20, "h_tdigest"
+
+
+@dataclasses.dataclass(frozen=True)
+class Write:
+    root: str
+    storage_options: dict | None
+    height: int
+    lon: float
+    field: str = FIRST
+
+    def __call__(self):
+        lon, lat = self.lon + np.linspace(0, 0.01, POINTS), np.full(POINTS, 20.0)
+        options = {"orders": ORDERS, "storage_options": self.storage_options, "threads": 1}
+        z = np.full(POINTS, self.height)
+        lc.write_hive(self.root, lon, lat, z, field=self.field, if_exists="append", **options)
+
+
+def weights(root, storage_options, field):
+    """Return the weight that a reader finds at each height."""
+    hive = lc.open_hive(root, storage_options=storage_options)
+    found = collections.Counter()
+    for block in hive.read_tensors(field, binning="histogram", z_window=(-0.5, 1), n_bins=32):
+        found.update(dict(enumerate(block.tensor.sum(axis=(0, 1)).tolist())))
+    return +found
+
+
+@dataclasses.dataclass(frozen=True)
+class Read:
+    root: str
+    storage_options: dict | None
+    least: frozenset
+
+    def __call__(self):
+        """Return the heights seen, or None for an error. A warning counts as one."""
+        with warnings.catch_warnings(), contextlib.suppress(OSError, lc.FormatError, UserWarning):
+            warnings.simplefilter("error", UserWarning)
+            found = weights(self.root, self.storage_options, FIRST)
+            assert set(found.values()) == {POINTS}, f"a reader saw {found}"
+            assert self.least <= found.keys(), f"a reader saw {found}, after {set(self.least)}"
+            return frozenset(found)
+        return None
+
+
+def _serve(connection):
+    warnings.simplefilter("ignore")
+    while True:
+        job = connection.recv()
+        try:
+            connection.send((job(), None))
+        except Exception:
+            connection.send((None, traceback.format_exc()))
+
+
+class Worker:
+    """A process that is kept between trials, since a new one is slow to connect to S3."""
+
+    def __init__(self):
+        context = multiprocessing.get_context("fork")
+        self.connection, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # of threads, which survive a fork
+            self.process.start()
+        theirs.close()
+
+    def result(self):
+        value, error = self.connection.recv()
+        assert error is None, error
+        return value
+
+    def kill(self):
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+
+
+def keys_under(store):
+    for name, is_folder in store.list().items():
+        yield from (f"{name}/{key}" for key in keys_under(store.child(name))) if is_folder else [name]
+
+
+class Races:
+    def __init__(self, root, storage_options=None, *, most=8, seed=0):
+        self.root, self.storage_options, self.most = root, storage_options, most
+        self.random, self.tally = random.Random(seed), collections.Counter()
+        self.workers, self.seconds = {}, 0.05
+
+    def close(self):
+        for worker in self.workers.values():
+            worker.kill()
+
+    def _start(self, name, job):
+        if name not in self.workers:
+            self.workers[name] = Worker()
+        self.workers[name].connection.send(job)
+
+    def _run(self, writes, read):
+        """Run the writes at once, kill some, and return those that were cut off."""
+        began, running, killed = time.monotonic(), set(writes), []
+        doomed = [name for name in writes if self.random.random() < 0.2]
+        deaths = {name: began + self.random.uniform(0, self.seconds) for name in doomed}
+        for name, job in (writes | {"reader": read}).items():
+            self._start(name, job)
+        running.add("reader")
+        while running:
+            names = {self.workers[name].connection: name for name in running}
+            pause = max(min(deaths.values()) - time.monotonic(), 0) if deaths else None
+            for name in map(names.get, multiprocessing.connection.wait(names, pause)):
+                seen = self.workers[name].result()
+                running.remove(name)
+                deaths.pop(name, None)
+                if name == "reader":
+                    self.tally["reads" if seen else "reads that raised"] += 1
+                    read = dataclasses.replace(read, least=seen or read.least)
+                    if running:
+                        self._start(name, read)
+                        running.add(name)
+            for name in [name for name, when in deaths.items() if when <= time.monotonic()]:
+                self.workers.pop(name).kill()
+                running.remove(name)
+                killed.append(writes[name])
+                del deaths[name]
+        self.seconds = 0.8 * (time.monotonic() - began)
+        return killed
+
+    def _check(self, place, done, cut_off):
+        for field in {write.field for write in done}:
+            found = weights(*place, field)
+            needed = {write.height for write in done if write.field == field}
+            allowed = needed | {write.height for write in cut_off if write.field == field}
+            assert needed <= found.keys() <= allowed, f"{field} has {found}, and needs {needed}"
+            assert set(found.values()) == {POINTS}, f"{field} has {found}"
+
+    def trial(self, race):
+        place = f"{self.root}/{self.tally['trials']}", self.storage_options
+        first = Write(*place, 0, 10)
+        first()
+        writes = {
+            n: Write(
+                *place,
+                n,
+                10 + {"one leaf": 0, "other leaves": 20 * n, "other fields": 20 * (n % 3)}[race],
+                f"field{n}" if race == "other fields" else FIRST,
+            )
+            for n in range(1, 1 + self.random.randint(2, self.most))
+        }
+        killed = self._run(writes, Read(*place, frozenset([0])))
+        self._check(place, [first, *(w for w in writes.values() if w not in killed)], killed)
+
+        # Running the killed ones again finishes their work, and a last write clears the rest.
+        everyone = [first, *writes.values()]
+        sweeps = [Write(*place, 9 + n, lon) for n, lon in enumerate({w.lon for w in killed})]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*not added again")
+            for write in [*killed, *sweeps]:
+                write()
+        self._check(place, everyone + sweeps, [])
+        store = open_store(*place)
+        keys = list(keys_under(store))
+        versions = {key.partition("/run-")[0] + key.partition("/run-")[2][:41] for key in keys if "/run-" in key}
+        leaves = {write.lon for write in everyone}
+        assert len(versions) == len(leaves), f"versions are left over: {versions}"
+        assert not [key for key in keys if key.endswith(".partial")], keys
+        arrays = collections.Counter(key.split("/")[-2] for key in keys if key.endswith("/zarr.json"))
+        assert all(arrays[write.field] == len(leaves) for write in everyone), arrays
+        store.delete("")
+        self.tally.update(trials=1, writers=len(writes), killed=len(killed))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("root")
+    parser.add_argument("--endpoint-url")
+    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--race", choices=RACES, action="append")
+    arguments = parser.parse_args()
+    options = arguments.endpoint_url and {"endpoint_url": arguments.endpoint_url}
+    for race in arguments.race or RACES:
+        root = f"{arguments.root}/{race.replace(' ', '-')}"
+        with contextlib.closing(Races(root, options)) as races:
+            for _ in range(arguments.trials):
+                races.trial(race)
+        print(f"{race}:", ", ".join(f"{n} {what}" for what, n in races.tally.items()), flush=True)
+
+
+if __name__ == "__main__":
+    main()
