@@ -102,7 +102,9 @@ class Worker:
 
 def keys_under(store):
     for name, is_folder in store.list().items():
-        yield from (f"{name}/{key}" for key in keys_under(store.child(name))) if is_folder else [name]
+        yield from (
+            (f"{name}/{key}" for key in keys_under(store.child(name))) if is_folder else [name]
+        )
 
 
 class Races:
@@ -183,11 +185,17 @@ class Races:
         self._check(place, everyone + sweeps, [])
         store = open_store(*place)
         keys = list(keys_under(store))
-        versions = {key.partition("/run-")[0] + key.partition("/run-")[2][:41] for key in keys if "/run-" in key}
+        versions = {
+            key.partition("/run-")[0] + key.partition("/run-")[2][:41]
+            for key in keys
+            if "/run-" in key
+        }
         leaves = {write.lon for write in everyone}
         assert len(versions) == len(leaves), f"versions are left over: {versions}"
         assert not [key for key in keys if key.endswith(".partial")], keys
-        arrays = collections.Counter(key.split("/")[-2] for key in keys if key.endswith("/zarr.json"))
+        arrays = collections.Counter(
+            key.split("/")[-2] for key in keys if key.endswith("/zarr.json")
+        )
         assert all(arrays[write.field] == len(leaves) for write in everyone), arrays
         store.delete("")
         self.tally.update(trials=1, writers=len(writes), killed=len(killed))

@@ -1,7 +1,6 @@
 """When a leaf was observed, as ``temporal.toc`` beside its sidecar tells it."""
 
 import base64
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -24,6 +23,10 @@ _ELEMENT = {"element": {"dtype": "uint64", "shape": [-1]}, "encoding": "base64"}
 
 def _spelled(words: Words) -> str:
     return base64.b64encode(words.astype("<u8").tobytes()).decode()
+
+
+def _parsed(text: str) -> Words:
+    return np.frombuffer(base64.b64decode(text), "<u8")
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,8 +132,7 @@ def build_leaf_times(fields: Mapping[str, Timeline], generated_at: str) -> Docum
 
 def parse_leaf_times(document: Any) -> dict[str, Timeline]:
     """Invert `build_leaf_times`, for a document that has passed its checksum."""
-    words = functools.partial(np.frombuffer, dtype="<u8")
     return {
-        name: Timeline(first, last, order, *(words(base64.b64decode(text)) for text in buffers))
+        name: Timeline(first, last, order, *map(_parsed, buffers))
         for name, (first, last, order, *buffers) in document[OWN_KEY].items()
     }

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from leafcube.formats.hive import datum
@@ -33,26 +34,30 @@ __all__ = [
 ]
 
 _COLUMNS = ("lon", "lat", "z", "weights", "times")
-_BATCH = "(lon, lat, z[, weights[, times]]), or a mapping or a table with those names"
+_BATCH = "arrays (lon, lat, z[, weights[, times]]), or a mapping or a table with those names"
+
+
+def _columns(batch: Any) -> dict[str, Any]:
+    batch = batch._asdict() if hasattr(batch, "_asdict") else batch
+    if hasattr(batch, "keys"):
+        return {name: batch[name] for name in _COLUMNS if name in batch}
+    is_row = isinstance(batch, tuple | list) and len(batch) <= len(_COLUMNS)
+    return dict(zip(_COLUMNS, batch, strict=False)) if is_row else {}
 
 
 def _batches(given: Any, times: Any) -> Iterator[Points]:
     if hasattr(given, "keys") or not isinstance(given, Iterable):
         raise TypeError(f"give lon, lat and z, or an iterable of batches, each {_BATCH}")
     for batch in given:
-        if hasattr(batch, "keys") and all(name in batch for name in _COLUMNS[:3]):
-            columns = {name: batch[name] for name in _COLUMNS if name in batch}
-        elif isinstance(batch, tuple | list) and 3 <= len(batch) <= len(_COLUMNS):
-            columns = dict(zip(_COLUMNS, batch, strict=False))
-        else:
+        columns = {name: values for name, values in _columns(batch).items() if values is not None}
+        if not all(np.ndim(columns.get(name)) for name in _COLUMNS[:3]):
             raise TypeError(f"lat and z are missing, or else a batch is not {_BATCH}")
-        if times is not None and columns.get("times") is not None:
+        if times is not None and "times" in columns:
             raise TypeError("times are given twice: in a batch, and for all")
         # Other threads work on a batch while the next is made, perhaps in the same arrays.
-        columns = {
-            name: copy.copy(values) for name, values in columns.items() if values is not None
-        }
-        yield Points(**{"times": times} | columns)
+        own_times = copy.copy(columns.pop("times", times))
+        arrays: Any = {name: np.array(values, subok=True) for name, values in columns.items()}
+        yield Points(**arrays, times=own_times)
 
 
 def write_hive(

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -127,7 +127,8 @@ class FieldWrite:
                 new.cells, np.maximum(np.add.reduceat(points.counts, new.offsets[:-1]), 1)
             )
             runs = self._built(self._runs(points[points.pairs[:, 1] > 0]), old)
-        columns = [runs.pairs.astype(np.float32, copy=False), runs.times][: len(self.formats)]
+        columns: list[NDArray[Any]] = [runs.pairs.astype(np.float32, copy=False)]
+        columns += [] if runs.times is None else [runs.times]
         chunks, sizes = [], np.diff(runs.offsets)
         for slot in slots:
             is_touched = bool(self.incoming.sizes[slot])

@@ -28,7 +28,10 @@ from leafcube.writers.overviews import upkeep
 
 _VERSION = re.compile(r"run-[0-9a-f]{32}-([0-9a-f]{6})[0-9a-f]{2}")
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
-_WAY_OUT = "restore it, or remove the leaf's folder and write all of its points again"
+_WAY_OUT = (
+    "restore it, or remove the leaf's folder and write all of its points again with "
+    "if_exists (--if-exists) set to replace"
+)
 
 
 def _generation(name: str | None) -> int:
@@ -115,11 +118,19 @@ class LeafSite:
     def _refuse_orphans(self, name: str) -> None:
         """Refuse versions with no document above them, unless they were never committed."""
         versions = self._versions()
-        if self.root.format == 1 and self._node.read(self._statistics_key) is None:
+        was_committed = self._node.read(self._statistics_key) is not None
+        if self.root.format == 1 and not was_committed:
             # Its first release had no placeholder, but stored the statistics before the pointer.
             versions = [v for v in versions if self.store.read(f"{v}/{DOCUMENT}") is not None]
         if versions:
             raise FormatError(f"{name} is missing, though the leaf has data; {_WAY_OUT}")
+        if was_committed:
+            self.refuse_loss()
+
+    def refuse_loss(self) -> None:
+        """Refuse to start a leaf anew that is known to have had data, unless asked to."""
+        if self.pointer is None and self.root.options.if_exists != "replace":
+            raise FormatError(f"{self.store.name} had data, and is missing; {_WAY_OUT}")
 
     @property
     def batches(self) -> dict[str, list[str]]:
@@ -179,7 +190,9 @@ class LeafSite:
         """Do what follows a commit, and tell whether a killed run had left any of it undone."""
         if self.committed is None or self.current is None:
             return False
-        if lacks_statistics := self._node.read(self._statistics_key) is None:
+        stored = self._node.read(self._statistics_key) or b""
+        combined = str(self.committed.record["content_hashes"].get("combined"))
+        if lacks_statistics := combined.encode() not in stored:
             self.invalidate()
             self._write_statistics(self.committed.record)
         return self._remove_versions(self.current) or lacks_statistics

@@ -131,7 +131,7 @@ def _checked_field(field: Any, orders: Orders) -> str:
 
 def _checked_nodata(nodata: Any) -> Nodata:
     if nodata is None or (isinstance(nodata, str) and nodata == "auto"):
-        return nodata
+        return None if nodata is None else "auto"
     values = np.asarray(nodata)
     if values.dtype.kind not in "fiu":
         raise TypeError(f"nodata must be 'auto', None, or one or more numbers, got {nodata!r}")

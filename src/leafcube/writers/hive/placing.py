@@ -1,5 +1,6 @@
 """A caller's points: checked, rid of those that cannot be used, and dealt out to leaves."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,13 +14,10 @@ from leafcube.formats.hive import time_words
 from leafcube.formats.hive.timeline import Timeline
 from leafcube.readers.points import Points
 from leafcube.writers.hive.options import SCHEDULE_UNITS, Nodata, WriteOptions
-from leafcube.writers.hive.points import CellPoints, Counts, Fingerprints, boundaries, nested
+from leafcube.writers.hive.points import CellPoints, Fingerprints, boundaries, nested
 
-USUAL_FILLS = np.array(
-    [-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -32767, -32768, -99999, -999999]  # noqa: RUF005
-    + [9999, 32767, 65535, 99999, 999999],
-    np.float32,
-)
+_NINES = [-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, 9999, 99999, 999999]
+USUAL_FILLS = np.array([*_NINES, -32768, -32767, 32767, 65535], np.float32)
 HUGE_FILL = 1e20
 """From here up lie the fills of netCDF, CMIP, GDAL and NASA, however they were rounded."""
 MAX_COUNT_WEIGHT = 2**24
@@ -90,7 +88,7 @@ def _instants(values: Any, shape: tuple[int, ...]) -> NDArray[Any]:
 
 def slices(batch: Points, first: int) -> Iterator[Slice]:
     """Check a batch's types and shapes, and cut it to a size that suits the caches."""
-    given = {"lon": batch.lon, "lat": batch.lat, "z": batch.z}
+    given: dict[str, Any] = {"lon": batch.lon, "lat": batch.lat, "z": batch.z}
     optional = {"weights": batch.weights, "counts": batch.counts}
     given |= {name: values for name, values in optional.items() if values is not None}
     arrays = {name: _numbers(name, values) for name, values in given.items()}
@@ -120,7 +118,8 @@ def _is_usual_fill(values: NDArray[Any]) -> NDArray[np.bool_]:
     return found
 
 
-def _is_fill(z: NDArray[Any], nodata: Nodata) -> NDArray[np.bool_]:
+def is_fill(z: NDArray[Any], nodata: Nodata) -> NDArray[np.bool_]:
+    """Tell which heights ``nodata`` takes for fill values."""
     if nodata is None:
         return np.zeros(z.size, bool)
     found = _is_usual_fill(z)
@@ -160,7 +159,7 @@ def _usable(part: Slice, options: WriteOptions) -> tuple[CellPoints, Counter[str
     given, nodata = part.points, options.nodata
     lat = _bounded(given.lat, _LATITUDES, part.first, nodata)
     lon = _bounded(given.lon, _LONGITUDES, part.first, nodata)
-    filled = _is_fill(given.z, nodata)
+    filled = is_fill(given.z, nodata)
     z = _bounded(
         np.where(filled, 0, given.z) if filled.any() else given.z, _HEIGHTS, part.first, None
     )
@@ -205,7 +204,7 @@ def _windows(points: CellPoints, schedule: str | None) -> Iterator[tuple[str | N
     each = periods(points.times)
     order = np.argsort(each.view(np.int64), kind="stable")
     edges = boundaries(each[order]).tolist()
-    for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+    for start, stop in itertools.pairwise(edges):
         yield str(each[order[start]]).replace("-", ""), points[order[start:stop]]
 
 
@@ -215,8 +214,7 @@ def _leaves(points: CellPoints, options: WriteOptions) -> Iterator[tuple[int, Le
     indices = nested(points.words, orders.chunk)
     offsets = boundaries(indices)
     shards, chunks = np.divmod(indices[offsets[:-1]], orders.leaf_chunks)
-    edges: Counts = boundaries(shards)
-    for start, stop in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
+    for start, stop in itertools.pairwise(boundaries(shards).tolist()):
         own = points[offsets[start] : offsets[stop]]
         yield (
             int(shards[start]),

@@ -26,7 +26,7 @@ def nested(words: Words, order: int) -> Counts:
     if order > 27:  # the last two digits are in the suffix
         indices, orders = morton.to_nested(words)
         return np.asarray(indices.astype(np.int64) >> 2 * (orders.astype(np.int64) - order))
-    return (words >> np.uint64(60 - 2 * order)).view(np.int64) - 4**order
+    return (words >> np.uint64(60 - 2 * order)).view(np.int64) - (1 << 2 * order)
 
 
 class Fingerprints(NamedTuple):

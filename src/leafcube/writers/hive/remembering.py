@@ -6,7 +6,7 @@ its files' fingerprints. So several sources may answer to one entry.
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 _ALL_SUBSETS = 12
 """Up to this many sources, every subset is tried. Beyond, only those that were given in a row."""
@@ -16,19 +16,21 @@ def spelled(fingerprint: int) -> str:
     return f"{fingerprint % 2**64:016x}"
 
 
-def _summing_to(total: int, prints: Mapping[int, int]) -> Sequence[int]:
-    """Return sources whose fingerprints add up to ``total``, or none."""
+def _in_sums(totals: Collection[int], prints: Mapping[int, int]) -> Iterator[int]:
+    """Yield sources whose fingerprints, with those of others, add up to one of ``totals``."""
     sources = list(prints)
+    if len(sources) <= _ALL_SUBSETS:
+        subsets: dict[int, tuple[int, ...]] = {0: ()}
+        for source, own in prints.items():
+            subsets |= {(sum_ + own) % 2**64: (*chosen, source) for sum_, chosen in subsets.items()}
+        for total in totals:
+            yield from subsets.get(total, ())
+        return
     starts = {0: 0}
     for stop, reached in enumerate(itertools.accumulate(prints.values()), 1):
-        if (start := starts.get((reached - total) % 2**64)) is not None:
-            return sources[start:stop]
+        for total in totals:
+            yield from sources[starts.get((reached - total) % 2**64, stop) : stop]
         starts[reached % 2**64] = stop
-    subsets: dict[int, tuple[int, ...]] = {0: ()}
-    for source in sources if len(sources) <= _ALL_SUBSETS else ():
-        own = prints[source]
-        subsets |= {(sum_ + own) % 2**64: (*chosen, source) for sum_, chosen in subsets.items()}
-    return subsets.get(total, ())
 
 
 def held(stored: Iterable[str], *readings: Mapping[int, int], in_sums: bool) -> set[int]:
@@ -42,8 +44,6 @@ def held(stored: Iterable[str], *readings: Mapping[int, int], in_sums: bool) -> 
             if source not in found and unused[own % 2**64] > 0:
                 unused[own % 2**64] -= 1
                 found.add(source)
-    for total in (+unused) if in_sums else ():
-        for prints in readings:
-            if len(prints) > 1 and not found >= prints.keys():
-                found.update(_summing_to(total, prints))
+    for prints in readings if in_sums else ():
+        found.update(_in_sums(+unused, prints))
     return found

@@ -99,8 +99,8 @@ class StoredVersion:
         expected = checksums.chunk_checksums(meta.attributes, slots, label)
         try:
             bodies = _bodies(data, form)
-            for slot in range(slots) if expected is not None else ():
-                checksums.check(bodies.get(slot), expected[slot])
+            for slot, checksum in enumerate([] if expected is None else expected.tolist()):
+                checksums.check(bodies.get(slot), checksum)
         except FormatError as error:
             raise FormatError(f"{label}/c/0: {error}") from None
         array = StoredArray(label, form, EncodedArray(document, data, self.hashes[path]), bodies)

@@ -5,13 +5,14 @@ import dataclasses
 import itertools
 import time
 import uuid
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Generator, Iterable
 
 from leafcube import pool
 from leafcube._warnings import warn
 from leafcube.errors import FormatError
 from leafcube.formats.hive import datum
+from leafcube.formats.hive.pyramid import parse_pyramid
 from leafcube.formats.hive.timeline import Timeline
 from leafcube.store import StorageOptions, StoreLike, open_store
 from leafcube.writers.hive import placing, remembering
@@ -85,6 +86,8 @@ class _Write:
         kind = _weight_kind(staged)
         self.wanted = Field(self.options.field, kind or "counts", staged.has_times, _datum(staged))
         self.any_weights = kind is None
+        self.waiting: deque[LeafKey] = deque()
+        """Leaves that are committed, and may not be listed at the root yet."""
         self.root = root.with_field(self.wanted, any_weights=self.any_weights)
 
     @property
@@ -118,11 +121,15 @@ class _Write:
         """Return the leaves that lack some of the points, or refuse before anything changes."""
 
         def look(key: LeafKey) -> tuple[bool, bool]:
-            stored = LeafSite.survey(self.root, key).batches.get(self.field.name, [])
+            site = LeafSite.survey(self.root, key)
+            if key.shard in listed and key.window is None and self.root.format > 1:
+                site.refuse_loss()
+            stored = site.batches.get(self.field.name, [])
             return bool(stored), bool(self._unwritten(key, stored))
 
         if not self.root.exists:
             return self.keys
+        listed = self.root.listed() or set()
         found = dict(zip(self.keys, self.root.store.overlap(look, self.keys), strict=True))
         taken = [key for key, (has, lacks) in found.items() if has and lacks]
         if taken and self.options.if_exists == "error":
@@ -172,12 +179,14 @@ class _Write:
             )
             return version
 
-        return key, change_leaf(self.root, key, self.run, plan)
+        has_changed = change_leaf(self.root, key, self.run, plan)
+        self.waiting.append(key)
+        return key, has_changed
 
     def size(self, key: LeafKey) -> int:
         return sum(share.points for share in self.staged.leaves[key].values())
 
-    def write_leaves(self) -> Iterator[tuple[LeafKey, bool]]:
+    def write_leaves(self) -> Generator[tuple[LeafKey, bool], None, None]:
         """Yield each leaf once it holds its points, and whether that took any change."""
         if self.root.store.waits:
             limits = {"ahead": _UPLOADS, "budget": _POINTS_UPLOADING}
@@ -193,17 +202,22 @@ class _Write:
             threads = self.threads if is_small and len(keys) > 1 else 1
             yield from pool.ordered(self._write_leaf, keys, threads=threads)
 
-    def cover(self, keys: list[LeafKey]) -> bool:
-        """List committed leaves at the root, and tell whether any was not listed yet."""
+    def _invalidate(self, keys: list[LeafKey]) -> None:
+        """Withdraw overviews that were built while these leaves were not listed."""
+        root = self.root.reread()
+        if parse_pyramid(root.document, root.store.name) is not None:
+            sites = [(root.shard_id(key.shard), key.window) for key in keys]
+            root.store.overlap(lambda site: upkeep.invalidate(root.store, *site), sites)
+
+    def cover(self) -> bool:
+        """List the waiting leaves at the root, and tell whether any was not listed yet."""
+        keys = [self.waiting.popleft() for _ in range(len(self.waiting))]
         listed = self.root.listed() if keys else None
         unlisted = [] if listed is None else [key for key in keys if key.shard not in listed]
-
-        def invalidate(key: LeafKey) -> None:  # overviews may have been built without the leaf
-            upkeep.invalidate(self.root.store, self.root.shard_id(key.shard), key.window)
-
         if unlisted:
+            self._invalidate(unlisted)
             self.root.cover({key.shard for key in unlisted})
-            self.root.store.overlap(invalidate, unlisted)
+            self._invalidate(unlisted)
         return bool(unlisted)
 
     def spread_fields(self) -> bool:
@@ -223,7 +237,8 @@ class _Write:
                 return str(error)
             return None
 
-        for fault in filter(None, root.store.overlap(complete, sorted(keys))):
+        faults = pool.ordered(complete, sorted(keys), waits=True, ahead=_UPLOADS)
+        for fault in filter(None, faults):
             warn(f"a damaged leaf was not given the hive's new field: {fault}")
         if root.spreading:
             root.mark_spread(root.spreading)
@@ -241,25 +256,21 @@ def _completed(site: LeafSite) -> Version | None:
 
 def _commit(write: _Write, unwritten: list[LeafKey], *, progress: bool) -> bool:
     """Commit and list every leaf, and tell whether anything changed."""
-    waiting: list[LeafKey] = []
     changed, listed_at, lacking = False, time.monotonic(), set(unwritten)
-    with (
-        progress_bar("Writing", sum(map(write.size, lacking)), "points", shown=progress) as done,
-        contextlib.closing(write.write_leaves()) as leaves,
-    ):
-        try:
+    bar = progress_bar("Writing", sum(map(write.size, lacking)), "points", shown=progress)
+    try:
+        with bar as done, contextlib.closing(write.write_leaves()) as leaves:
             for key, has_changed in leaves:
-                waiting.append(key)
                 changed |= has_changed
                 done(write.size(key) * (key in lacking))
                 if time.monotonic() > listed_at + _LISTING_SECONDS:
-                    changed |= write.cover(waiting)
-                    waiting, listed_at = [], time.monotonic()
-        except BaseException:
-            with contextlib.suppress(OSError):
-                write.cover(waiting)
-            raise
-    return write.cover(waiting) | write.spread_fields() | changed
+                    changed |= write.cover()
+                    listed_at = time.monotonic()
+    except BaseException:
+        with contextlib.suppress(OSError):
+            write.cover()
+        raise
+    return write.cover() | write.spread_fields() | changed
 
 
 def write_sources(
@@ -281,7 +292,8 @@ def write_sources(
     with contextlib.closing(Spill()) as spill:
         staged = Staged(spill, options, threads)
         with progress_bar("Reading", None, "points", shown=progress) as done:
-            staged.read(sources, done, as_released=hive.format == 1)
+            may_hold = options.field in hive.fields and options.if_exists != "replace"
+            staged.read(sources, done, as_released=may_hold and hive.format == 1)
         _check_amount(staged)
         write = _Write(Root.open(store, options), staged, threads)  # as it is by now
         if write.root.manifest.schedule != options.schedule:
