@@ -18,7 +18,7 @@ from leafcube.store import StorageOptions, StoreLike
 from leafcube.times import TimesLike
 from leafcube.writers.hive import HiveWritten, Source, WriteOptions, write_sources
 from leafcube.writers.hive.options import Nodata
-from leafcube.writers.hive.placing import _is_fill as is_fill
+from leafcube.writers.hive.placing import is_fill
 
 __all__ = ["Ingested", "ingest"]
 
