@@ -27,10 +27,10 @@ def integer(name: str, value: Any, low: int | None = None, high: int | None = No
 
 def finite(name: str, value: Any) -> float:
     """Return ``value`` as a finite float."""
-    if getattr(value, "ndim", None) == 0:
-        value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, got {value!r}")
+    if type(value) not in (float, int):  # asking numbers.Real is slow
+        value = value.item() if getattr(value, "ndim", None) == 0 else value
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise TypeError(f"{name} must be a number, got {value!r}")
     if not math.isfinite(value):
         raise ValueError(f"{name} must be finite, got {value!r}")
     return float(value)

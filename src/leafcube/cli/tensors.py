@@ -1,34 +1,13 @@
 """``leafcube tensors``: a leaf, a hive or an area as stacked height tensors."""
 
-import json
 from typing import Any
 
 import click
 
-from leafcube.cli import options
-from leafcube.store import StorageOptions
+from leafcube.cli import options, outputs
 from leafcube.tdigest.batch import BINNINGS
 from leafcube.tdigest.window import FITS
 from leafcube.writers.export import export_tensors
-
-
-def _json_object(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
-    try:
-        value = None if text is None else json.loads(text)
-    except ValueError:
-        value = text
-    if value is not None and not isinstance(value, dict):
-        raise click.BadParameter('expected a JSON object, such as {"profile": "mine"}')
-    return value
-
-
-def _inherited(store: str, output: str, given: StorageOptions) -> StorageOptions:
-    """Return those of STORE's storage options that make sense for OUT too."""
-    if given is None or "://" not in store:
-        return given
-    if store.partition("://")[0] != output.partition("://")[0]:
-        return None
-    return {name: value for name, value in given.items() if name != "anon"}
 
 
 @click.command(cls=options.AreaCommand, context_settings={"show_default": True})
@@ -68,12 +47,7 @@ def _inherited(store: str, output: str, given: StorageOptions) -> StorageOptions
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 @options.hive_options
 @options.storage_options
-@click.option(
-    "--output-options",
-    metavar="JSON",
-    callback=_json_object,
-    help="fsspec options for OUT. By default those above, without --anon.",
-)
+@outputs.output_options
 def command(store: str, field: str, output: str, quiet: bool, **choices: Any) -> None:
     """Save the height tensors of FIELD in STORE, a leaf or a hive's root.
 
@@ -85,7 +59,7 @@ def command(store: str, field: str, output: str, quiet: bool, **choices: Any) ->
       leafcube tensors s3://bucket/hive rx_flux -o cubes.zarr --fit degrade_resolution
     """
     if choices["output_options"] is None:
-        choices["output_options"] = _inherited(store, output, choices["storage_options"])
+        choices["output_options"] = outputs.inherited(store, output, choices["storage_options"])
     choices["area"] |= choices.pop("narrowing")
     exported = export_tensors(store, field, output, progress=not quiet, **choices)
     for leaf, problem in exported.skipped.items():

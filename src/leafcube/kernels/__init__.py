@@ -15,15 +15,27 @@ from leafcube.kernels import cache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Without Numba's runtime a kernel cannot allocate, and passes arrays with no reference counting.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+
+def _without_runtime() -> dict[str, bool]:
+    """Return the private option that drops Numba's reference counting, while there is one.
+
+    Without its runtime a kernel cannot allocate, and passes and slices arrays at no cost.
+    """
+    try:
+        from numba.core.cpu import CPUTargetOptions
+    except ImportError:
+        return {}
+    return {"_nrt": False} if hasattr(CPUTargetOptions, "_nrt") else {}
+
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", **_without_runtime()}
 
 
 def kernel(function: F, *, nogil: bool = True) -> F:
-    """Compile ``function`` on first use, and cache the result where a cache can be written."""
-    compiled = numba.njit(nogil=nogil, **_OPTIONS)(function)
-    cache.enable(compiled)
-    return cast(F, compiled)
+    """Compile ``function`` on first use, and cache the result where that can safely be done."""
+    compiler = numba.njit(nogil=nogil, **_OPTIONS)
+    compiled = compiler(function)
+    return cast(F, compiled if cache.enable(compiled) else compiler(function))
 
 
 def brief_kernel(function: F) -> F:

@@ -37,10 +37,13 @@ class _FilePerVariant:
             self._save(self._name(key), (self._source, compiled))
 
 
-def enable(dispatcher: Any) -> None:
-    """Cache what ``dispatcher`` compiles, if there is anywhere to write."""
-    # RuntimeError: a read-only install with no writable home. AttributeError: JIT is disabled,
-    # or Numba's own cache has changed and stays in charge.
-    with contextlib.suppress(RuntimeError, AttributeError):
+def enable(dispatcher: Any) -> bool:
+    """Cache what ``dispatcher`` compiles. After False it must not be used: it may have the race."""
+    try:
         dispatcher.enable_caching()
         dispatcher._cache._cache_file = _FilePerVariant(dispatcher._cache._cache_file)
+    except RuntimeError:  # a read-only install with no writable home
+        return False
+    except AttributeError:  # JIT is disabled, or Numba's own cache has changed
+        return False
+    return True

@@ -283,22 +283,43 @@ def _flat_place(rank: Any, depth: int) -> Any:
     return _even_bits(rank >> U(1)) << U(depth) | _even_bits(rank)
 
 
-@brief_kernel
+@kernel
 def mark_observed(bits: NDArray[np.uint8], first: int, depth: int, mask: NDArray[np.uint8]) -> None:
     """Set the flat block ``mask`` to 1 for each cell from ``first`` on whose bit is set."""
-    if mask.size < 8:  # in one cell or four, rank and place are the same
+    if mask.size < 16:  # in one cell or four, rank and place are the same
         for rank in range(mask.size):
             mask[rank] = bits[first >> 3] >> (~(first + rank) & 7) & 1
         return
-    for octet in range(U(mask.size >> 3)):
-        byte, corner = bits[U(first >> 3) + octet], _flat_place(octet << U(3), depth)
-        for rank in range(8):
-            mask[corner + _flat_place(U(rank), depth)] = byte >> (7 - rank) & 1
+    side = U(1) << U(depth)
+    for octet in range(U(mask.size >> 3)):  # eight cells are two rows of four
+        byte, top = bits[U(first >> 3) + octet], _flat_place(octet << U(3), depth)
+        for column in range(4):
+            shift = 7 - (column & 1) - 2 * (column & 2)
+            mask[top + U(column)] = byte >> shift & 1
+            mask[top + side + U(column)] = byte >> (shift - 2) & 1
 
 
-@brief_kernel
+@kernel
 def mark_filled(cells: Orders, depth: int, mask: NDArray[np.uint8], places: Orders) -> None:
     """Find each cell's place in its block's flat ``mask``, and set the mask to 2 there."""
     for i in range(cells.size):
         places[i] = _flat_place(U(cells[i] & mask.size - 1), depth)
-        mask[places[i]] = 2
+    for place in places:
+        mask[U(place)] = 2
+
+
+@kernel
+def start_block(
+    bits: NDArray[np.uint8],
+    first: int,
+    depth: int,
+    cells: Orders,
+    mask: NDArray[np.uint8],
+    places: Orders,
+    tensor: NDArray[np.uint8],
+) -> None:
+    """Mark a block's mask and clear its tensor's bytes, with one release of the GIL."""
+    mark_observed(bits, first, depth, mask)
+    mark_filled(cells, depth, mask, places)
+    for i in range(tensor.size):
+        tensor[i] = 0

@@ -61,12 +61,23 @@ def _count_edges(
 
 
 @kernel
-def _segments(means: Reals, weights: Reals, running: Floats, knots: Floats, slopes: Floats) -> None:
-    """Fill the CDF's value at each mean and its slope to the next; junk between two digests."""
+def _segments(
+    means: Reals, weights: Reals, running: Floats, heights: Floats, knots: Floats, slopes: Floats
+) -> None:
+    """Fill each mean, the CDF's value there and its slope to the next; junk between two digests."""
     for i in range(means.size):
-        knots[i] = running[i] - np.float64(weights[i]) / 2
+        heights[i], knots[i] = means[i], running[i] - np.float64(weights[i]) / 2
     for i in range(means.size - 1):
-        slopes[i] = (knots[i + 1] - knots[i]) / (np.float64(means[i + 1]) - np.float64(means[i]))
+        slopes[i] = (knots[i + 1] - knots[i]) / (heights[i + 1] - heights[i])
+
+
+@kernel
+def _store(profile: NDArray[Any], at: Any, weight: float) -> None:
+    """Write a weight that is not negative; into an integer, rounded half to even."""
+    if isinstance(profile[at], (np.float32, np.float64)):  # Numba decides this as it compiles
+        profile[at] = weight
+    else:  # the sum's low bits are the rounded weight, which spares two conversions
+        profile[at] = np.float64(weight + 2.0**52).view(np.uint64)
 
 
 @kernel
@@ -78,7 +89,6 @@ def cdf_differences(
     totals: Floats,
     z0: float,
     dz: float,
-    rounder: float,
     limit: float,
     rows: Counts,
     out: NDArray[Any],
@@ -90,22 +100,21 @@ def cdf_differences(
 ) -> int:
     """Write the rise of digest ``d``'s CDF across each bin into the zeroed ``out[rows[d]]``.
 
-    Adding and taking off ``rounder`` rounds half to even if it is 2**52, and not at all if 0.
     Returns a digest with a bin at or above ``limit`` or a row outside ``out``, else -1. The
-    scratch is ``places`` (room), ``lines`` (2, room), ``edges`` and ``marks`` (bins + 2),
+    scratch is ``places`` (room), ``lines`` (3, room), ``edges`` and ``marks`` (bins + 2),
     where room is at least the longest digest.
     """
     bins, one = U(out.shape[1]), U(1)
-    knots, slopes = lines[0], lines[1]
+    heights, knots, slopes = lines[0], lines[1], lines[2]
     for i in range(edges.size):
         edges[i], marks[i] = z0 + dz * i, 0
     first = 0
     while first < totals.size:
         stop = _tile_end(offsets, first, TILE)
         tile = slice(offsets[first], offsets[stop])
-        origin, heights = U(offsets[first]), means[tile]
-        _count_edges(heights, z0, dz, out.shape[1], False, places)
-        _segments(heights, weights[tile], running[tile], knots, slopes)
+        origin = U(offsets[first])
+        _count_edges(means[tile], z0, dz, out.shape[1], False, places)
+        _segments(means[tile], weights[tile], running[tile], heights, knots, slopes)
         for d in range(first, stop):
             if not 0 <= rows[d] < out.shape[0]:
                 return d
@@ -129,7 +138,7 @@ def cdf_differences(
                 rise = here - below
                 rise = rise if rise > 0.0 else 0.0
                 peak = peak if peak > rise else rise
-                profile[edge - one] = rise + rounder - rounder
+                _store(profile, edge - one, rise)
                 below = here
             # At the top mean itself the CDF is still half a centroid short of the total.
             for edge in range(end, bins + one):
@@ -140,7 +149,7 @@ def cdf_differences(
                 else:
                     rise = max(here - below, 0.0)
                     peak = max(peak, rise)
-                    profile[edge - one] = rise + rounder - rounder
+                    _store(profile, edge - one, rise)
                 below = here
                 if not at_top:
                     break
@@ -158,7 +167,6 @@ def histogram(
     weights: Reals,
     z0: float,
     dz: float,
-    rounder: float,
     limit: float,
     rows: Counts,
     out: NDArray[Any],
@@ -175,7 +183,7 @@ def histogram(
         for d in range(first, stop):
             if not 0 <= rows[d] < out.shape[0]:
                 return d
-            row, current = U(rows[d]), U(0)
+            profile, current = out[U(rows[d])], U(0)
             held, outside, peak = 0.0, 0.0, 0.0
             for i in range(U(offsets[d]), U(offsets[d + 1])):
                 target = U(places[i - origin]) - one  # wraps to a huge number below the window
@@ -184,7 +192,7 @@ def histogram(
                     continue
                 held = held * (target == current) + weights[i]
                 peak = held if held > peak else peak
-                out[row, target] = held + rounder - rounder
+                _store(profile, target, held)
                 current = target
             if peak >= limit:
                 return d

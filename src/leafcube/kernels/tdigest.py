@@ -64,6 +64,39 @@ def _pairwise_sum(values: Reals, start: int, count: int, stack: Floats) -> float
         turns |= 1 << (depth - 1)
 
 
+@inline
+def _take(
+    pairs: Reals,
+    source: Any,
+    size: Any,
+    begin: Any,
+    means: Reals,
+    weights: Reals,
+    running: Floats,
+    stack: Floats,
+) -> float:
+    """Copy one digest to ``begin``, and return its total weight; NaN if it is faulty."""
+    filled, total, falls = begin, 0.0, 0
+    previous, lightest = pairs[source], pairs[source + U(1)]
+    for _ in range(size):
+        mean, weight = pairs[source], pairs[source + U(1)]
+        falls += not mean >= previous
+        lightest = weight if weight < lightest else lightest
+        total += weight
+        means[filled], weights[filled], running[filled] = mean, weight, total
+        previous = mean
+        source += U(2)
+        filled += U(1)
+    # Sorted means are finite if the outer two are, and a NaN weight reaches the total.
+    finite = math.isfinite(means[begin]) and math.isfinite(previous) and math.isfinite(total)
+    if falls or not (finite and lightest > 0):
+        total = math.nan
+    # Float32 weights this close in size add up exactly, so in any order.
+    elif pairs.itemsize != 4 or total >= lightest * 2.0**29:
+        total = _pairwise_sum(weights, int(np.int64(begin)), int(np.int64(size)), stack)
+    return total
+
+
 @kernel
 def unpack(
     pairs: Reals,
@@ -91,28 +124,56 @@ def unpack(
         source, size = U(starts[run]) // U(width), U(lengths[run]) // U(2 * width)
         if lengths[run] % (2 * width) or source + U(2) * size > U(pairs.size):
             return count, run
-        begin, total, sound = filled, 0.0, True
-        previous, lightest = pairs[source], pairs[source + U(1)]
-        for _ in range(size):
-            mean, weight = pairs[source], pairs[source + U(1)]
-            sound &= mean >= previous
-            lightest = weight if weight < lightest else lightest
-            total += weight
-            means[filled], weights[filled], running[filled] = mean, weight, total
-            previous = mean
-            source += U(2)
-            filled += U(1)
-        # Sorted means are finite if the outer two are, and a NaN weight reaches the total.
-        finite = math.isfinite(means[begin]) and math.isfinite(previous) and math.isfinite(total)
-        if not (sound and finite and lightest > 0):
+        total = _take(pairs, source, size, filled, means, weights, running, stack)
+        if math.isnan(total):
             return count, run
-        # Float32 weights this close in size add up exactly, so in any order.
-        if width != 4 or total >= lightest * 2.0**29:
-            total = _pairwise_sum(weights, int(np.int64(begin)), int(np.int64(size)), stack)
         cells[count], totals[count] = first_cell + run, total
         count += 1
+        filled += size
         offsets[count] = filled
     return count, -1
+
+
+@kernel
+def unframe(
+    words: NDArray[np.uint32],
+    pairs: NDArray[np.float32],
+    first_cell: int,
+    cells: Counts,
+    offsets: Counts,
+    means: NDArray[np.float32],
+    weights: NDArray[np.float32],
+    running: Floats,
+    totals: Floats,
+    stack: Floats,
+) -> int:
+    """Do as `unpack` straight from a vlen frame of ``cells.size`` cells, seen as two types.
+
+    Returns how many digests were filled in, or -1 for any fault, which the slower way names.
+    """
+    end, at, count, filled = U(words.size), U(1), 0, U(0)
+    offsets[0] = 0
+    if words.size == 0 or words[0] != cells.size:
+        return -1
+    for cell in range(cells.size):
+        if at >= end:
+            return -1
+        nbytes = U(words[at])
+        at += U(1)
+        if nbytes == U(0):
+            continue
+        size = nbytes >> U(3)
+        if nbytes & U(7) or at + U(2) * size > end:
+            return -1
+        total = _take(pairs, at, size, filled, means, weights, running, stack)
+        if math.isnan(total):
+            return -1
+        cells[count], totals[count] = first_cell + cell, total
+        count += 1
+        at += U(2) * size
+        filled += size
+        offsets[count] = filled
+    return count if at == end else -1
 
 
 @kernel
@@ -164,8 +225,20 @@ def bounds(
     """Return the least ``bottom`` and the greatest ``top`` quantile, of digests with both."""
     least, greatest, clamp = math.inf, -math.inf, np.bool_(False)
     for d in range(totals.size):
-        low = _quantile(means, running, offsets[d], offsets[d + 1], totals[d], bottom, bool(clamp))
-        high = _quantile(means, running, offsets[d], offsets[d + 1], totals[d], top, bool(clamp))
+        start, stop, total = offsets[d], offsets[d + 1], totals[d]
+        # Few digests can move a bound. No float32 mean makes a quantile overflow, none lies above
+        # the last mean, and none that falls in the first centroid lies below the first mean.
+        is_single = means.itemsize == 4
+        low, high = least, greatest
+        if not (
+            is_single
+            and means[U(start)] >= least
+            and 0.0 <= bottom * (total - 1.0) <= running[U(start)] - 1.0
+        ):
+            low = _quantile(means, running, start, stop, total, bottom, bool(clamp))
+        last = np.float64(means[U(stop - 1)])
+        if not (is_single and last + 1e-9 * (abs(last) + abs(means[U(start)])) < greatest):
+            high = _quantile(means, running, start, stop, total, top, bool(clamp))
         if math.isfinite(low) and math.isfinite(high):
             least, greatest = min(least, low), max(greatest, high)
     return least, greatest
@@ -177,21 +250,27 @@ def cdf(
 ) -> None:
     """Fill ``out`` with one non-empty digest's weight at or below each height."""
     last = means.size - 1
+    mean, following, knot, slope = math.inf, -math.inf, 0.0, 0.0
     for i in range(heights.size):
         x = heights[i]
+        if mean < x < following:  # ordered heights mostly stay between the same two means
+            out[i] = slope * (x - mean) + knot
+            continue
         if last == 0 or x < means[0] or x > means[last]:
             out[i] = total if x >= means[0] else 0.0
             continue
-        j, above = 0, last + 1
-        while above - j > 1:
-            middle = (j + above) // 2
-            j, above = (middle, above) if means[middle] <= x else (j, middle)
+        j, span = 0, last + 1
+        while span > 1:
+            half = span >> 1
+            j += half * (means[U(j + half)] <= x)
+            span -= half
         mean, knot = np.float64(means[j]), running[j] - np.float64(weights[j]) / 2
-        if x == mean:
-            out[i] = knot
-        else:
-            rise = running[j + 1] - np.float64(weights[j + 1]) / 2 - knot
-            out[i] = rise / (means[j + 1] - mean) * (x - mean) + knot
+        if j == last:
+            following, out[i] = -math.inf, knot
+            continue
+        following = np.float64(means[j + 1])
+        slope = (running[j + 1] - np.float64(weights[j + 1]) / 2 - knot) / (following - mean)
+        out[i] = knot if x == mean else slope * (x - mean) + knot
 
 
 @inline

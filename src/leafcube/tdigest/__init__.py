@@ -34,7 +34,7 @@ def quantile(digest: ArrayLike, q: ArrayLike, *, clamp: bool = False) -> Any:
     >>> lc.tdigest.quantile(digest, 0.05, clamp=True)
     10.5
     """
-    found = _batch.Digests.from_arrays([digest]).quantiles(q, clamp=bool(clamp))
+    found = _batch.Digests.from_array(digest).quantiles(q, clamp=bool(clamp))
     heights = found[:, 0] if found.shape[1] else np.full(len(found), np.nan)
     return heights.reshape(np.shape(q)) if np.ndim(q) else heights.item()
 
@@ -48,7 +48,7 @@ def cdf(digest: ArrayLike, x: ArrayLike) -> Any:
     >>> lc.tdigest.cdf([(10, 1), (11, 2), (13, 4), (14, 1)], [9, 12, 14.5])
     array([0. , 3.5, 8. ])
     """
-    one, heights = _batch.Digests.from_arrays([digest]), as_input(x, np.float64)
+    one, heights = _batch.Digests.from_array(digest), as_input(x, np.float64)
     below = np.full(heights.size, np.nan)
     if len(one):
         _kernels.cdf(one.means, one.weights, one.running, one.totals[0], heights, below)
@@ -152,7 +152,7 @@ def rasterize_cell(
     z0, dz = _checks.finite("z_lo", z_lo), _checks.positive("resolution", resolution)
     out = np.zeros((1, _checks.integer("n_bins", n_bins, 1, _batch.MAX_BINS)))
     _checks.choice("binning", binning, _batch.BINNINGS)
-    one = _batch.Digests.from_arrays([digest])
-    one.rasterize(out, np.zeros(len(one), np.int64), z0, dz, binning)
+    one = _batch.Digests.from_array(digest)
+    one.rasterize(out, one.cells, z0, dz, binning)
     profile: NDArray[np.float64] = out[0]
     return profile

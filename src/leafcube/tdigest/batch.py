@@ -16,13 +16,14 @@ Counts = NDArray[np.int64]
 
 BINNINGS = ("cdf", "histogram")
 MAX_BINS = 2**24
-# For each dtype, what the raster kernels round with, and the least value that then does not fit.
-_ROUNDER_AND_LIMIT: dict[np.dtype[Any], tuple[float, float]] = {
-    np.dtype(np.uint16): (2.0**52, 2**16 - 0.5),
-    np.dtype(np.uint32): (2.0**52, 2**32 - 0.5),
-    np.dtype(np.float32): (0.0, 2.0**128 - 2.0**103),
-    np.dtype(np.float64): (0.0, np.inf),
+_FIRST = np.zeros(1, np.int64)
+_LIMITS: dict[np.dtype[Any], float] = {
+    np.dtype(np.uint16): 2**16 - 0.5,
+    np.dtype(np.uint32): 2**32 - 0.5,
+    np.dtype(np.float32): 2.0**128 - 2.0**103,
+    np.dtype(np.float64): np.inf,
 }
+"""The least weight that, once rounded, does not fit each dtype."""
 
 
 class BadDigestError(ValueError):
@@ -124,6 +125,19 @@ class Digests:
         return cls(cells[:count], offsets[: count + 1], totals[:count], means, weights, running)
 
     @classmethod
+    def from_frame(cls, frame: bytes, runs: int, first_cell: int) -> Self | None:
+        """Take the float32 digests of a vlen frame of ``runs`` cells; None if anything is amiss."""
+        if len(frame) % 4 or len(frame) <= 4 * runs:
+            return None
+        words, room = np.frombuffer(frame, "<u4"), len(frame) // 8
+        cells, offsets, totals = np.empty(runs, "i8"), np.empty(runs + 1, "i8"), np.empty(runs)
+        means, weights, running = np.empty(room, "f4"), np.empty(room, "f4"), np.empty(room)
+        filled = cells, offsets, means, weights, running, totals, np.empty(kernels.STACK)
+        if (count := kernels.unframe(words, words.view("<f4"), first_cell, *filled)) < 0:
+            return None
+        return cls(cells[:count], offsets[: count + 1], totals[:count], means, weights, running)
+
+    @classmethod
     def from_runs(cls, pairs: Reals, offsets: Counts, first_cell: int = 0) -> Self:
         """Check and take the digests ``pairs[offsets[i]:offsets[i + 1]]``."""
         edges = offsets * (2 * pairs.itemsize)
@@ -135,6 +149,13 @@ class Digests:
         arrays = [as_pairs(digest) for digest in digests]
         pairs = np.concatenate([np.empty((0, 2), np.float32), *arrays])
         return cls.from_runs(pairs, offsets_of([len(array) for array in arrays]))
+
+    @classmethod
+    def from_array(cls, digest: ArrayLike) -> Self:
+        """Check and take one (n, 2) array, in a fraction of the time of `from_arrays`."""
+        pairs = as_pairs(digest)
+        flat = np.frombuffer(pairs.tobytes(), pairs.dtype)
+        return cls.from_bytes(flat, _FIRST, np.array([flat.nbytes], np.int64))
 
     @classmethod
     def pooled(cls, batches: Sequence["Digests"]) -> Self:
@@ -261,11 +282,11 @@ class Digests:
             raise ValueError(f"cannot put {len(self)} digests in {len(rows)} rows of {bins} bins")
         room = self.means.size  # only as much as the longest digest is ever touched
         clipped, places = np.empty(len(rows)), np.empty(room, np.int32)
-        target = z0, dz, *_ROUNDER_AND_LIMIT[out.dtype], rows, out, clipped, places
+        target = z0, dz, _LIMITS[out.dtype], rows, out, clipped, places
         if binning == "histogram":
             bad = raster.histogram(self.offsets, self.means, self.weights, *target)
         else:
-            scratch = np.empty((2, room)), np.empty(bins + 2), np.empty(bins + 2, np.uint64)
+            scratch = np.empty((3, room)), np.empty(bins + 2), np.empty(bins + 2, np.uint64)
             bad = raster.cdf_differences(
                 self.offsets, self.means, self.weights, self.running, self.totals, *target, *scratch
             )

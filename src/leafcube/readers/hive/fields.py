@@ -277,11 +277,16 @@ class RaggedArray(CellArray):
                 "not float32 rows of shape [-1, 2]"
             )
 
-    def _frame(self, chunk: int, encoded: Buffer) -> tuple[Buffer, Indices, Indices]:
+    def _frame(self, chunk: int, encoded: Buffer) -> Buffer:
         try:
             self._check(chunk, encoded)
-            frame = self._chain.bytes.decode(encoded)
-            return frame, *vlen.split(frame, self.chunk_size)
+            return self._chain.bytes.decode(encoded)
+        except FormatError as error:
+            raise self._damaged(chunk, error) from None
+
+    def _split(self, chunk: int, frame: Buffer) -> tuple[Indices, Indices]:
+        try:
+            return vlen.split(frame, self.chunk_size)
         except FormatError as error:
             raise self._damaged(chunk, error) from None
 
@@ -290,7 +295,7 @@ class RaggedArray(CellArray):
         dtype, shape = self.element.dtype, (-1, *self.element.inner)
         if encoded is None:
             return np.zeros(self.chunk_size + 1, np.int64), np.frombuffer(b"", dtype).reshape(shape)
-        frame, starts, lengths = self._frame(chunk, encoded)
+        starts, lengths = self._split(chunk, frame := self._frame(chunk, encoded))
         counts, spare = np.divmod(lengths, self.element.row_bytes)
         if spare.any():
             cell = int(np.flatnonzero(spare)[0])
@@ -308,7 +313,13 @@ class RaggedArray(CellArray):
         """Return a chunk's checked digests, or those among ``cells``, labelled from ``origin``."""
         first = chunk * self.chunk_size
         if self.element.dtype.itemsize == 4:
-            frame, starts, lengths = self._frame(chunk, encoded)
+            frame = self._frame(chunk, encoded)
+            is_whole = cells is None and first + self.chunk_size <= self.length
+            if is_whole and isinstance(frame, bytes):
+                digests = Digests.from_frame(frame, self.chunk_size, origin + first)
+                if digests is not None:
+                    return digests
+            starts, lengths = self._split(chunk, frame)
             pairs = np.frombuffer(memoryview(frame).toreadonly(), "<f4", len(frame) // 4)
             pairs = pairs if pairs.flags.aligned else np.frombuffer(pairs.tobytes(), "<f4")
         else:  # between four-byte lengths, wider numbers are not aligned

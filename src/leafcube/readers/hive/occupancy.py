@@ -11,7 +11,6 @@ from leafcube import cells as ranges
 from leafcube import morton
 from leafcube.cells import Indices, Ranges
 from leafcube.formats.hive.stamp import decode_bitmap
-from leafcube.kernels import morton as kernels
 from leafcube.readers.hive.commit import Commit
 from leafcube.store import StorageOptions, StoreLike, open_store
 
@@ -80,17 +79,13 @@ class Occupancy:
         bits = np.unpackbits(self.bitmap[low // 8 : -(-high // 8)])
         return bits[low % 8 :][: high - low].view(bool)
 
-    def mask(self, start: int, depth: int) -> NDArray[np.uint8]:
-        """Return the flat mask of a block: 1 where a cell is known to have been observed."""
-        mask = np.empty(4**depth, np.uint8)
+    def bits(self, start: int, size: int) -> tuple[NDArray[np.uint8], int]:
+        """Return packed bits that are set where `observed` is, and the place of ``start``'s."""
         if self.exact and self.bitmap is not None:
-            kernels.mark_observed(self.bitmap, start - self.first, depth, mask)
-        elif self.exact and self.spans is not None:
-            bits = np.packbits(self.observed(start, start + mask.size))
-            kernels.mark_observed(bits, 0, depth, mask)
-        else:
-            mask.fill(self.exact)
-        return mask
+            return self.bitmap, start - self.first
+        if self.exact and self.spans is not None:
+            return np.packbits(self.observed(start, start + size)), 0
+        return np.full(-(-size // 8), 255 * self.exact, np.uint8), 0
 
     def discard(self, cells: Indices) -> None:
         """Take cells out of a bitmap, until it next rests."""

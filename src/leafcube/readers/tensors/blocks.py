@@ -200,14 +200,14 @@ class BlockMaker:
         for number, span in zip(numbers.tolist(), spans, strict=True):
             yield self.block(visit, number << 2 * depth, depth, [digests.part(*span)], doubt)
 
-    def _zeros(self, visit: Visit, side: int, bins: int) -> NDArray[Any]:
+    def _tensor(self, visit: Visit, side: int, bins: int) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+        """Return the array to fill, and those of its bytes that have yet to be cleared."""
         out = self._options.out
         if out is None:
-            return recycling.zeros((side, side, bins), self._shape(visit).dtype)
+            return recycling.array((side, side, bins), self._shape(visit).dtype)
         if bins < out.shape[2]:
             out = out.reshape(-1)[: side * side * bins].reshape(side, side, bins)
-        out.view(np.uint8).fill(0)  # only a fill of bytes becomes memset
-        return out
+        return out, np.asarray(out).reshape(-1).view(np.uint8)
 
     def block(
         self,
@@ -226,18 +226,24 @@ class BlockMaker:
         except ValueError as error:
             name = f"{visit.field_name()}, block {morton.to_decimal(word)}"
             raise ValueError(f"{name}: {error}") from None
-        mask = visit.occupancy.mask(start, depth)
-
-        def fill(digests: Digests) -> NDArray[np.float64]:
-            places = np.empty(digests.cells.size, np.int64)
-            kernels.mark_filled(digests.cells, depth, mask, places)
-            return digests.rasterize(rows, places, z0, dz, options.binning)
-
+        cells = (
+            batches[0].cells if len(batches) == 1 else np.concatenate([b.cells for b in batches])
+        )
+        mask, places = np.empty(side * side, np.uint8), np.empty(cells.size, np.int64)
         # Clearing megabytes empties the processor's cache, so it comes as late as it can.
-        tensor = self._zeros(visit, side, bins)
+        tensor, unclean = self._tensor(visit, side, bins)
+        observed = visit.occupancy.bits(start, mask.size)
+        kernels.start_block(*observed, depth, cells, mask, places, unclean)
         rows = np.asarray(tensor).reshape(-1, bins)
+
+        def fill(job: tuple[Digests, int]) -> float:
+            digests, stop = job
+            own = places[stop - len(digests) : stop]
+            return float(np.add.reduce(digests.rasterize(rows, own, z0, dz, options.binning)))
+
+        jobs = zip(batches, itertools.accumulate(map(len, batches)), strict=True)
         try:
-            clipped = pool.each(fill, batches, threads=options.threads)
+            clipped = sum(pool.each(fill, jobs, threads=options.threads))
         except BadDigestError as error:
             cell = error.cell - visit.first
             raise ValueError(f"{visit.field_name()}, cell {cell}: {error.fault}") from None
@@ -247,6 +253,4 @@ class BlockMaker:
             if doubt is None
             else doubt.weights[doubt.cells >> 2 * depth == start >> 2 * depth].sum()
         )
-        return TensorBlock(
-            parts, visit.occupancy.exact, float(sum(map(np.add.reduce, clipped))), float(doubtful)
-        )
+        return TensorBlock(parts, visit.occupancy.exact, clipped, float(doubtful))

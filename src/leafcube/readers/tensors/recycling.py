@@ -1,4 +1,4 @@
-"""Zeroed arrays whose memory is used again once nothing refers to it.
+"""Arrays whose memory is used again once nothing refers to it.
 
 The allocator hands a freed tensor back to the system, and faulting its pages in again costs
 several times more than clearing them.
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 _SIZES = range(2**17, 2**22 + 1)
 """The allocator keeps smaller arrays itself, and gives larger ones huge pages."""
+_CLEAR = np.empty(0, np.uint8)
 
 
 class _Loan(weakref.ref["_Lease"]):
@@ -45,19 +46,16 @@ class _Lease:
         }
 
 
-def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Return what ``np.zeros(shape, dtype)`` would."""
+def array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """Return a new array, and those of its bytes that have yet to be cleared."""
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes not in _SIZES:
-        return np.zeros(shape, dtype)
+        return np.zeros(shape, dtype), _CLEAR
     try:
         loan = _idle.pop()  # the latest is the likeliest to be in a cache
     except IndexError:
         loan = None
     if loan is not None and loan.memory.size == nbytes:
-        memory, address = loan.memory, loan.address
-        memory.fill(0)
-    else:
-        memory = np.zeros(nbytes, np.uint8)
-        address = memory.ctypes.data
-    return np.asarray(_Lease(memory, address, shape, dtype))
+        return np.asarray(_Lease(loan.memory, loan.address, shape, dtype)), loan.memory
+    memory = np.zeros(nbytes, np.uint8)
+    return np.asarray(_Lease(memory, memory.ctypes.data, shape, dtype)), _CLEAR

@@ -1,0 +1,37 @@
+"""Numba's private names are in use, and kernels still work once they are gone."""
+
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+
+from leafcube import kernels
+
+
+def test_kernels_are_compiled_without_reference_counting():
+    @kernels.inline
+    def allocates():
+        return np.zeros(3).sum()
+
+    with pytest.raises(numba.core.errors.TypingError, match="zeros"):
+        allocates()
+
+
+@pytest.mark.parametrize(
+    ("change", "cached"),
+    [
+        ("", [".nbc"]),
+        ("del numba.core.caching.IndexDataCacheFile._load_data", []),
+        ("del numba.core.cpu.CPUTargetOptions", [".nbc"]),
+    ],
+)
+def test_each_variant_has_its_own_cache_file_or_else_none(tmp_path, monkeypatch, change, cached):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    (tmp_path / "script.py").write_text(
+        f"import numba\n{change}\nfrom leafcube.kernels import kernel\n"
+        "@kernel\ndef double(x):\n    return 2 * x\nprint(double(21))"
+    )
+    assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == "42\n"
+    assert [path.suffix for path in tmp_path.rglob("*.nb?")] == cached
