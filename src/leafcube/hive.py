@@ -1,12 +1,26 @@
 """A whole hive: open it, choose an area, and read across its leaves."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from leafcube import _checks, pool
 from leafcube.analysis import intersection
+from leafcube.analysis.arguments import (
+    Binning,
+    BoundingBox,
+    ChunkSizes,
+    Crs,
+    Fields,
+    GroundSource,
+    Ids,
+    Names,
+    Raster,
+    TensorKeywords,
+    Where,
+)
 from leafcube.cells import cell_size
 from leafcube.readers.hive.area import Bounds
 from leafcube.readers.hive.catalog import Catalog, HiveLeaf, Windows, open_catalog
@@ -16,9 +30,12 @@ from leafcube.readers.inspect import summary
 from leafcube.readers.tensors import stream_blocks
 from leafcube.readers.tensors.blocks import TensorBlock
 from leafcube.readers.tensors.options import TensorOptions
+from leafcube.readers.vector import Geometry
 from leafcube.store import StorageOptions, StoreLike
 
 if TYPE_CHECKING:  # xarray is slow to import, so it waits for the first result that needs it
+    import geopandas as gpd
+    import pandas as pd
     import xarray as xr
 
 __all__ = ["Hive", "HiveLeaf", "open_hive", "pair"]
@@ -33,18 +50,20 @@ class Hive:
 
     - ``bbox``: (west, south, east, north) in WGS84 degrees. West past east crosses the
       antimeridian.
-    - ``geometry``: polygons in WGS84 degrees: a shapely geometry, a GeoDataFrame, GeoJSON as a
-      dict, or the path of a GeoJSON file.
+    - ``geometry``: polygons: a shapely geometry, a GeoDataFrame, GeoJSON, or the path or URL of
+      any vector file. They may be in any CRS that they declare, and are else in WGS84 degrees.
     - ``ids``: decimal morton ids as strings, or packed words, of any orders.
 
-    `cube`, `quantiles` and `canopy` take a field, or a list of fields to pool, and return an
-    ``xarray.Dataset`` on a grid that is trimmed to the observed cells. It has ``lon(y, x)``,
-    ``lat(y, x)`` and ``mask(y, x)``: 2 has data, 1 was observed but has none, 0 otherwise. Its
-    attributes say how it was defined. They share these options:
+    `cube`, `quantiles`, `canopy` and `pixel_metrics` take a field, or a list of fields to pool.
+    They and `variables` return an ``xarray.Dataset`` on a grid that is trimmed to the observed
+    cells. It has ``lon(y, x)``, ``lat(y, x)`` and ``mask(y, x)``: 2 has data, 1 was observed but
+    has none, 0 otherwise. Its attributes say how it was defined. They share these options:
 
     - ``crs``: None for the native grid, where a pixel is a cell and the map is sheared. For a
-      north-up grid, ``"auto"`` (UTM or polar stereographic) or anything that pyproj takes.
+      north-up grid, ``"auto"`` (UTM or polar stereographic) or anything that pyproj takes. Heights
+      are never converted, so a vertical part is dropped.
     - ``pixel_size``: of a north-up grid, in its units. By default about one cell.
+    - ``like``: a raster or its path, in place of those two. The result has exactly its pixels.
     - ``chunks``: ``"auto"``, a size in pixels, or sizes by dimension, for a lazy Dask result.
     - ``max_bytes``: a larger result, or chunk, is a ``ValueError`` before its memory is taken.
     - ``threads``: by default ``LEAFCUBE_THREADS``, or else the usable cores.
@@ -101,10 +120,10 @@ class Hive:
 
     def select(
         self,
-        bbox: Any = None,
-        geometry: Any = None,
+        bbox: BoundingBox | None = None,
+        geometry: Geometry | None = None,
         *,
-        ids: Any = None,
+        ids: Ids | None = None,
         when: tuple[Moment, Moment] | None = None,
         order: int | None = None,
         straddling: Literal["overlaps", "contained"] = "overlaps",
@@ -140,7 +159,13 @@ class Hive:
         area = self._catalog.select(bbox, geometry, ids)
         return Hive(self._catalog.narrowed(area, period, order))
 
-    def leaves(self, bbox: Any = None, geometry: Any = None, *, ids: Any = None) -> list[HiveLeaf]:
+    def leaves(
+        self,
+        bbox: BoundingBox | None = None,
+        geometry: Geometry | None = None,
+        *,
+        ids: Ids | None = None,
+    ) -> list[HiveLeaf]:
         """Return the committed leaves whose shards hold a cell of the area, ascending.
 
         Examples
@@ -159,7 +184,13 @@ class Hive:
         return leaves
 
     def read_tensors(
-        self, field: str, bbox: Any = None, geometry: Any = None, *, ids: Any = None, **options: Any
+        self,
+        field: str,
+        bbox: BoundingBox | None = None,
+        geometry: Geometry | None = None,
+        *,
+        ids: Ids | None = None,
+        **options: Unpack[TensorKeywords],
     ) -> Iterator[TensorBlock]:
         """Stream the blocks of every leaf that hold a cell of the area, ascending.
 
@@ -185,20 +216,21 @@ class Hive:
 
     def cube(
         self,
-        field: str | Sequence[str],
-        bbox: Any = None,
-        geometry: Any = None,
+        field: Fields,
+        bbox: BoundingBox | None = None,
+        geometry: Geometry | None = None,
         *,
-        ids: Any = None,
+        ids: Ids | None = None,
         resolution: float = 0.5,
         z_range: tuple[float, float] | None = None,
         above_ground: bool = False,
         ground_percentile: float = 5,
-        ground: Any = None,
-        binning: str = "histogram",
-        crs: Any = None,
+        ground: GroundSource | None = None,
+        binning: Binning = "histogram",
+        crs: Crs | None = None,
         pixel_size: float | None = None,
-        chunks: Any = None,
+        like: Raster | None = None,
+        chunks: ChunkSizes | None = None,
         max_bytes: int = 2 * 1024**3,
         threads: int | None = None,
     ) -> "xr.Dataset":
@@ -230,33 +262,52 @@ class Hive:
         >>> dict(cube.weight.sizes), int(cube.weight.sum()), int(cube.weight.sel(z=12.25).sum())
         ({'y': 1, 'x': 1, 'z': 39}, 3, 2)
         """
-        from leafcube.analysis import products
+        from leafcube.analysis import requests
+        from leafcube.analysis.gridded.options import GridOptions
+        from leafcube.analysis.gridded.survey import result
 
-        options = products.Options.checked(crs, pixel_size, chunks, max_bytes, threads)
-        heights = resolution, z_range, above_ground, ground_percentile, ground, binning
-        request = products.cube(self._catalog, field, (bbox, geometry, ids), *heights)
-        return products.result(*request, options)
+        grid = GridOptions.checked(
+            crs=crs,
+            pixel_size=pixel_size,
+            like=like,
+            chunks=chunks,
+            max_bytes=max_bytes,
+            threads=threads,
+        )
+        heights = requests.CubeOptions(
+            resolution=resolution,
+            z_range=z_range,
+            above_ground=above_ground,
+            ground_percentile=ground_percentile,
+            ground=ground,
+            binning=binning,
+        )
+        scan = requests.scan_of(self._catalog, field, Where(bbox, geometry, ids))
+        return result({"": scan}, heights.measure(scan), grid)
 
     def quantiles(
         self,
-        field: str | Sequence[str],
+        field: Fields,
         q: float | Sequence[float] = (0.02, 0.15, 0.5, 0.85, 0.98),
-        bbox: Any = None,
-        geometry: Any = None,
+        bbox: BoundingBox | None = None,
+        geometry: Geometry | None = None,
         *,
-        ids: Any = None,
-        rule: str = "clamped",
-        crs: Any = None,
+        ids: Ids | None = None,
+        rule: Literal["clamped", "linear", "reference"] = "clamped",
+        crs: Crs | None = None,
         pixel_size: float | None = None,
-        chunks: Any = None,
+        like: Raster | None = None,
+        chunks: ChunkSizes | None = None,
         max_bytes: int = 2 * 1024**3,
         threads: int | None = None,
     ) -> "xr.Dataset":
         """Return ``height(quantile, y, x)`` in metres, NaN where empty, and ``total_weight``.
 
         ``q`` is in 0..1; one number gives ``height(y, x)``. The ``"clamped"`` rule stays within
-        each cell's data and never falls as ``q`` grows. ``"reference"`` can do both, and equals
-        moczarr's ``quantile_surface``.
+        each cell's data and never falls as ``q`` grows. For counts it rounds the rank up, so the
+        5th percentile of 10.2 and 30.2 is 30.2, while ``"linear"`` is NumPy's default over the
+        photons. For flux the two are one rule, which does not depend on the unit. ``"reference"``
+        can leave the data and can fall, and equals moczarr's ``quantile_surface``.
 
         Examples
         --------
@@ -265,27 +316,38 @@ class Hive:
         >>> lc.open_hive("tree").quantiles("h_tdigest", [0, 0.5, 1]).height.values.ravel()
         array([10., 14., 30.])
         """
-        from leafcube.analysis import products
+        from leafcube.analysis import requests
+        from leafcube.analysis.gridded.options import GridOptions
+        from leafcube.analysis.gridded.survey import result
+        from leafcube.analysis.measures.quantiles import Quantiles
 
-        options = products.Options.checked(crs, pixel_size, chunks, max_bytes, threads)
-        request = products.quantiles(self._catalog, field, (bbox, geometry, ids), q, rule)
-        return products.result(*request, options)
+        grid = GridOptions.checked(
+            crs=crs,
+            pixel_size=pixel_size,
+            like=like,
+            chunks=chunks,
+            max_bytes=max_bytes,
+            threads=threads,
+        )
+        scan = requests.scan_of(self._catalog, field, Where(bbox, geometry, ids))
+        return result({"": scan}, Quantiles.checked(q, rule), grid)
 
     def canopy(
         self,
-        field: str | Sequence[str],
-        bbox: Any = None,
-        geometry: Any = None,
+        field: Fields,
+        bbox: BoundingBox | None = None,
+        geometry: Geometry | None = None,
         *,
-        ids: Any = None,
+        ids: Ids | None = None,
         ground_percentile: float = 5,
         top_percentile: float = 98,
         percentiles: Sequence[float] = (25, 50, 75, 98),
         min_count: float = 0,
-        ground: Any = None,
-        crs: Any = None,
+        ground: GroundSource | None = None,
+        crs: Crs | None = None,
         pixel_size: float | None = None,
-        chunks: Any = None,
+        like: Raster | None = None,
+        chunks: ChunkSizes | None = None,
         max_bytes: int = 2 * 1024**3,
         threads: int | None = None,
     ) -> "xr.Dataset":
@@ -293,7 +355,8 @@ class Hive:
 
         ``rh(percentile, y, x)`` holds the relative heights, each percentile less the ground; they
         may be negative. Heights are in metres, and NaN where there is no data. ``total_weight``
-        says how much data each rests on.
+        says how much data each rests on. The default ground is a low percentile, which is far off
+        on waveforms, under noise and on slopes; `pixel_metrics` finds the ground instead.
 
         Parameters
         ----------
@@ -302,9 +365,10 @@ class Hive:
         min_count
             A cell with less weight than this gets no heights.
         ground
-            An outside surface, in the hive's own vertical datum, in place of
-            ``ground_percentile``: a number, a function of (lon, lat) arrays, the path of a
-            GeoTIFF, or a ``DataArray`` (a raster, or points with ``lon`` and ``lat``).
+            In place of ``ground_percentile``: a finder or a field, as in `pixel_metrics`; or an
+            outside surface in the hive's own vertical datum: a number, a function of (lon, lat)
+            arrays, the path of a GeoTIFF, or a ``DataArray`` (a raster, or points with ``lon`` and
+            ``lat``).
 
         Examples
         --------
@@ -313,21 +377,276 @@ class Hive:
         >>> lc.open_hive("grove").canopy("h_tdigest", ground=9.5).canopy_height.item()
         20.5
         """
-        from leafcube.analysis import products
+        from leafcube.analysis import requests
+        from leafcube.analysis.gridded.options import GridOptions
+        from leafcube.analysis.gridded.survey import result
+        from leafcube.analysis.measures.canopy import Canopy
 
-        options = products.Options.checked(crs, pixel_size, chunks, max_bytes, threads)
-        heights = ground_percentile, top_percentile, percentiles, min_count, ground
-        request = products.canopy(self._catalog, field, (bbox, geometry, ids), *heights)
-        return products.result(*request, options)
+        grid = GridOptions.checked(
+            crs=crs,
+            pixel_size=pixel_size,
+            like=like,
+            chunks=chunks,
+            max_bytes=max_bytes,
+            threads=threads,
+        )
+        scan = requests.scan_of(self._catalog, field, Where(bbox, geometry, ids))
+        base = requests.ground_of([scan], ground_percentile, ground)
+        return result(
+            {"": scan}, Canopy.checked(base, top_percentile, percentiles, min_count), grid
+        )
+
+    def pixel_metrics(
+        self,
+        field: Fields | None,
+        names: Names | None = None,
+        bbox: BoundingBox | None = None,
+        geometry: Geometry | None = None,
+        *,
+        ids: Ids | None = None,
+        ground: GroundSource | None = "auto",
+        min_count: float = 0,
+        crs: Crs | None = None,
+        pixel_size: float | None = None,
+        like: Raster | None = None,
+        chunks: ChunkSizes | None = None,
+        max_bytes: int = 2 * 1024**3,
+        threads: int | None = None,
+    ) -> "xr.Dataset":
+        """Return maps of the ground, the canopy and other metrics.
+
+        Each cell is measured first. On a north-up grid the cells' values are then averaged, with
+        ``{name}_sd``, their standard deviation, and ``n_cells``; ``weight`` is summed. A pixel at
+        least two cells wide takes the cells whose centres it holds, and a finer one takes each cell
+        by the area that they share. Every window and period of a hive gives the same grid.
+
+        Parameters
+        ----------
+        field
+            A t-digest field, or a list of them to pool. None for dense variables alone.
+        names
+            Any of ``weight``, ``ground``, ``ground_quality``, ``top``, ``canopy_height``,
+            ``cover`` (these are the default), ``pai``, ``pavd``, ``fhd``, a percentile such as
+            ``p50``, a height above the ground such as ``rh75``, and the hive's dense variables.
+            Heights are in metres, and NaN is no value.
+        ground
+            ``"waveform"`` or ``"photons"`` finds it, and ``"auto"`` chooses between them by the
+            field's weights. Or give a field of ground returns, or a surface as in `canopy`.
+        min_count
+            A pixel with less ``weight`` than this keeps only its sums. It applies to the pixel, and
+            not to each cell in it. Without a field it applies to the variable ``count``.
+
+        Raises
+        ------
+        ValueError
+            An unknown name; or a metric that needs a ground, of cells that `select` has pooled.
+
+        Examples
+        --------
+        >>> import leafcube as lc
+        >>> _ = lc.write_hive("slope", [-76.5600, -76.5605], [38.89] * 2, [10.0, 14.0])
+        >>> maps = lc.open_hive("slope").pixel_metrics("h_tdigest", "p50", pixel_size=1000)
+        >>> maps.p50.item(), maps.p50_sd.item(), maps.n_cells.item()
+        (12.0, 2.0, 2)
+        """
+        from leafcube.analysis import requests
+        from leafcube.analysis.gridded.options import GridOptions
+        from leafcube.analysis.gridded.survey import result
+
+        grid = GridOptions.checked(
+            crs=crs,
+            pixel_size=pixel_size,
+            like=like,
+            chunks=chunks,
+            max_bytes=max_bytes,
+            threads=threads,
+        )
+        catalog = self._catalog
+        area = catalog.select(bbox, geometry, ids)
+        request = requests.metrics(
+            catalog, field, names, ground, area, min_count=min_count, spread=grid.projected
+        )
+        return result({"": request.scan}, request.measure, grid, request.summary)
+
+    def variables(
+        self,
+        names: Names | None = None,
+        bbox: BoundingBox | None = None,
+        geometry: Geometry | None = None,
+        *,
+        ids: Ids | None = None,
+        crs: Crs | None = None,
+        pixel_size: float | None = None,
+        like: Raster | None = None,
+        chunks: ChunkSizes | None = None,
+        max_bytes: int = 2 * 1024**3,
+        threads: int | None = None,
+    ) -> "xr.Dataset":
+        """Return maps of dense variables, such as ``count`` or ``h_mean``; by default of all.
+
+        No data is NaN, except in integers whose fill is 0, which keep their type. A composition
+        is decoded to counts of photons, ``composition(lane, y, x)``.
+
+        Several windows, and the cells of a coarser order, are folded by the method that the hive
+        declares for each variable. Naming one that has none is a ``ValueError``, and the default
+        leaves it out with a warning. A north-up pixel takes the sum, least or greatest of its cells
+        if that is the method, and otherwise their mean, as in `pixel_metrics`.
+
+        Examples
+        --------
+        >>> import leafcube as lc
+        >>> _ = lc.write_hive("tally", [-76.56] * 3, [38.89] * 3, [10.0, 14.0, 30.0])
+        >>> lc.open_hive("tally").variables()["count"].item()
+        3
+        """
+        from leafcube.analysis import requests
+        from leafcube.analysis.gridded.options import GridOptions
+        from leafcube.analysis.gridded.survey import result
+
+        grid = GridOptions.checked(
+            crs=crs,
+            pixel_size=pixel_size,
+            like=like,
+            chunks=chunks,
+            max_bytes=max_bytes,
+            threads=threads,
+        )
+        area = self._catalog.select(bbox, geometry, ids)
+        request = requests.variables(self._catalog, names, area, spread=grid.projected)
+        return result({"": request.scan}, request.measure, grid, request.summary)
+
+    def cell_metrics(
+        self,
+        field: Fields | None,
+        names: Names | None = None,
+        bbox: BoundingBox | None = None,
+        geometry: Geometry | None = None,
+        *,
+        ids: Ids | None = None,
+        ground: GroundSource | None = "auto",
+        min_count: float = 0,
+        max_bytes: int = 2 * 1024**3,
+        threads: int | None = None,
+    ) -> "pd.DataFrame":
+        """Return a row for each cell with data: its decimal ``id``, ``lon``, ``lat`` and metrics.
+
+        The arguments and errors are those of `pixel_metrics`. A table costs what its cells cost,
+        however far apart they lie. A metric with an axis has a column for each step, such as
+        ``pavd_0`` and ``pavd_5``. ``attrs`` says how the values were defined.
+
+        Examples
+        --------
+        >>> import leafcube as lc
+        >>> _ = lc.write_hive("far", [-76.56, -44.12], [38.89, -13.70], [12.0, 800.0])
+        >>> lc.open_hive("far").cell_metrics("h_tdigest", "p50")[["lon", "p50"]].round(2)
+             lon    p50
+        0 -76.56   12.0
+        1 -44.12  800.0
+        """
+        from leafcube.analysis import requests
+        from leafcube.analysis.tables import rows
+
+        limit, workers = int(_checks.positive("max_bytes", max_bytes)), pool.thread_count(threads)
+        area = self._catalog.select(bbox, geometry, ids)
+        request = requests.metrics(self._catalog, field, names, ground, area, min_count=min_count)
+        return rows.of_cells(request, limit, workers)
+
+    def point_metrics(
+        self,
+        field: Fields | None,
+        lon: ArrayLike,
+        lat: ArrayLike,
+        names: Names | None = None,
+        *,
+        radius: ArrayLike | None = None,
+        ground: GroundSource | None = "auto",
+        min_count: float = 0,
+        threads: int | None = None,
+    ) -> "pd.DataFrame":
+        """Return a row for each point, in order: ``lon``, ``lat`` and metrics, NaN without data.
+
+        Each chunk is read once, however many points it serves. The other arguments are those of
+        `pixel_metrics`, and the columns are as in `cell_metrics`.
+
+        Parameters
+        ----------
+        lon, lat
+            WGS84 degrees. If ``lon`` is a pandas Series, the result has its index.
+        radius
+            In metres, one for all or one for each. Without it a point has its own cell's values.
+            With it, that cell and those whose centres lie within the radius are averaged, with
+            ``{name}_sd`` and ``n_cells``, and ``min_count`` applies to them together.
+
+        Examples
+        --------
+        >>> import leafcube as lc
+        >>> _ = lc.write_hive("plots", [-76.5600, -76.5605], [38.89] * 2, [10.0, 14.0])
+        >>> hive = lc.open_hive("plots")
+        >>> hive.point_metrics("h_tdigest", [-76.56, -70], [38.89, 40], "p50", radius=100)
+             lon    lat   p50  p50_sd  n_cells
+        0 -76.56  38.89  12.0     2.0        2
+        1 -70.00  40.00   NaN     NaN        0
+        """
+        from leafcube.analysis import requests
+        from leafcube.analysis.tables import rows
+
+        catalog, spread = self._catalog, radius is not None
+        request = requests.metrics(
+            catalog,
+            field,
+            names,
+            ground,
+            catalog.select(),
+            min_count=min_count,
+            spread=spread,
+            as_floats=True,
+        )
+        return rows.of_points(request, lon, lat, radius, pool.thread_count(threads))
+
+    def polygon_metrics(
+        self,
+        field: Fields | None,
+        polygons: Geometry,
+        names: Names | None = None,
+        *,
+        ground: GroundSource | None = "auto",
+        min_count: float = 0,
+        threads: int | None = None,
+    ) -> "gpd.GeoDataFrame":
+        """Return the polygons' own table, with its index, columns and CRS, and then the metrics.
+
+        ``polygons`` is anything that ``geometry`` takes, and they may overlap. The cells whose
+        centres lie in one are averaged, with ``{name}_sd`` and ``n_cells``, and ``min_count``
+        applies to them together. A polygon without data has NaN. Each chunk is read once. The other
+        arguments are those of `pixel_metrics`. It needs geopandas.
+
+        Examples
+        --------
+        >>> import leafcube as lc, shapely
+        >>> _ = lc.write_hive("stands", [-76.5600, -76.5605], [38.89] * 2, [10.0, 14.0])
+        >>> stand = shapely.box(-76.57, 38.88, -76.55, 38.90)
+        >>> table = lc.open_hive("stands").polygon_metrics("h_tdigest", [stand], ["weight", "p50"])
+        >>> table.drop(columns="geometry")
+           weight   p50  p50_sd  n_cells
+        0     2.0  12.0     2.0        2
+        """
+        from leafcube.analysis import requests
+        from leafcube.analysis.tables import rows
+
+        catalog = self._catalog
+        request = requests.metrics(
+            catalog, field, names, ground, catalog.select(), min_count=min_count, spread=True
+        )
+        return rows.of_polygons(request, polygons, pool.thread_count(threads))
 
     def intersection(
         self,
         other: "Hive",
-        bbox: Any = None,
-        geometry: Any = None,
+        bbox: BoundingBox | None = None,
+        geometry: Geometry | None = None,
         *,
-        ids: Any = None,
-        degrade: str = "conservative",
+        ids: Ids | None = None,
+        degrade: Literal["conservative", "skip", "raise"] = "conservative",
         compact: bool = False,
     ) -> NDArray[np.uint64]:
         """Return the sorted words of the cells that both hives observed. No digest is read.
@@ -346,11 +665,11 @@ class Hive:
         1
         """
         catalogs = self._catalog, _catalog_of("other", other)
-        area = bbox, geometry, ids
+        area = Where(bbox, geometry, ids)
         return intersection.intersection(*catalogs, area, degrade=degrade, compact=compact)
 
 
-def _catalog_of(name: str, hive: Any) -> Catalog:
+def _catalog_of(name: str, hive: object) -> Catalog:
     if not isinstance(hive, Hive):
         raise TypeError(f"{name} must be a hive from open_hive, got {type(hive).__name__}")
     return hive._catalog
@@ -358,23 +677,24 @@ def _catalog_of(name: str, hive: Any) -> Catalog:
 
 def pair(
     hive_a: Hive,
-    field_a: str | Sequence[str],
+    field_a: Fields,
     hive_b: Hive,
-    field_b: str | Sequence[str],
-    bbox: Any = None,
-    geometry: Any = None,
+    field_b: Fields,
+    bbox: BoundingBox | None = None,
+    geometry: Geometry | None = None,
     *,
-    ids: Any = None,
+    ids: Ids | None = None,
     names: tuple[str, str] = ("a", "b"),
     resolution: float = 0.5,
     z_range: tuple[float, float] | None = None,
     above_ground: bool = False,
     ground_percentile: float = 5,
-    ground: Any = None,
-    binning: str = "histogram",
-    crs: Any = None,
+    ground: GroundSource | None = None,
+    binning: Binning = "histogram",
+    crs: Crs | None = None,
     pixel_size: float | None = None,
-    chunks: Any = None,
+    like: Raster | None = None,
+    chunks: ChunkSizes | None = None,
     max_bytes: int = 2 * 1024**3,
     threads: int | None = None,
 ) -> "xr.Dataset":
@@ -384,7 +704,8 @@ def pair(
     ``weight_b``, ``mask_a`` and so on. ``mask`` is the lesser of the two masks, so it is 2 where
     both have data. The cells are those of the coarser hive, and the finer one's are pooled into
     them. The options and errors are those of `Hive.cube`, and different latitude conventions are
-    a ``ValueError``. `Hive.intersection` finds the shared cells without reading a digest.
+    a ``ValueError``. Vertical datums that are known to differ give a warning. `Hive.intersection`
+    finds the shared cells without reading a digest.
 
     Examples
     --------
@@ -395,12 +716,29 @@ def pair(
     >>> int(both.weight_a.sum()), int(both.weight_b.sum()), both.mask.item(), both.cell_order
     (2, 1, 2, 18)
     """
-    from leafcube.analysis import products
+    from leafcube.analysis import requests
+    from leafcube.analysis.gridded.options import GridOptions
+    from leafcube.analysis.gridded.survey import result
 
     sides = (_catalog_of("hive_a", hive_a), field_a), (_catalog_of("hive_b", hive_b), field_b)
-    options = products.Options.checked(crs, pixel_size, chunks, max_bytes, threads)
-    heights = resolution, z_range, above_ground, ground_percentile, ground, binning
-    return products.result(*products.pair(sides, names, (bbox, geometry, ids), *heights), options)
+    grid = GridOptions.checked(
+        crs=crs,
+        pixel_size=pixel_size,
+        like=like,
+        chunks=chunks,
+        max_bytes=max_bytes,
+        threads=threads,
+    )
+    heights = requests.CubeOptions(
+        resolution=resolution,
+        z_range=z_range,
+        above_ground=above_ground,
+        ground_percentile=ground_percentile,
+        ground=ground,
+        binning=binning,
+    )
+    scans = requests.paired_scans(sides, names, Where(bbox, geometry, ids))
+    return result(scans, heights.measure(*scans.values()), grid)
 
 
 def open_hive(
@@ -408,7 +746,7 @@ def open_hive(
     product: str | None = None,
     window: Windows = None,
     *,
-    latitude: str | None = None,
+    latitude: Literal["authalic", "authalic-wgs84", "geodetic-spherical"] | None = None,
     listing: bool = False,
     storage_options: StorageOptions = None,
 ) -> Hive:

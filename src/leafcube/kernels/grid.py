@@ -16,6 +16,7 @@ Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
 Box = tuple[int, int, int, int]
 
+SUM, LEAST, GREATEST = 0, 1, 2
 RECENT = 64
 """The side of the scratch table in which `link` remembers the pixels of the current cell."""
 
@@ -203,6 +204,37 @@ def deal(
                     out[pixel, i] = held
             seat = seat + rest * stride & total - 1
     return overflowed
+
+
+@kernel
+def fold(
+    offsets: Counts,
+    pixels: Counts,
+    hits: Counts,
+    samples: int,
+    method: int,
+    values: Floats,
+    out: Floats,
+) -> None:
+    """Fold (k, cells) ``values`` into ``out`` (k, pixels). NaN is no value, in either.
+
+    A `SUM` is shared in proportion to hits; `LEAST` and `GREATEST` keep an extreme.
+    """
+    for k in range(values.shape[0]):
+        for c in range(offsets.size - 1):
+            value = values[k, c]
+            if math.isnan(value):
+                continue
+            for at in range(offsets[c], offsets[c + 1]):
+                if pixels[at] < 0:
+                    continue
+                held = out[k, pixels[at]]
+                if method == SUM:
+                    part = value * (hits[at] / samples)
+                    if part or math.isnan(held):  # pages that stay zero are never taken
+                        out[k, pixels[at]] = part if math.isnan(held) else held + part
+                elif not (held <= value if method == LEAST else held >= value):
+                    out[k, pixels[at]] = value
 
 
 @kernel

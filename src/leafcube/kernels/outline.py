@@ -45,6 +45,15 @@ def _place(
 
 
 @kernel
+def _place_box(box: Floats, edges: Floats, tree: Floats) -> int:
+    west, south, east, north = box[0], box[1], box[2], box[3]
+    place = _place(west, south, east if west <= east else 180.0, north, edges, tree)
+    if west > east and place != _place(-180.0, south, east, north, edges, tree):
+        return CROSSED
+    return place
+
+
+@kernel
 def place_boxes(boxes: Floats, edges: Floats, tree: Floats, places: NDArray[np.int8]) -> None:
     """Fill whether each (west, south, east, north) is outside, crossed by an edge, or inside.
 
@@ -53,8 +62,23 @@ def place_boxes(boxes: Floats, edges: Floats, tree: Floats, places: NDArray[np.i
     bounds each edge, padded with boxes that nothing meets.
     """
     for i in range(places.size):
-        west, south, east, north = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
-        place = _place(west, south, east if west <= east else 180.0, north, edges, tree)
-        if west > east and place != _place(-180.0, south, east, north, edges, tree):
-            place = CROSSED
-        places[i] = place
+        places[i] = _place_box(boxes[i], edges, tree)
+
+
+@kernel
+def place_boxes_in_their_own(
+    boxes: Floats,
+    owners: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    edges: Floats,
+    trees: Floats,
+    places: NDArray[np.int8],
+) -> None:
+    """Like `place_boxes`, where each box has an outline of its own among many.
+
+    ``starts`` (2, outlines + 1) says where each one's ``edges`` and ``trees`` begin.
+    """
+    for i in range(places.size):
+        own = owners[i]
+        tree = trees[starts[1, own] : starts[1, own + 1]]
+        places[i] = _place_box(boxes[i], edges[starts[0, own] : starts[0, own + 1]], tree)

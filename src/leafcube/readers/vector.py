@@ -130,7 +130,8 @@ def _to_degrees(ring: Ring, crs: Any) -> Ring:
     return np.concatenate([places, [(last, pole), (first, pole), places[0]]])
 
 
-def _rings(geometry: Any, crs: Any = None) -> list[Ring]:
+def rings_in(geometry: Any, crs: Any = None) -> list[Ring]:
+    """Return, in WGS84 degrees, the rings of shapes that are in ``crs`` unless they say."""
     if hasattr(geometry, "active_geometry_name"):  # spares turning its attributes into GeoJSON
         geometry, crs = list(geometry.geometry), geometry.crs
     return geojson.rings(geometry, _to_degrees, crs)
@@ -150,7 +151,7 @@ def _warn_of_long_edges(rings: list[Ring]) -> None:
 
 def read_rings(geometry: Geometry) -> list[Ring]:
     """Return the rings of all the polygons, in WGS84 degrees."""
-    rings = _rings(_loaded(geometry))
+    rings = rings_in(_loaded(geometry))
     _warn_of_long_edges(rings)
     return rings
 
@@ -159,7 +160,9 @@ def rings_by_row(frame: "GeoDataFrame") -> list[list[Ring]]:
     """Return the rings of each row, in WGS84 degrees. A row without an area has none."""
     shapes, crs = frame.geometry, None if frame.crs is None else str(frame.crs)
     is_flat = _checks.optional_module("shapely", "geo", "polygons").get_dimensions(shapes.array) < 2
-    rows = [[] if flat else _rings(shape, crs) for shape, flat in zip(shapes, is_flat, strict=True)]
+    rows = [
+        [] if flat else rings_in(shape, crs) for shape, flat in zip(shapes, is_flat, strict=True)
+    ]
     if len(flat := shapes[is_flat & ~shapes.is_empty & ~shapes.isna()]):
         problem = (
             f"{len(flat):,} of the polygons, such as row {flat.index[0]!r}, are points or lines"

@@ -1,15 +1,39 @@
 """The arrays of one tile, and how a measure's values get into them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.analysis.grids.landing import Landing
-from leafcube.analysis.measures import Values, Variable
+from leafcube import morton
+from leafcube.analysis.grids.landing import Landing, Placed
+from leafcube.analysis.measures import Values, Variable, weight_variable
+from leafcube.analysis.summary import CELLS, Summary
+from leafcube.readers.hive.batch import Batch
+from leafcube.readers.hive.scan import Scan
+from leafcube.tdigest.batch import BadDigestError
 
 Arrays = dict[str, NDArray[Any]]
+
+DOUBT = "doubtful_weight"
+_NO_VARIANCES = np.empty((0, 0))
+
+
+def doubt_variable(scan: Scan, weights: str) -> dict[str, Variable]:
+    """Return `DOUBT` for a scan that may have some, and else nothing."""
+    name = f"{weights} in merged centroids that straddle a bound of the period"
+    is_due = scan.catalog.period is not None and scan.fields
+    return {DOUBT: weight_variable(name, weights)} if is_due else {}
+
+
+def computed(compute: Callable[[Batch], Values], batch: Batch) -> Values:
+    """Return ``compute(batch)``, naming the leaf and the cell of a digest that it refuses."""
+    try:
+        return compute(batch)
+    except BadDigestError as error:
+        cell = morton.to_decimal(morton.from_nested(error.cell, batch.order))
+        raise ValueError(f"{batch.source}, cell {cell}: {error.fault}") from None
 
 
 def dimensions(variable: Variable) -> tuple[str, ...]:
@@ -32,23 +56,41 @@ def _blank(variable: Variable, height: int, width: int) -> NDArray[Any]:
 
 
 class Canvas:
-    """A tile's arrays for one scan."""
+    """The arrays of a tile for one scan, or of a table, whose rows are one line of pixels."""
 
-    def __init__(self, variables: Mapping[str, Variable], height: int, width: int) -> None:
-        self._variables = variables
+    def __init__(
+        self, variables: Mapping[str, Variable], height: int, width: int, summary: Summary
+    ) -> None:
+        self._variables, self._summary = variables, summary
         self.arrays = {name: _blank(v, height, width) for name, v in variables.items()}
         self.pixels = height * width
         self._seen: dict[str, NDArray[np.int64]] = {}
 
+    def _flat(self, name: str) -> NDArray[Any]:
+        return self.arrays[name].reshape(self._variables[name].length, self.pixels)
+
     def put(self, landing: Landing, values: Values) -> None:
         """Combine the values of some cells into the pixels where they land."""
+        spread = self._summary.spread
+        if spread and not isinstance(landing, Placed) and DOUBT not in values:
+            landing.count(self.arrays[CELLS].reshape(-1))
         for name, own in values.items():
-            variable, out = self._variables[name], self.arrays[name]
+            variable = self._variables[name]
             if variable.axis == "z":
-                landing.add_bins(out.reshape(self.pixels, -1), own.T)
-            elif variable.combine == "sum":
-                landing.add(out.reshape(-1), own)
+                landing.add_bins(self.arrays[name].reshape(self.pixels, -1), own.T)
+            elif isinstance(landing, Placed):
+                landing.put(self._flat(name), own)
+            elif variable.combine != "mean":
+                landing.fold(self._flat(name), np.atleast_2d(own), variable.combine)
             else:
                 if name not in self._seen:
                     self._seen[name] = np.zeros(self.pixels, np.int64)
-                landing.average(out.reshape(-1, self.pixels), np.atleast_2d(own), self._seen[name])
+                variances = self._flat(f"{name}_sd") if spread else _NO_VARIANCES
+                landing.average(self._flat(name), np.atleast_2d(own), self._seen[name], variances)
+
+    def finished(self) -> Arrays:
+        """Return the arrays, once every cell has been put."""
+        for name in self._seen if self._summary.spread else ():
+            np.sqrt(self.arrays[f"{name}_sd"], out=self.arrays[f"{name}_sd"])
+        self._summary.blank_sparse(self._variables, self.arrays)
+        return self.arrays

@@ -99,7 +99,7 @@ def labelled(layout: Layout, arrays: Mapping[str, Any]) -> xr.Dataset:
     }
     attributes: dict[str, Any] = {"Conventions": "CF-1.11"}
     attributes |= {k: v for survey in layout.surveys for k, v in _attributes(survey).items()}
-    attributes |= {"definition": layout.measure.definition} | plane.attributes
+    attributes |= {"definition": layout.definition} | plane.attributes
     dataset = xr.Dataset(
         {
             name: _declared(variable, arrays[name], datums.get(name, {}) | mapping)

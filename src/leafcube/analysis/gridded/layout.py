@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from leafcube.analysis.gridded.canvas import doubt_variable
 from leafcube.analysis.grids.grid import Grid
-from leafcube.analysis.measures import Measure, Variable, weight_variable
+from leafcube.analysis.measures import Measure, Variable
 from leafcube.analysis.measures.cube import Cube
+from leafcube.analysis.summary import Summary
 from leafcube.cells import Indices
 from leafcube.errors import ObjectChangedError
 from leafcube.readers.hive.scan import Scan
@@ -73,13 +75,15 @@ class Layout:
     grid: Grid
     measure: Measure
     surveys: tuple[Survey, ...]
+    summary: Summary
+
+    @property
+    def definition(self) -> str:
+        return self.summary.definition(self.measure)
 
     def variables_of(self, survey: Survey) -> dict[str, Variable]:
-        found = self.measure.variables(survey.weights)
-        if survey.scan.catalog.period is not None and survey.scan.fields:
-            name = f"{survey.weights} in merged centroids that straddle a bound of the period"
-            found = found | {"doubtful_weight": weight_variable(name, survey.weights)}
-        return found | {"mask": _MASK}
+        found = self.summary.variables(self.measure.variables(survey.weights))
+        return found | doubt_variable(survey.scan, survey.weights) | {"mask": _MASK}
 
     @property
     def variables(self) -> dict[str, Variable]:
@@ -103,6 +107,7 @@ class Layout:
             return
         extent = f"{shape[0]:,} x {shape[1]:,} pixels"
         ways = ["a smaller area", "larger pixels (pixel_size=)", "a lazy result (chunks='auto')"]
+        ways += [] if isinstance(self.measure, Cube) else ["a table (cell_metrics)"]
         ways = ["smaller chunks"] if is_chunk else ways
         if isinstance(self.measure, Cube):
             ways.append("fewer bins (z_range=, resolution=, above_ground=True)")

@@ -1,26 +1,28 @@
 """From a caller's request to a result: survey the nodes, lay out the grid, check the size."""
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from leafcube import _checks, pool
 from leafcube._warnings import warn
-from leafcube.analysis.gridded import lazy
+from leafcube.analysis.gridded import periods
 from leafcube.analysis.gridded.labels import labelled
 from leafcube.analysis.gridded.layout import FILLED, Layout, Survey
+from leafcube.analysis.gridded.options import GridOptions
 from leafcube.analysis.gridded.tile import Opened, make_tile
 from leafcube.analysis.grids.grid import Grid, Plane, box_around
 from leafcube.analysis.grids.native import NativePlane
-from leafcube.analysis.grids.projected import ProjectedPlane, checked_crs
+from leafcube.analysis.grids.projected import ProjectedPlane
 from leafcube.analysis.measures import Measure
 from leafcube.analysis.measures.cube import Cube
 from leafcube.analysis.measures.height_axis import Axis, Profile
-from leafcube.cells import Indices
+from leafcube.analysis.summary import Summary
+from leafcube.cells import Indices, Ranges
+from leafcube.formats.hive import datum
+from leafcube.readers.hive.area import Outline, Selection
 from leafcube.readers.hive.batch import Batch
 from leafcube.readers.hive.scan import Scan
 from leafcube.readers.hive.visit import Visit, encoded_size
@@ -31,28 +33,13 @@ _HELD_BYTES = 512 * 2**20
 """Up to this many encoded bytes are kept between deriving the height axis and filling it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
-    """The arguments that every gridded result takes, checked."""
+def _landmarks(cells: Ranges) -> Indices:
+    return np.ravel(cells[:: len(cells) // 64 + 1] - [0, 1])
 
-    projected: bool
-    wkt: str | None
-    pixel_size: float | None
-    chunks: lazy.Chunks | None
-    max_bytes: int
-    threads: int
 
-    @classmethod
-    def checked(cls, crs: Any, pixel_size: Any, chunks: Any, max_bytes: Any, threads: Any) -> Self:
-        chosen = crs is not None and not (isinstance(crs, str) and crs.lower() == "auto")
-        return cls(
-            crs is not None or pixel_size is not None,
-            checked_crs(crs) if chosen else None,
-            None if pixel_size is None else _checks.positive("pixel_size", pixel_size),
-            None if chunks is None else lazy.Chunks.checked(chunks),
-            int(_checks.positive("max_bytes", max_bytes)),
-            pool.thread_count(threads),
-        )
+def _inside(scan: Scan, outlines: tuple[Outline, ...]) -> Scan:
+    assert scan.selection is not None
+    return replace(scan, selection=Selection(scan.order, scan.selection.areas + outlines))
 
 
 class _Surveyor:
@@ -81,9 +68,11 @@ class _Surveyor:
 
     def landmarks(self) -> Indices:
         """Return a few cells that show where the scan lies."""
+        if periods.is_part_of_time(self.scan):
+            return periods.landmarks(self.scan)
         if len(self.batch) < _NODES_AT_ONCE:
-            spans = [visit.cells[:: len(visit.cells) // 64 + 1] for visit in self.batch]
-            return np.concatenate([np.empty(0, np.int64), *(np.ravel(s - [0, 1]) for s in spans)])
+            spans = (_landmarks(visit.cells) for visit in self.batch)
+            return np.concatenate([np.empty(0, np.int64), *spans])
         return self._nodes << 2 * (self.scan.order - self.scan.node_order)
 
     def advance(self, plane: Plane) -> None:
@@ -107,9 +96,17 @@ class _Surveyor:
         )
 
 
-def _plane(surveyors: list[_Surveyor], options: Options) -> Plane:
-    scan = max((s.scan for s in surveyors), key=lambda one: one.catalog.first_leaf is not None)
-    cells = np.concatenate([surveyor.landmarks() for surveyor in surveyors])
+def _speaker(scans: Iterable[Scan]) -> Scan:
+    """Return a scan whose latitude convention comes from a leaf, if any does."""
+    return max(scans, key=lambda scan: scan.catalog.first_leaf is not None)
+
+
+def _plane(surveyors: list[_Surveyor], frame: list[Ranges], options: GridOptions) -> Plane:
+    scan = _speaker(surveyor.scan for surveyor in surveyors)
+    if options.template is not None:
+        return options.template.plane(scan.order, scan.latitude)
+    marks = map(_landmarks, frame) if frame else (s.landmarks() for s in surveyors)
+    cells = np.concatenate(list(marks))
     if options.projected:
         return ProjectedPlane.around(
             cells, scan.order, scan.latitude, options.wkt, options.pixel_size
@@ -118,12 +115,22 @@ def _plane(surveyors: list[_Surveyor], options: Options) -> Plane:
 
 
 def _surveyed(
-    scans: Mapping[str, Scan], measure: Measure, options: Options
+    scans: Mapping[str, Scan], measure: Measure, summary: Summary | None, options: GridOptions
 ) -> tuple[Layout, list[Opened] | None]:
     """Return the layout and, for an eager result, each scan's opened nodes."""
-    eager = options.chunks is None
+    eager, template, first = options.chunks is None, options.template, _speaker(scans.values())
+    if template is not None:
+        outlines = template.outlines(template.plane(first.order, first.latitude))
+        scans = {suffix: _inside(scan, outlines) for suffix, scan in scans.items()}
     surveyors = [_Surveyor(suffix, scan, keep=eager) for suffix, scan in scans.items()]
-    plane = _plane(surveyors, options)
+    is_framed = summary is not None and template is None and periods.is_part_of_time(first)
+    frame = periods.ever_observed(first) if is_framed else []
+    plane = _plane(surveyors, frame, options)
+    if summary is not None and isinstance(plane, ProjectedPlane):
+        plane = plane.keeping_cells_whole()
+    boxes = np.array([box_around(plane, c, first.node_order) for c in frame], np.int64).reshape(
+        -1, 4
+    )
     while True:
         for surveyor in surveyors:
             surveyor.advance(plane)
@@ -131,8 +138,11 @@ def _surveyed(
         if not (whole or eager):
             continue
         surveys = tuple(surveyor.survey() for surveyor in surveyors)
-        grid = Grid.around(plane, np.concatenate([survey.boxes for survey in surveys]))
-        layout = Layout(grid, measure, surveys)
+        if template is None:
+            grid = Grid.around(plane, np.concatenate([boxes, *(s.boxes for s in surveys)]))
+        else:
+            grid = template.grid(plane)
+        layout = Layout(grid, measure, surveys, summary or Summary())
         if eager:
             layout.check_size(grid.shape, options.max_bytes, is_whole=whole)
         if whole:
@@ -174,7 +184,7 @@ def _with_axis(layout: Layout, opened: list[Opened] | None, threads: int) -> Lay
     return replace(layout, measure=replace(cube, axis=Axis.derived(profiles, cube.step)))
 
 
-def _eager(layout: Layout, opened: list[Opened] | None, options: Options) -> xr.Dataset:
+def _eager(layout: Layout, opened: list[Opened] | None, options: GridOptions) -> xr.Dataset:
     layout.check_size(layout.grid.shape, options.max_bytes)
     everything = (0, 0, *layout.grid.shape)
     arrays = make_tile(layout, everything, options.threads, opened)
@@ -186,10 +196,38 @@ def _eager(layout: Layout, opened: list[Opened] | None, options: Options) -> xr.
     return labelled(layout, arrays | layout.grid.locate(everything, options.threads))
 
 
-def result(scans: Mapping[str, Scan], measure: Measure, options: Options) -> xr.Dataset:
-    """Return the Dataset, lazy if asked. ``scans`` go by the suffix of their variables."""
+def _warn_of_datums(layout: Layout, named: str | None) -> None:
+    first, last = (layout.surveys[at] for at in (0, -1))
+    if datum.known_to_differ(first.datum, last.datum):
+        warn(
+            f"the heights of {first.scan.name} are above {first.datum}, and those of "
+            f"{last.scan.name} above {last.datum}. Neither is converted, so their absolute heights "
+            "cannot be compared"
+        )
+    if named and any(
+        s.datum is None or datum.known_to_differ(s.datum, named) for s in (first, last)
+    ):
+        own = f"above {first.datum}" if first.datum and first.datum == last.datum else "as stored"
+        warn(
+            f"crs names the vertical datum {named}, but heights are never converted: they stay "
+            f"{own}, and the result has only the horizontal part of that crs"
+        )
+
+
+def result(
+    scans: Mapping[str, Scan],
+    measure: Measure,
+    options: GridOptions,
+    summary: Summary | None = None,
+) -> xr.Dataset:
+    """Return the Dataset, lazy if asked. ``scans`` go by the suffix of their variables.
+
+    With a ``summary``, as metrics have, a coarse pixel takes whole cells, and every period of a
+    hive gets the same grid.
+    """
     scans = {suffix: replace(scan, needs=measure.needs) for suffix, scan in scans.items()}
-    layout, opened = _surveyed(scans, measure, options)
+    layout, opened = _surveyed(scans, measure, summary, options)
+    _warn_of_datums(layout, options.named_datum)
     layout = _with_axis(layout, opened, options.threads)
     if options.chunks is None:
         return _eager(layout, opened, options)

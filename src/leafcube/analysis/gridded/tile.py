@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leafcube import cells as ranges
-from leafcube import morton
-from leafcube.analysis.gridded.canvas import Arrays, Canvas
+from leafcube.analysis.gridded.canvas import DOUBT, Arrays, Canvas, computed
 from leafcube.analysis.gridded.layout import FILLED, OBSERVED, Layout, Survey
 from leafcube.analysis.grids.grid import cells_near, overlapping
 from leafcube.analysis.grids.landing import Landing, Placed
@@ -20,7 +19,6 @@ from leafcube.kernels.grid import Box
 from leafcube.readers.hive.batch import Batch
 from leafcube.readers.hive.shelf import Shelf
 from leafcube.readers.hive.visit import Visit
-from leafcube.tdigest.batch import BadDigestError
 
 _CELLS_AT_ONCE = 4096
 
@@ -38,10 +36,11 @@ def make_tile(
     """Make every variable of a tile, from nodes that are ``opened`` or else are opened now."""
     arrays: Arrays = {}
     for number, survey in enumerate(layout.surveys):
-        canvas = Canvas(layout.variables_of(survey), tile[2] - tile[0], tile[3] - tile[1])
+        height, width = tile[2] - tile[0], tile[3] - tile[1]
+        canvas = Canvas(layout.variables_of(survey), height, width, layout.summary)
         painter = _Painter(layout, survey, tile, canvas)
         painter.paint(opened[number] if opened else painter.open(), threads)
-        arrays |= {name + survey.suffix: array for name, array in canvas.arrays.items()}
+        arrays |= {name + survey.suffix: array for name, array in canvas.finished().items()}
     masks = [arrays["mask" + survey.suffix] for survey in layout.surveys]
     return arrays | {"mask": functools.reduce(np.minimum, masks)}
 
@@ -86,17 +85,13 @@ class _Painter:
         return self._plane.land(cells, *self._views[node])
 
     def _measured(self, landing: Landing, batch: Batch) -> Values:
-        try:
-            if isinstance(self._measure, Cube) and isinstance(landing, Placed):
-                out = self._canvas.arrays["weight"].reshape(self._canvas.pixels, -1)
-                return self._measure.bin_into(out, landing.pixels, batch)
-            return self._measure.compute(batch)
-        except BadDigestError as error:
-            cell = morton.to_decimal(morton.from_nested(error.cell, batch.order))
-            raise ValueError(f"{batch.source}, cell {cell}: {error.fault}") from None
+        if isinstance(self._measure, Cube) and isinstance(landing, Placed):
+            out = self._canvas.arrays["weight"].reshape(self._canvas.pixels, -1)
+            return computed(functools.partial(self._measure.bin_into, out, landing.pixels), batch)
+        return computed(self._measure.compute, batch)
 
     def _put(self, landing: Landing, values: Values) -> None:
-        if "doubtful_weight" not in values:
+        if DOUBT not in values:
             landing.mark(self._mask, FILLED)
         self._canvas.put(landing, values)
 
@@ -109,7 +104,7 @@ class _Painter:
         if batch.doubt is not None:
             landing, inside = self._land(batch.node, batch.doubt.cells)
             weights = batch.doubt.weights if inside is None else batch.doubt.weights[inside]
-            due.append((landing, {"doubtful_weight": weights}))
+            due.append((landing, {DOUBT: weights}))
         while due and self._plane.pixels_are_cells:
             self._put(*due.pop())
         return _Stroke(batch.node, batch.cells, due)
@@ -128,8 +123,9 @@ class _Painter:
 
         def noted() -> Iterator[Visit]:
             for visit in opened.visits:
-                under_way.append(visit)
-                yield visit
+                if visit.node in self._views:
+                    under_way.append(visit)
+                    yield visit
 
         filled: list[Indices] = []
         for stroke in self._scan.map(self._stroke, noted(), threads=threads, shelf=opened.shelf):

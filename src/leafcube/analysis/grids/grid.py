@@ -81,7 +81,7 @@ def _runs(starts: Indices, stops: Indices, *, gaps: bool) -> Ranges:
 def _skipped(runs: Ranges, lines: Indices) -> Indices:
     """Return how far each of the plane's rows or columns is from its index in the grid."""
     shifts = runs[:, 1] - np.cumsum(runs[:, 1] - runs[:, 0])
-    return np.asarray(shifts[runs[:, 1].searchsorted(lines, "right")])
+    return np.asarray(shifts[runs[:-1, 1].searchsorted(lines, "right")])
 
 
 def _lines(runs: Ranges, start: int, stop: int, most: int) -> list[tuple[slice, Indices]]:
@@ -102,6 +102,8 @@ class Grid:
     plane: Plane
     rows: Ranges
     columns: Ranges
+    labels: tuple[Floats, Floats] | None = None
+    """The y and x of a raster that it copies, whose very bits xarray needs to align the two."""
 
     @classmethod
     def around(cls, plane: Plane, boxes: Indices) -> Self:
@@ -120,7 +122,10 @@ class Grid:
         return np.stack([down, across, down, across], axis=1)
 
     def coordinates(self) -> dict[str, Any]:
-        return self.plane.coordinates(ranges.expanded(self.rows), ranges.expanded(self.columns))
+        found = self.plane.coordinates(ranges.expanded(self.rows), ranges.expanded(self.columns))
+        for name, labels in zip("yx", self.labels or (), strict=False):
+            found[name] = (name, labels, found[name][2])
+        return found
 
     def locate(self, tile: Box, threads: int) -> dict[str, Floats]:
         """Return the longitude and latitude of a tile's pixels."""

@@ -13,6 +13,8 @@ from leafcube.cells import Indices
 from leafcube.kernels import grid as kernels
 from leafcube.tdigest.batch import Floats
 
+_FOLDS = {"sum": kernels.SUM, "min": kernels.LEAST, "max": kernels.GREATEST}
+
 
 @dataclass(frozen=True, slots=True)
 class Placed:
@@ -23,10 +25,7 @@ class Placed:
     def mark(self, out: NDArray[np.uint8], state: int) -> None:
         out[self.pixels] = state
 
-    def add(self, out: Floats, values: Floats) -> None:
-        out[self.pixels] = values
-
-    def average(self, out: Floats, values: Floats, seen: Indices) -> None:
+    def put(self, out: NDArray[Any], values: NDArray[Any]) -> None:
         out[:, self.pixels] = values
 
     def add_bins(self, out: NDArray[Any], rows: NDArray[Any]) -> None:
@@ -44,11 +43,14 @@ class Shared:
         pixels = self.links[1][self.links[1] >= 0]
         out[pixels] = np.maximum(out[pixels], state)
 
-    def add(self, out: Floats, values: Floats) -> None:
-        kernels.share(*self.links, self.samples, values.reshape(-1, 1), out.reshape(-1, 1))
+    def count(self, out: Indices) -> None:
+        np.add.at(out, self.links[1][self.links[1] >= 0], 1)
 
-    def average(self, out: Floats, values: Floats, seen: Indices) -> None:
-        kernels.average(*self.links, np.ascontiguousarray(values), out, seen, np.empty((0, 0)))
+    def fold(self, out: Floats, values: Floats, method: str) -> None:
+        kernels.fold(*self.links, self.samples, _FOLDS[method], np.ascontiguousarray(values), out)
+
+    def average(self, out: Floats, values: Floats, seen: Indices, variances: Floats) -> None:
+        kernels.average(*self.links, np.ascontiguousarray(values), out, seen, variances)
 
     def add_bins(self, out: NDArray[Any], rows: NDArray[Any]) -> None:
         if out.dtype.kind == "f":

@@ -26,6 +26,16 @@ _MOST_CELLS_TO_BOUND = 250_000
 _FINEST = 29
 
 
+def centre_boxes(cells: Indices, depth: int, order: int, latitude: str) -> NDArray[np.float64]:
+    """Return the `Bounds` of the centres of each cell's descendants, which are of ``order``."""
+    # The descendants in a cell's west, south, east and north corners bound all their centres.
+    last = 4**depth - 1
+    corners = np.array([last // 3 * 2, 0, last // 3, last] if depth else [0])
+    words = morton.from_nested((cells << 2 * depth)[:, None] + corners, order)
+    lon, lat = morton.to_lonlat(words, latitude=latitude)
+    return np.where([True, False, True, False], lon, lat)
+
+
 @dataclass(frozen=True, eq=False)
 class Outline:
     """Polygons in longitude and latitude. A centre on an edge is inside."""
@@ -33,11 +43,16 @@ class Outline:
     edges: NDArray[np.float64]
     latitude: str
 
+    @classmethod
+    def of(cls, rings: Iterable[geojson.Ring], latitude: str) -> "Outline":
+        return cls(_edges(rings), latitude)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Outline, (self.edges, self.latitude)  # the tree is quicker built than sent
 
     @functools.cached_property
-    def _tree(self) -> NDArray[np.float64]:
+    def tree(self) -> NDArray[np.float64]:
+        """The boxes around its edges, as `place_boxes` takes them."""
         count, level = len(self.edges), 1 << max(len(self.edges) - 1, 0).bit_length()
         tree = np.full((2 * level, 4), _NOWHERE)
         pairs = self.edges.reshape(-1, 2, 2)
@@ -49,14 +64,9 @@ class Outline:
         return tree
 
     def place(self, cells: Indices, depth: int, cell_order: int) -> Places:
-        # The descendants in a cell's west, south, east and north corners bound all their centres.
-        last = 4**depth - 1
-        corners = np.array([last // 3 * 2, 0, last // 3, last] if depth else [0])
-        words = morton.from_nested((cells << 2 * depth)[:, None] + corners, cell_order)
-        lon, lat = morton.to_lonlat(words, latitude=self.latitude)
-        boxes = np.where([True, False, True, False], lon, lat)
+        boxes = centre_boxes(cells, depth, cell_order, self.latitude)
         places = np.empty(cells.size, np.int8)
-        place_boxes(boxes, self.edges, self._tree, places)
+        place_boxes(boxes, self.edges, self.tree, places)
         if not depth:
             places[places == CROSSED] = INSIDE
         return places
@@ -102,6 +112,11 @@ class Selection:
     def is_placed(self) -> bool:
         """Whether its cells depend on the latitude convention."""
         return any(isinstance(area, Outline) for area in self.areas)
+
+    def within(self, cells: Ranges) -> "Selection":
+        """Return the part among some cells of its own order."""
+        members = Members(cells << 2 * (_FINEST - self.cell_order))
+        return Selection(self.cell_order, (*self.areas, members))
 
     def _place(self, cells: Indices, order: int) -> Places:
         places = np.full(cells.size, INSIDE, np.int8)
@@ -200,7 +215,7 @@ def select(
     if ids is not None:
         return Selection(cell_order, (_members(ids),))
     rings = vector.read_rings(geometry) if bbox is None else _box_rings(bbox)
-    return Selection(cell_order, (Outline(_edges(rings), latitude),))
+    return Selection(cell_order, (Outline.of(rings, latitude),))
 
 
 def bounds(cells: Ranges, order: int, latitude: str) -> Bounds | None:

@@ -1,0 +1,1 @@
+"""Results as rows: one for each cell, point or polygon."""
