@@ -43,19 +43,25 @@ def flattened(result: xr.Dataset) -> xr.Dataset:
     )
 
 
-def _geotransform(result: xr.Dataset) -> tuple[float, ...] | None:
-    """Return GDAL's six numbers, or None for uneven pixels. A cut outdates the stored ones."""
+def _north_up(result: xr.Dataset) -> xr.Dataset:
+    """Return a projected result with its ``GeoTransform`` made anew.
+
+    A cut or a coarsening outdates the stored one, and GDAL trusts that more than x and y.
+    """
     stored = result["spatial_ref"].attrs.get("GeoTransform", "nan " * 6).split()
     edges = []
-    for centres, step in ((result["x"], float(stored[1])), (result["y"], float(stored[5]))):
-        steps = np.diff(centres.to_numpy().astype(np.float64))
+    for dim, step, sign in (("x", float(stored[1]), 1), ("y", float(stored[5]), -1)):
+        if sign * (result[dim][-1] - result[dim][0]) < 0:
+            result = result.isel({dim: slice(None, None, -1)})
+        steps = np.diff(centres := result[dim].to_numpy().astype(np.float64))
         if steps.size and not np.allclose(steps, step, rtol=1e-6, atol=0):
             step = float(steps.mean())
         if not (np.isfinite(step) and np.allclose(steps, step, rtol=1e-6, atol=0)):
-            return None
+            raise ValueError(f"a GIS needs evenly spaced pixels, and the result's {dim} is not")
         edges.append((float(centres[0]) - step / 2, step))
     (west, width), (north, height) = edges
-    return west, width, 0.0, north, 0.0, height
+    placement = {"GeoTransform": f"{west} {width} 0 {north} 0 {height}"}
+    return result.assign_coords(spatial_ref=result["spatial_ref"].assign_attrs(placement))
 
 
 def _band_type(bands: list[xr.Variable]) -> np.dtype[Any]:
@@ -71,8 +77,8 @@ def geotiff(result: xr.Dataset) -> bytes:
     rasterio = _checks.optional_module("rasterio", "geo", "Writing GeoTIFF")
     if "spatial_ref" not in result.coords:
         raise ValueError("a GeoTIFF needs a north-up grid: ask for the result with crs='auto'")
-    if (transform := _geotransform(result)) is None:
-        raise ValueError("a GeoTIFF needs evenly spaced x and y")
+    result = _north_up(result)
+    placement = result["spatial_ref"].attrs
     layers = flattened(result.drop_vars(["lon", "lat"], errors="ignore").compute())
     bands = [layers.variables[name] for name in layers]
     if not 0 < len(bands) <= _MOST_BANDS:
@@ -88,8 +94,8 @@ def geotiff(result: xr.Dataset) -> bytes:
             count=len(bands),
             dtype=dtype,
             nodata=np.nan if nodata is None and dtype.kind == "f" else nodata,
-            crs=result["spatial_ref"].attrs["crs_wkt"],
-            transform=rasterio.Affine.from_gdal(*transform),
+            crs=placement["crs_wkt"],
+            transform=rasterio.Affine.from_gdal(*map(float, placement["GeoTransform"].split())),
             compress="deflate",
             interleave="band",
             photometric="minisblack",
@@ -106,7 +112,7 @@ def geotiff(result: xr.Dataset) -> bytes:
 
 def netcdf(result: xr.Dataset) -> bytes:
     """Return the result compressed, with y and x last, where GDAL looks for them."""
-    result = result.copy()
+    result = _north_up(result) if "spatial_ref" in result.coords else result.copy()
     for name, variable in list(result.variables.items()):
         if {"y", "x"} <= set(variable.dims):
             kept = {
@@ -115,6 +121,4 @@ def netcdf(result: xr.Dataset) -> bytes:
             ordered = variable.transpose(..., "y", "x")
             ordered.encoding = kept | {"zlib": True, "complevel": 1}
             result[name] = ordered
-    if "spatial_ref" in result.coords and (transform := _geotransform(result)):
-        result["spatial_ref"].attrs["GeoTransform"] = " ".join(map(str, transform))
     return bytes(result.to_netcdf(engine="h5netcdf"))

@@ -4,12 +4,15 @@ import csv
 import io
 import itertools
 import re
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from leafcube import _checks
 
+_ROWS_AT_ONCE = 2**16
 _FORMULA = re.compile(r"[\t\r\n]|\s*(?:[=+@]|-(?!\d+\Z))")
 """How a cell starts that a spreadsheet would run. Digits after a minus are a southern id."""
 
@@ -30,18 +33,29 @@ def _inert(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
+class _Blank(int):
+    """No value. An empty text would be quoted, and make a column of numbers look like text."""
+
+    def __str__(self) -> str:
+        return ""
+
+
+def _cells(column: pd.Series) -> Iterable[Any]:
+    cells = column.to_numpy(object, copy=True)
+    cells[column.isna().to_numpy()] = np.array(_Blank(), object)
+    return cells if column.dtype.kind in "iuf" else map(_inert, cells)
+
+
 def as_csv(table: pd.DataFrame) -> bytes:
     """Return UTF-8 with all text quoted, and without the polygons' outlines."""
     shapes = [name for name, dtype in table.dtypes.items() if dtype.name == "geometry"]
     plain = _with_index(pd.DataFrame(table.drop(columns=shapes)))
-    for name, dtype in plain.dtypes.items():
-        if dtype.kind in "OSU":
-            # Not inferred anew, which would turn whole numbers beside a gap into floats.
-            plain[name] = pd.Series([*map(_inert, plain[name])], plain.index, object)
-    text = plain.rename(columns=_inert).to_csv(
-        index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
-    )
-    return bytes(text.encode())
+    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(map(_inert, plain.columns))
+    for start in range(0, len(plain), _ROWS_AT_ONCE):
+        columns = plain.iloc[start : start + _ROWS_AT_ONCE].items()
+        writer.writerows(zip(*(_cells(column) for _, column in columns), strict=True))
+    return text.getvalue().encode()
 
 
 def _with_geometry(table: pd.DataFrame, purpose: str) -> Any:
