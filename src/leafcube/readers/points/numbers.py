@@ -80,14 +80,12 @@ def parse_column(
     if column.dtype.kind in "fiu":
         return column.to_numpy(np.float64, na_value=np.nan), {}
     codes, cells = column.factorize()
-    numbers, faults = np.full(len(cells) + 1, np.nan), {}
-    other = "," if decimal == "." else "."
-    for code, cell in enumerate(map(str, cells.tolist())):
+    texts, numbers, faults = cells.astype(str), np.full(len(cells) + 1, np.nan), {}
+    is_simple = np.asarray(texts.str.fullmatch(rf"-?[0-9]+(\{decimal}[0-9]+)?"), bool)
+    numbers[:-1][is_simple] = texts[is_simple].str.replace(",", ".").to_numpy(object)
+    for code, cell in zip(np.flatnonzero(~is_simple), texts[~is_simple], strict=True):
         try:
-            if other not in cell and _PLAIN.fullmatch(cell):
-                numbers[code] = float(cell.replace(",", "."))
-            else:
-                numbers[code] = parse_number(cell, decimal, stated=stated, small=small)
+            numbers[code] = parse_number(cell, decimal, stated=stated, small=small)
         except ValueError as error:
             faults[code] = str(error)
     rows = np.flatnonzero(np.isin(codes, list(faults)))

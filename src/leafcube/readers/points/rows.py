@@ -30,7 +30,8 @@ LONGEST_ROW = 2**20
 _MARK = "\x1e"
 _MOST_SPARE_FIELDS = 32
 _UNCLOSED = "a quote is opened and not closed"
-_TOTAL = re.compile(r'\n *"? *((?:grand )?(?:totals?|sum)):? *"?(?=[,;\t| \n])', re.IGNORECASE)
+_DEEPEST_INDENT = 32
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 # Before 3.1, pandas rounds the last digit unless told otherwise.
 _EXACT = {"float_precision": "round_trip"} if pd.__version__.startswith(("2.", "3.0.")) else {}
 
@@ -47,31 +48,36 @@ class Dialect:
     is_fill: IsFill
 
 
+@dataclass(frozen=True, slots=True)
 class _Block:
-    """Whole rows of text, and pandas's reading of them."""
+    """Whole rows in UTF-8, and pandas's reading of them."""
 
-    def __init__(self, text: str, frame: Any, starts: NDArray[np.int64], first_line: int) -> None:
-        self.text, self.frame, self.first_line = text, frame, first_line
-        self.starts = starts
-        """The line in ``text`` on which each row begins, and lastly the number of lines."""
-        self._lines: list[str] = []
+    data: bytes
+    ends: NDArray[np.intp]
+    """Where each line ends."""
+    first_line: int
+    frame: Any
+    starts: NDArray[np.int64]
+    """The line in ``data`` on which each row begins, and lastly the line after them."""
 
-    def lines(self, row: int) -> list[str]:
-        self._lines = self._lines or self.text.split("\n")
-        return self._lines[self.starts[row] : self.starts[row + 1]]
+    def text(self, row: int) -> str:
+        first, stop = self.starts[row], self.starts[row + 1]
+        return self.data[self.ends[first - 1] + 1 if first else 0 : self.ends[stop - 1]].decode()
 
     def error(self, row: int, problem: str) -> FormatError:
         return FormatError(f"line {self.first_line + self.starts[row]}: {problem}")
 
-    def labelled_totals(self) -> dict[int, str]:
-        """Return the rows that begin with a word such as ``Total``."""
-        text, found, line, at = "\n" + self.text, {}, 0, 0
-        for match in _TOTAL.finditer(text):
-            line, at = line + text.count("\n", at, match.start()), match.start()
-            row = int(np.searchsorted(self.starts, line))
-            if self.starts[row] == line:
-                found[row] = match[1]
-        return found
+    def first_letters(self) -> NDArray[np.bytes_]:
+        """Return the first three characters of each row, in lower case and unquoted."""
+        data = np.frombuffer(self.data + b"\n\n", np.uint8)
+        places = np.append(0, self.ends + 1)[self.starts[:-1]]
+        padded = np.arange(places.size)
+        for _ in range(_DEEPEST_INDENT):
+            first = data[places[padded]]
+            padded = padded[(first == ord(" ")) | (first == ord('"'))]
+            places[padded] += 1
+        letters = np.stack([data[places + i] for i in range(3)], axis=1) | np.uint8(0x20)
+        return letters.view("S3").ravel()
 
 
 class Rows:
@@ -97,13 +103,13 @@ class Rows:
 
     def _split(self, line: str) -> list[str]:
         separator = self.header.separator
-        return split_line(line.replace("\t", " ").strip() if separator == " " else line, separator)
+        return split_line(line.replace("\t", " ") if separator == " " else line, separator)
 
-    def _parse(self, text: str, width: int, used: Sequence[int], **options: Any) -> Any:
+    def _parse(self, data: bytes, width: int, used: Sequence[int], **options: Any) -> Any:
         separator = self.header.separator
         names = separator.join(map(str, range(width)))
         return pd.read_csv(
-            io.BytesIO(f"{names}\n{text}".encode()),
+            io.BytesIO(f"{names}\n".encode() + data),
             sep=r"\s+" if separator == " " else separator,
             header=0,
             names=range(width),
@@ -116,17 +122,17 @@ class Rows:
             **options,
         )
 
-    def _frame(self, text: str, closing: str) -> Any:
+    def _frame(self, data: bytes) -> Any:
         cells = {*self.header.columns.values(), self.dialect.time} - {None}
         kinds = dict.fromkeys(self.mark_columns, "category")
         if self.dialect.time is not None and not self._has_seconds:
             kinds[self.dialect.time] = "object"
         return self._parse(
-            text.replace("\n", f"{self.header.separator}{_MARK}\n") + closing,
+            data.replace(b"\n", f"{self.header.separator}{_MARK}\n".encode()),
             self.mark_columns.stop,
             sorted({*cells, *self.mark_columns}),  # type: ignore[type-var, arg-type]
             dtype=kinds,
-            na_values=dict.fromkeys(cells, USUAL_GAPS),
+            na_values=dict.fromkeys(cells, (*USUAL_GAPS, _MARK)),
             decimal=self.decimal,
             **_EXACT,
         )
@@ -135,32 +141,32 @@ class Rows:
     def _has_seconds(self) -> bool:
         return self.dialect.time is not None and is_delta_time(self.header.names[self.dialect.time])
 
-    def _block(self, text: str, first_line: int, is_last: bool) -> tuple[_Block, str]:
-        """Return the whole rows of ``text``, and the lines of one that runs on."""
-        closing, count = "", text.count("\n")
+    def _block(self, data: bytes, first_line: int, is_last: bool) -> tuple[_Block, bytes]:
+        """Return the whole rows of ``data``, and the lines of one that runs on."""
+        ends, closing = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")), b""
         try:
             try:
-                frame = self._frame(text, closing)
+                frame = self._frame(data)
             except pd.errors.ParserError:  # it ends inside a quote
-                frame = self._frame(text, closing := f'"{self.header.separator}{_MARK}\n')
+                frame = self._frame(data + (closing := b'"\n'))
         except pd.errors.ParserError as error:
             raise FormatError(f"from line {first_line} on: {error}") from None
-        if len(frame) == count and not closing:
-            return _Block(text, frame, np.arange(count + 1), first_line), ""
+        if len(frame) == ends.size and not closing:
+            return _Block(data, ends, first_line, frame, np.arange(ends.size + 1)), b""
         # Some cell has several lines. With a number before each, pandas says where rows begin.
-        lines, separator = text.split("\n")[:-1], self.header.separator
-        numbered = "".join(f"{i}{separator}{line}\n" for i, line in enumerate(lines))
-        starts = np.append(self._parse(numbered + closing, 2, [0])[0].to_numpy(np.int64), count)
-        block = _Block(text, frame, starts, first_line)
+        lines, separator = data.split(b"\n")[:-1], self.header.separator.encode()
+        numbered = b"".join(b"%d%b%b\n" % (i, separator, line) for i, line in enumerate(lines))
+        starts = np.append(self._parse(numbered + closing, 2, [0])[0].to_numpy(np.int64), ends.size)
+        block = _Block(data, ends, first_line, frame, starts)
         for row in np.flatnonzero(np.diff(starts) > 1).tolist():
-            if self._swallows_rows(block.lines(row)):
+            if self._swallows_rows(block.text(row).split("\n")):
                 raise block.error(row, _UNCLOSED)
         if is_last or not closing:
-            return block, ""
-        rest = "\n".join(lines[starts[-2] :]) + "\n"
+            return block, b""
+        rest = block.text(len(frame) - 1).encode() + b"\n"
         if len(rest) > LONGEST_ROW:
             raise block.error(len(frame) - 1, _UNCLOSED)
-        return _Block(text, frame[:-1], starts[:-1], first_line), rest
+        return _Block(data, ends, first_line, frame[:-1], starts[:-1]), rest
 
     def _swallows_rows(self, lines: list[str]) -> bool:
         """Tell rows of data, taken into one cell by a stray quote, from a note of several lines."""
@@ -193,20 +199,24 @@ class Rows:
             faults |= {row: (at, fault) for row, fault in bad.items()}
         return values, faults
 
+    def _fits(self, fields: list[str]) -> bool:
+        return len(filled(fields)) <= self.width <= len(fields)
+
     def _holds_point(
         self, block: _Block, row: int, fault: tuple[int, str] | None, has_begun: bool
     ) -> bool:
         """Judge a row that is irregular, has a bad cell or has no number at all."""
-        line, names = "\n".join(block.lines(row)), self.header.names
+        line, names = block.text(row), self.header.names
         if not line.strip(f' \t"\x1a{self.header.separator}'):
             return False
         fields = self._split(line)
         text = "".join(fields)
-        if text.startswith(("#", "```")) and len(fields) != self.width:
+        is_sound = self._fits(fields) and fault is None
+        if text.startswith(("#", "```")) and len(fields) != self.width and not is_sound:
             return False
         if not (has_begun or text.strip("-: ")):
             return False  # a rule below the header
-        if len(fields) < self.width or len(filled(fields)) > self.width:
+        if not self._fits(fields):
             is_split = self.header.separator == "," and len(fields) > self.width
             hint = "; are decimal commas unquoted?" * is_split
             raise block.error(row, f"it has {len(fields)} fields, but the table {self.width}{hint}")
@@ -221,13 +231,11 @@ class Rows:
         return False
 
     def _totals(self, block: _Block) -> dict[int, str]:
-        found = block.labelled_totals()
-        first_cells = {
-            row: self._split(block.lines(row)[0])[0] for row in found if row < len(block.frame)
-        }
-        return {
-            row: found[row] for row, cell in first_cells.items() if cell.rstrip(": ") == found[row]
-        }
+        """Return the rows whose first cell is a word such as ``Total``."""
+        letters = block.first_letters()
+        rows = np.flatnonzero((letters == b"tot") | (letters == b"sum") | (letters == b"gra"))
+        cells = {row: self._split(block.text(row))[:1] for row in rows.tolist()}
+        return {row: cell[0] for row, cell in cells.items() if cell and _TOTAL.fullmatch(cell[0])}
 
     def _drop_totals(
         self,
@@ -266,7 +274,8 @@ class Rows:
         kept[list(faults)] = False
         totals = self._totals(block) if 0 not in self.header.columns.values() or faults else {}
         for row in totals:
-            kept[row] &= np.isfinite(values["lon"][row] + values["lat"][row])
+            is_placed = np.isfinite(values["lon"][row] + values["lat"][row]) and row not in faults
+            kept[row] = is_placed and (kept[row] or self._fits(self._split(block.text(row))))
         first = -1 if self._has_begun else kept.argmax() if kept.any() else kept.size
         for row in np.flatnonzero(~kept).tolist():
             if row not in totals and self._holds_point(block, row, faults.get(row), row > first):
@@ -299,9 +308,9 @@ class Rows:
         self, start: str, file: TextIO
     ) -> Iterator[tuple[dict[str, Floats], clocks.Times | None]]:
         """Yield each role's values, and the times, for the rows of ``start`` and then ``file``."""
-        line, rest = self.header.lines + 1, ""
+        line, rest = self.header.lines + 1, b""
         for text, is_last in _texts(start, file):
-            block, rest = self._block(rest + text, line, is_last)
+            block, rest = self._block(rest + text.encode(), line, is_last)
             values, kept = self._kept(block, is_last)
             line += block.starts[-1]
             chosen = slice(None) if kept.all() else kept
