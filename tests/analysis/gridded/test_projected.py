@@ -107,3 +107,33 @@ def test_flux_is_conserved():
     total = hive.quantiles("rx_flux").total_weight.sum()
     for options in ({}, {"crs": "auto"}, {"pixel_size": 500}):
         assert hive.cube("rx_flux", **options).weight.sum(dtype="f8") == pytest.approx(total)
+
+
+def naive_shares(maps, cells):
+    """Share each cell's weight by its samples, with every corner projected by pyproj."""
+    words, size = lc.morton.from_decimal(cells.id.to_numpy(str)), maps.pixel_size
+    places = [lc.morton.to_lonlat(words, offset=at) for at in ((0, 0), (0, 1), (1, 0), (1, 1))]
+    a, b, c, d = (np.array(projected(maps, *place))[..., None] / size for place in places)
+    stretch = np.median(np.hypot(*np.stack([b - a, c - a], axis=1)).max(axis=0))
+    count = 32 * 2 ** int(np.ceil(2 * np.log2(max(stretch, 1))))
+    plastic = 1.324717957244746
+    up, along = (0.5 + np.arange(count) / [[plastic], [plastic**2]]) % 1
+    x, y = (a + along * (b - a)) * (1 - up) + (c + along * (d - c)) * up
+    rows = np.floor(maps.y.values[0] / size + 0.5 - y).astype(int)
+    columns = np.floor(x - maps.x.values[0] / size + 0.5).astype(int)
+    shares = np.zeros(maps.mask.shape)
+    np.add.at(shares, (rows, columns), cells.weight.to_numpy()[:, None] / count)
+    return shares
+
+
+@pytest.mark.parametrize("pixel_size", [30, 90, 260])
+@pytest.mark.parametrize("place", ["maryland", "three base cells", "antimeridian", "south pole"])
+def test_interpolating_the_projection_changes_no_share_and_no_position(site, place, pixel_size):
+    hive, _ = site(place)
+    maps = hive.quantiles(FIELD, 0.5, pixel_size=pixel_size)
+    shares = naive_shares(maps, hive.cell_metrics(FIELD, "weight"))
+    assert np.array_equal(maps.total_weight, shares)
+    back = pyproj.Transformer.from_crs(maps.crs, 4326, always_xy=True)
+    lon, lat = back.transform(*np.meshgrid(maps.x, maps.y))
+    assert np.abs((maps.lon - lon + 180) % 360 - 180).max() < 3e-11
+    assert np.abs(maps.lat - lat).max() < 3e-11

@@ -1,0 +1,1 @@
+from tests.analysis.gridded.conftest import site  # noqa: F401
