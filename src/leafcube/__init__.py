@@ -28,7 +28,7 @@ _HOMES = {
     "export_tensors": "writers.export",
     "has_exact_occupancy": "readers.hive.occupancy",
     "ingest": "writers.ingest",
-    "open_array": "readers.zarr.array",
+    "open_array": "readers.arrays",
     "open_asdf": "readers.asdf",
     "open_hive": "hive",
     "pair": "hive",

@@ -16,6 +16,7 @@ from leafcube.hive import pair as pair
 from leafcube.morton import block_rank as block_rank
 from leafcube.morton import rank_to_rowcol as rank_to_rowcol
 from leafcube.morton import rowcol_to_rank as rowcol_to_rank
+from leafcube.readers.arrays import open_array as open_array
 from leafcube.readers.asdf import AsdfArray as AsdfArray
 from leafcube.readers.asdf import AsdfFile as AsdfFile
 from leafcube.readers.asdf import open_asdf as open_asdf
@@ -26,7 +27,6 @@ from leafcube.readers.ragged import read_ragged as read_ragged
 from leafcube.readers.tensors import TensorBlock as TensorBlock
 from leafcube.readers.tensors import read_tensors as read_tensors
 from leafcube.readers.zarr.array import ZarrArray as ZarrArray
-from leafcube.readers.zarr.array import open_array as open_array
 from leafcube.tdigest import chunk_z_range as chunk_z_range
 from leafcube.tdigest import rasterize_cell as rasterize_cell
 from leafcube.writers.asdf import StoredAs as StoredAs

@@ -1,5 +1,6 @@
 """Sets of cells of one order, as sorted, disjoint, half-open ranges of NESTED index."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -113,6 +114,13 @@ def compacted(cells: Ranges, order: int) -> NDArray[np.uint64]:
         words.append(morton.from_nested(expanded(ends), level))
         cells = np.stack([inner_starts, inner_stops], axis=1)[inner_starts < inner_stops] >> 2
     return np.sort(np.concatenate([*words, morton.from_nested(expanded(cells), 0)]))
+
+
+@functools.lru_cache(4096)
+def word_and_id(cell: int, order: int) -> tuple[int, str]:
+    """Return one cell's word and decimal id."""
+    word = int(morton.from_nested(cell, order))
+    return word, str(morton.to_decimal(word))
 
 
 def of_words(words: ArrayLike, order: int) -> Ranges:

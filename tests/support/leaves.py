@@ -146,3 +146,15 @@ def assert_same_blocks(ours, theirs):
         for got, wanted in ((tensor, expected[0]), (mask, expected[1])):
             assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
             assert got.tobytes() == wanted.tobytes()
+
+
+def drop_checksums(root):
+    """Take the checksums out of a written hive, so that a test can edit it as if it were zagg's."""
+
+    def drop(document):
+        attributes = document.get("attributes", {})
+        for record in (attributes, attributes.get("morton_hive_commit", {})):
+            record.get("leafcube", {}).pop("crc32c", None)
+
+    for path in root.rglob("zarr.json"):
+        edit_json(path, drop)

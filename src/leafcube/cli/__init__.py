@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 from leafcube import __version__
+from leafcube.cli.options import with_boxes_joined
+from leafcube.cli.repeats import refuse_repeats
 
 _COMMANDS = ("demo", "info", "tensors", "canopy", "metrics", "ingest", "overviews", "validate")
 _EXPECTED = (ValueError, TypeError, LookupError, OverflowError, OSError, ImportError, MemoryError)
@@ -31,6 +33,14 @@ class _Commands(click.Group):
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None:
+            refuse_repeats(command, rest := with_boxes_joined(rest))
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():

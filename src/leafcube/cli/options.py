@@ -61,16 +61,20 @@ def _numbers(text: str) -> tuple[float, ...]:
         return ()
 
 
+def with_boxes_joined(args: list[str]) -> list[str]:
+    """Make one word of each ``--bbox`` that is given as four, as GDAL's tools take it."""
+    for at in reversed([at + 1 for at, word in enumerate(args) if word == "--bbox"]):
+        sides = args[at : at + 4]
+        if len(sides) == len(_numbers(" ".join(sides))) == 4:
+            args = [*args[:at], " ".join(sides), *args[at + 4 :]]
+    return args
+
+
 class AreaCommand(click.Command):
-    """Also takes ``--bbox`` as four separate words, as GDAL's tools do."""
+    """Also takes ``--bbox`` as four separate words."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if "--bbox" in args:
-            at = args.index("--bbox") + 1
-            sides = args[at : at + 4]
-            if len(sides) == len(_numbers(" ".join(sides))) == 4:
-                args = [*args[:at], " ".join(sides), *args[at + 4 :]]
-        return super().parse_args(ctx, args)
+        return super().parse_args(ctx, with_boxes_joined(args))
 
 
 def _bbox(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:

@@ -175,8 +175,14 @@ class Digests:
         labels = labels[order]
         opens = np.flatnonzero(np.diff(labels, prepend=-1))
         offsets = np.append(boundaries[opens], len(pairs))
-        sort_runs(pairs, offsets)
-        return replace(cls.from_runs(pairs, offsets), cells=labels[opens])
+        flat = pairs.reshape(-1)
+        kernels.interleave(flat, boundaries, np.append(opens, labels.size), np.empty_like(flat))
+        pooled = cls.from_runs(pairs, offsets)
+        if not pooled.ties_are_sorted:
+            sort_runs(pairs, offsets)
+            pooled = cls.from_runs(pairs, offsets)
+        pooled.cells = labels[opens]
+        return pooled
 
     @classmethod
     def joined(cls, batches: Sequence["Digests"]) -> Self:
@@ -209,9 +215,7 @@ class Digests:
     @property
     def ties_are_sorted(self) -> bool:
         """Whether equal means ascend by weight, as `pooled` would leave them."""
-        means, weights = self.centroids
-        falls = weights[1:] < weights[:-1]
-        return not (falls.any() and (falls & (means[1:] == means[:-1])).any())
+        return kernels.ties_are_sorted(self.offsets, self.means, self.weights)
 
     def picked(self, chosen: NDArray[np.bool_]) -> "Digests":
         """Return the digests that a mask picks, without copying if they lie together."""

@@ -341,6 +341,11 @@ class Catalog:
 
     def shards_under(self, node: int, order: int) -> Indices:
         """Return all shards that may have a leaf below a node, whatever is selected."""
+        if self.listed is not None and order == self.manifest.shard_order:
+            at = self.listed[:, 1].searchsorted(node, "right")
+            return np.array(
+                [node] if at < len(self.listed) and self.listed[at, 0] <= node else [], np.int64
+            )
         span = np.array([[node, node + 1]]) << 2 * (self.manifest.shard_order - order)
         if self.listed is not None:
             return ranges.expanded(ranges.intersection(span, self.listed))

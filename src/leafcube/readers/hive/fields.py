@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -44,13 +45,29 @@ def parse_array_document(data: bytes | None, store: Store) -> dict[str, Any] | N
     return None if document.get("node_type") == "group" else document
 
 
+@functools.lru_cache(64)
+def _parsed(text: str) -> ArrayMetadata:
+    return ArrayMetadata(json.loads(text))
+
+
+def _metadata(document: dict[str, Any], name: str) -> ArrayMetadata:
+    """Parse a document once for all the leaves, in which it differs only by its checksums."""
+    shared, attributes = document, document.get("attributes")
+    if isinstance(attributes, dict) and checksums.OWN_KEY in attributes:
+        shared = document | {"attributes": attributes | {checksums.OWN_KEY: None}}
+    try:
+        return _parsed(json.dumps(shared))
+    except (FormatError, RecursionError):
+        return ArrayMetadata(document, name=name)  # raises again, with the array's name
+
+
 class CellArray:
     """An array with one element per cell. A *chunk* is an innermost one, by its number."""
 
     def __init__(self, store: Store, document: dict[str, Any]) -> None:
         self.store = store
         self.name = store.name
-        self.meta = meta = ArrayMetadata(document, name=self.name)
+        self.meta = meta = _metadata(document, self.name)
         if len(meta.shape) != 1 or meta.chunk_shape is None or meta.inner_shape is None:
             raise FormatError(f"{self.name}: not a 1-D array of cells on a regular chunk grid")
         (self.length,), (self.object_size,), (self.chunk_size,) = (
@@ -65,7 +82,9 @@ class CellArray:
         self._listed: Indices | None = None
         self._extra = 0
         chunks = -(-self.length // self.chunk_size)
-        self._checksums = checksums.chunk_checksums(meta.attributes, chunks, self.name)
+        self._checksums = checksums.chunk_checksums(
+            document.get("attributes") or {}, chunks, self.name
+        )
         self.if_unstored: Callable[[str], None] | None = None
         """Given the name of the array's only object if that is absent, it may raise."""
 
@@ -105,6 +124,8 @@ class CellArray:
 
     def _objects(self, cells: Ranges) -> list[int]:
         """Return the numbers of the objects that may hold any of ``cells``."""
+        if self.length <= self.object_size:
+            return [0] if len(cells) else []
         wanted = in_units(cells, self.object_size)
         count = ranges.size(wanted)
         if count > _FEW_OBJECTS and self._listed is None:
@@ -144,12 +165,12 @@ class CellArray:
             found.update(zip(chunks[kept].tolist(), sizes[kept].tolist(), strict=True))
         return found
 
-    def fetch(self, chunks: Sequence[int]) -> list[memoryview | None]:
+    def fetch(self, chunks: Sequence[int], gap: int | None = None) -> list[memoryview | None]:
         """Return the encoded bytes of each chunk, or None for an absent one."""
 
         def fetch_from(group: tuple[int, list[int]]) -> list[memoryview | None]:
             return self.open_object(group[0]).fetch(
-                [chunk % self._per_object for chunk in group[1]]
+                [chunk % self._per_object for chunk in group[1]], gap=gap
             )
 
         by_object = itertools.groupby(chunks, lambda chunk: chunk // self._per_object)

@@ -8,19 +8,19 @@ import datetime
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from leafcube import cells as ranges
 from leafcube import morton
+from leafcube.formats.hive import derived
 from leafcube.formats.hive.manifest import ALL_TIME
-from leafcube.formats.hive.stamp import Stamp
+from leafcube.formats.hive.stamp import STAMP_KEY, Stamp
 from leafcube.readers.hive.catalog import Catalog, Level
 from leafcube.readers.hive.commit import Commit, Pointer
 from leafcube.readers.hive.period import Overlap, window_span
 from leafcube.store import Store
-
-_NEVER = datetime.datetime.min.replace(tzinfo=datetime.UTC)
 
 
 class Holding(NamedTuple):
@@ -44,25 +44,16 @@ class Holdings:
     """What should be there, according to the store itself, and is not."""
 
 
-def _time(text: Any) -> datetime.datetime | None:
-    try:
-        moment = datetime.datetime.fromisoformat(text)
-    except (TypeError, ValueError):
-        return None
-    return moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
-
-
 def _written(stamp: Stamp) -> datetime.datetime:
-    return _time(stamp.record.get("written_at")) or _NEVER
+    return derived.moment(stamp.record.get("written_at"))
 
 
 def stale_column(column: Stamp, leaf: Stamp | None) -> str | None:
     """Say why a column no longer stands for its leaf, if it does not."""
-    if leaf is not None and _written(column) < _written(leaf):
-        return "it is older than its leaf"
-    if leaf is not None and column.record.get("granule_count") != leaf.record.get("granule_count"):
-        return "its granule_count is not its leaf's"
-    return None
+    attributes = {"role": column.role, STAMP_KEY: column.record}
+    if leaf is None or derived.is_fresh(attributes, [{STAMP_KEY: leaf.record}]):
+        return None
+    return "its leaf has changed since it was made"
 
 
 class Shard:
@@ -104,7 +95,7 @@ def stale_overview(overview: Stamp, below: Sequence[Shard]) -> str | None:
     generation = generation if isinstance(generation, dict) else {}
     if generation.get("n_leaves", len(sources)) != len(sources):
         return f"it was made of {generation['n_leaves']!r} leaves, and there are {len(sources)}"
-    newest = _time(generation.get("max_leaf_timestamp")) or _written(overview)
+    newest = derived.moment(generation.get("max_leaf_timestamp", overview.record.get("written_at")))
     if max(map(_written, sources)) > newest:
         return "a leaf or a column below it is newer than any that it was made of"
     counts = [stamp.record.get("granule_count") for stamp in (overview, *sources)]
@@ -116,8 +107,8 @@ def stale_overview(overview: Stamp, below: Sequence[Shard]) -> str | None:
 
 def shards_below(catalog: Catalog, node: int, order: int) -> list[list[Shard]]:
     """Return each shard that may lie under a node, in each chosen window that it may have."""
-    words = morton.from_nested(catalog.shards_under(node, order), catalog.manifest.shard_order)
-    named = list(zip(words.tolist(), morton.to_decimal(words).tolist(), strict=True))
+    shards, shard_order = catalog.shards_under(node, order).tolist(), catalog.manifest.shard_order
+    named = [ranges.word_and_id(shard, shard_order) for shard in shards]
     windows = catalog.store.overlap(lambda shard: catalog.windows_of(shard[1]), named)
     return [
         [Shard(catalog, word, name, window) for window in own]

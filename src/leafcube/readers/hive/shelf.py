@@ -82,7 +82,8 @@ class Shelf:
         mine: list[Slot] = []
         try:
             mine.extend(s for s in slots if s.piece.encoded is None and s.busy.acquire(False))
-            for slot, piece in zip(mine, fetch([slot.piece for slot in mine]), strict=True):
+            # Bridging a gap would fetch chunks that a later halo has to fetch again.
+            for slot, piece in zip(mine, fetch([slot.piece for slot in mine], gap=0), strict=True):
                 slot.piece = piece
         finally:
             for slot in mine:

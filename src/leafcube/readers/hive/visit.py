@@ -126,7 +126,8 @@ class Visit:
         seen = self.occupancy.ranges()
         if not self.occupancy.exact and not any(leaf.needs_sifting for leaf in self.leaves):
             stored = np.array([(piece.start, piece.stop) for piece in self.pieces], np.int64)
-            seen = ranges.intersection(seen, stored.reshape(-1, 2))
+            stored = stored.reshape(-1, 2)
+            seen = stored if self.is_plain else ranges.intersection(seen, stored)
         return seen if self.wanted is None else ranges.intersection(seen, self.wanted)
 
     @functools.cached_property
@@ -174,7 +175,9 @@ class Visit:
         origin, (starts, stops) = self.first, cells.T
         for leaf in self.leaves:
             shift, first, planned = 2 * self.levels_above(leaf), leaf.first_index, []
-            own = ranges.intersection((cells << shift) - first, leaf.everything)
+            own = (cells << shift) - first
+            if leaf.length != self.length << shift:
+                own = ranges.intersection(own, leaf.everything)
             for array in leaf.arrays:
                 step = array.chunk_size
                 for number, nbytes in array.stored(own).items():
@@ -197,7 +200,7 @@ class Visit:
         return [pieces[start] for start in ascending]
 
 
-def fetch_chunks(chunks: Sequence[Chunk]) -> list[memoryview | None]:
+def fetch_chunks(chunks: Sequence[Chunk], gap: int | None = None) -> list[memoryview | None]:
     """Return the bytes of each chunk, or None for an absent one, in as few requests as may be."""
     if not chunks:
         return []
@@ -207,7 +210,7 @@ def fetch_chunks(chunks: Sequence[Chunk]) -> list[memoryview | None]:
     bodies: list[memoryview | None] = [None] * len(chunks)
 
     def fetch_from(array: CellArray) -> None:
-        found = array.fetch([chunks[place].number for place in places[array]])
+        found = array.fetch([chunks[place].number for place in places[array]], gap)
         for place, body in zip(places[array], found, strict=True):
             bodies[place] = body
 
@@ -217,10 +220,13 @@ def fetch_chunks(chunks: Sequence[Chunk]) -> list[memoryview | None]:
     return bodies
 
 
-def fetch(pieces: Sequence[Piece]) -> list[Piece]:
-    """Return copies of some pieces that hold their bytes, but for the very largest."""
+def fetch(pieces: Sequence[Piece], gap: int | None = None) -> list[Piece]:
+    """Return copies of some pieces that hold their bytes, but for the very largest.
+
+    Chunks at most ``gap`` bytes apart share a request; by default, as suits the storage.
+    """
     due = [piece.encoded is None and piece.nbytes <= LARGEST_PIECE for piece in pieces]
-    bodies = iter(fetch_chunks([c for p in itertools.compress(pieces, due) for c in p.chunks]))
+    bodies = iter(fetch_chunks([c for p in itertools.compress(pieces, due) for c in p.chunks], gap))
     return [
         piece.holding(list(itertools.islice(bodies, len(piece.chunks)))) if is_due else piece
         for piece, is_due in zip(pieces, due, strict=True)
