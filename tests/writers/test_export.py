@@ -10,7 +10,7 @@ import zarr
 
 import leafcube as lc
 from tests.support import needs
-from tests.support.leaves import write_leaf
+from tests.support.leaves import drop_checksums, write_leaf
 from tests.support.webserver import WebServer
 from tests.writers.support import SMALL, Fuse, cloud, committed, files, run
 
@@ -277,6 +277,7 @@ def test_an_uncommitted_leaf_is_read_only_on_request(tmp_path):
 
 def test_an_area_is_not_cut_from_a_leaf_in_another_latitude_convention(hive, tmp_path):
     last = hive / lc.open_hive(hive).leaves()[-1].path
+    drop_checksums(last)
     for path in last.rglob("zarr.json"):
         path.write_text(path.read_text().replace("authalic-wgs84", "geodetic-spherical"))
     with pytest.raises(lc.FormatError, match="14 km"):
