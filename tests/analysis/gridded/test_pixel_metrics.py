@@ -131,7 +131,9 @@ def test_like_another_result_gives_that_grid_for_any_area_and_product(site):
     part = first.isel(y=slice(3, 11), x=slice(9, 15))
     xr.testing.assert_equal(hive.canopy(FIELD, like=part), part)
     xr.testing.assert_equal(hive.canopy(FIELD, like=part, chunks=5), part)
-    assert hive.cube(FIELD, (-76.56, 38.89, -76.55, 38.9), like=first).mask.shape == first.mask.shape
+    assert (
+        hive.cube(FIELD, (-76.56, 38.89, -76.55, 38.9), like=first).mask.shape == first.mask.shape
+    )
     with pytest.warns(UserWarning, match="extent"):
         assert not site("south pole")[0].variables(like=first).mask.any()
     degrees = xr.DataArray(np.ones((3, 2)), {"lat": [38.8, 38.9, 39], "lon": [-76.6, -76.5]})
@@ -160,13 +162,18 @@ def test_two_periods_line_up_though_they_lie_either_side_of_a_seam(tmp_path, pla
     east = np.array([-900, -800, -700, 300, 300, 800, 1500, 1900])
     years = np.array(["2019-06"] * 4 + ["2021-06"] * 4, "datetime64[ns]")
     lon, lat = scenes.around(place, east, east / 9 + 400)
-    lc.write_hive(tmp_path, lon, lat, np.arange(8.0), orders=scenes.ORDERS, times=years, schedule="yearly")
+    lc.write_hive(
+        tmp_path, lon, lat, np.arange(8.0), orders=scenes.ORDERS, times=years, schedule="yearly"
+    )
     early, whole = (lc.open_hive(tmp_path, window=label) for label in ("2019", "all"))
     late = whole.select(when=("2021", "2022"))
     before, after, ever = (h.pixel_metrics(FIELD, NAMES, crs=crs) for h in (early, late, whole))
     xr.align(before, after, ever, join="exact")
     assert np.allclose(before.weight + after.weight, ever.weight)
-    changes = after.p100 - before.p100, late.canopy(FIELD, crs=crs).top - early.canopy(FIELD, crs=crs).top
+    changes = (
+        after.p100 - before.p100,
+        late.canopy(FIELD, crs=crs).top - early.canopy(FIELD, crs=crs).top,
+    )
     for change in changes:
         assert change.min() == pytest.approx(change.max()) == pytest.approx(1)
 

@@ -215,7 +215,9 @@ def test_many_rows_read_each_chunk_once(site, rows):
         shapes = shapely.box(lon, lat, lon + 0.003, lat + 0.003)[:1000]
         table = hive.polygon_metrics(FIELD, shapes, ground=0)
     else:
-        table = hive.point_metrics(FIELD, lon, lat, ground=0, radius=150 if rows == "circles" else None)
+        table = hive.point_metrics(
+            FIELD, lon, lat, ground=0, radius=150 if rows == "circles" else None
+        )
     assert table.weight.notna().mean() > 0.9
     assert reads.total() > once.total() / 2
     assert reads <= once

@@ -154,13 +154,13 @@ class ProjectedPlane:
         return plane._measured(cells)
 
     @classmethod
-    def of_raster(
-        cls, order: int, latitude: str, wkt: str, placement: Placement, shape: tuple[int, int]
-    ) -> Self:
-        """Return the plane whose first ``shape`` pixels are a raster's."""
-        middle = placement.x + placement.across * shape[1] / 2
+    def of_raster(cls, order: int, latitude: str, wkt: str, placement: Placement, box: Box) -> Self:
+        """Return the plane in which ``box`` is a raster."""
+        middle = placement.x + placement.across * (box[1] + box[3]) / 2
         plane = cls(order, latitude, wkt, placement, middle if _parsed(wkt).is_geographic else None)
-        rows, columns = (np.arange(1, 8, 2) * length // 8 for length in shape)
+        rows, columns = (
+            low + np.arange(1, 8, 2) * (high - low) // 8 for low, high in (box[::2], box[1::2])
+        )
         lon, lat = plane._positions(rows[:, None], columns).reshape(2, -1)
         if not (known := np.isfinite(lon)).any():
             raise ValueError(f"like= has no place on the Earth in its crs, {plane._label:.60}")

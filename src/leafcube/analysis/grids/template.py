@@ -1,5 +1,6 @@
 """The grid of another raster, for ``like=``."""
 
+import math
 import os
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,6 +11,7 @@ import xarray as xr
 from leafcube import _checks
 from leafcube.analysis.grids.grid import Grid, Plane
 from leafcube.analysis.grids.projected import Placement, ProjectedPlane, checked_crs
+from leafcube.kernels.grid import Box
 from leafcube.readers import vector
 from leafcube.readers.hive.area import Outline
 from leafcube.tdigest.batch import Floats
@@ -34,12 +36,20 @@ def _edge_and_step(name: str, centres: Any, edge: float, step: float) -> tuple[f
             step and np.abs(edge + steps * step - exact).max() <= abs(step) / 1e3 + rounding
         )
 
-    if fits(edge, step):
-        return edge, step
+    skipped = round((exact[0] - edge) / step - 0.5) if step else 0
+    if fits(edge + skipped * step, step):
+        return edge + skipped * step, step
     step = float(exact[-1] - exact[0]) / (centres.size - 1) if centres.size > 1 else step
     if not fits(edge := float(exact[0]) - step / 2, step):
         raise ValueError(f"like must have evenly spaced {name}, and a pixel size that can be told")
     return edge, step
+
+
+def _from_origin(edge: float, step: float) -> tuple[float, int]:
+    """Return the edge nearest to 0 and the steps from there, so that cuts share their plane."""
+    steps = round(edge / step)
+    origin = edge - steps * step
+    return (0 if abs(origin) <= 4 * math.ulp(edge) else origin), steps
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,13 +106,17 @@ class Template:
         placement = Placement(left, top, across, down)
         return cls(checked_crs(crs), placement, like[y].to_numpy(), like[x].to_numpy())
 
+    def _placed(self) -> tuple[Placement, Box]:
+        left, top, across, down = self.placement
+        (x, column), (y, row) = _from_origin(left, across), _from_origin(top, down)
+        return Placement(x, y, across, down), (row, column, row + self.y.size, column + self.x.size)
+
     def plane(self, order: int, latitude: str) -> ProjectedPlane:
-        shape = self.y.size, self.x.size
-        return ProjectedPlane.of_raster(order, latitude, self.wkt, self.placement, shape)
+        return ProjectedPlane.of_raster(order, latitude, self.wkt, *self._placed())
 
     def grid(self, plane: Plane) -> Grid:
-        rows, columns = (np.array([[0, axis.size]]) for axis in (self.y, self.x))
-        return Grid(plane, rows, columns, (self.y, self.x))
+        top, left, bottom, right = self._placed()[1]
+        return Grid(plane, np.array([[top, bottom]]), np.array([[left, right]]), (self.y, self.x))
 
     def outlines(self, plane: ProjectedPlane) -> tuple[Outline, ...]:
         """Return an area around every cell that touches the raster; none if it leaves the globe."""
