@@ -36,11 +36,17 @@ nav:
   - tutorial.md
   - concepts.md
   - Heights:
-      - tensors.md
       - hives.md
+      - heights.md
+      - metrics.md
       - cubes.md
+      - tensors.md
       - plots.md
+      - gis.md
+  - Making hives:
+      - ingest.md
       - writing.md
+      - pyramids.md
   - Scaling:
       - scaling.md
       - dask.md
@@ -53,6 +59,7 @@ nav:
   - Reference:
       - migrating.md
       - limits.md
+      - accuracy.md
       - performance.md
       - api.md
       - architecture.md

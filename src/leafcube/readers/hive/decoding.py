@@ -197,8 +197,10 @@ def folded(columns: Sequence[Column], method: str | None, fill: Any) -> Column:
     order = np.argsort(cells, kind="stable")
     values = np.concatenate([column.values for column in columns])[order]
     distinct, sizes = np.unique(cells, return_counts=True)
-    if method is None or distinct.size == cells.size:
-        return Column(cells[order], values)
+    if distinct.size == cells.size:
+        return Column(distinct, values)
+    if method is None:
+        raise ValueError("a dense variable has values in several windows; choose one with window=")
     known = [column.weights for column in columns if column.weights is not None]
     weights = np.concatenate(known)[order] if known else None
     return Column(distinct, fold_dense(method, values, offsets_of(sizes), fill, weights))
