@@ -5,17 +5,10 @@ from typing import Any
 import click
 
 from leafcube.cli.options import storage_options
-from leafcube.cli.repeats import refuse_repeats
 from leafcube.readers.hive.catalog import LATITUDES
 from leafcube.readers.points import options as reading
 from leafcube.writers.hive import IF_EXISTS, SCHEDULES, WEIGHT_KINDS
 from leafcube.writers.ingest import ingest
-
-
-class _Command(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        refuse_repeats(self, args)
-        return super().parse_args(ctx, args)
 
 
 def _orders(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
@@ -46,7 +39,7 @@ def _clip_sigma(context: click.Context, parameter: click.Parameter, text: str | 
         raise click.BadParameter(f"expected a number or zagg, got {text!r}") from None
 
 
-@click.command(cls=_Command)
+@click.command()
 @click.argument("inputs", nargs=-1, required=True, type=click.Path())
 @click.option("-o", "--output", "root", required=True, help="The hive's root: a path or a URL.")
 @click.option("--field", help="The field to write [h_tdigest; for GEDI, rx_flux].")

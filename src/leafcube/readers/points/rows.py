@@ -96,6 +96,9 @@ class Rows:
         )
         self.units: list[str] = []
         """What a row of units says of the heights."""
+        self.totals = 0
+        """How many rows were passed over as a spreadsheet's sums."""
+        self._roles = {at: role for role, at in header.columns.items()}
         self._has_begun = False
         self._site_names: set[str] = set()
         # The sums of the positions so far, and as they stood at the last total.
@@ -274,8 +277,13 @@ class Rows:
         kept[list(faults)] = False
         totals = self._totals(block) if 0 not in self.header.columns.values() or faults else {}
         for row in totals:
-            is_placed = np.isfinite(values["lon"][row] + values["lat"][row]) and row not in faults
-            kept[row] = is_placed and (kept[row] or self._fits(self._split(block.text(row))))
+            has_place = np.isfinite([values["lon"][row], values["lat"][row]]).any()
+            fits = kept[row] or self._fits(self._split(block.text(row)))
+            kept[row] = has_place and fits and row not in faults
+            if has_place and row in faults and np.isnan(values[self._roles[faults[row][0]]][row]):
+                at, fault = faults[row]
+                problem = f"the cell under {self.header.names[at]!r} {fault}"
+                warn(f"{self.name}: {block.error(row, problem)}, so the row is taken for a total")
         first = -1 if self._has_begun else kept.argmax() if kept.any() else kept.size
         for row in np.flatnonzero(~kept).tolist():
             if row not in totals and self._holds_point(block, row, faults.get(row), row > first):
@@ -283,6 +291,7 @@ class Rows:
         self._has_begun |= bool(kept.any())
         if 0 not in self.header.columns.values():
             self._drop_totals(block, totals, values, kept, is_last)
+        self.totals += sum(not kept[row] for row in totals)
         return values, kept
 
     def _times(self, block: _Block, kept: NDArray[np.bool_]) -> clocks.Times | None:

@@ -87,3 +87,5 @@ class Table(Tabular):
                 if not number:
                     self.begin({role: header.names[i] for role, i in places.items()}, reader.units)
                 yield self.points(*batch)
+        if reader.totals:
+            self.tally.remark(f"rows of totals passed over: {reader.totals:,}")

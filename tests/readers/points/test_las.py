@@ -1,0 +1,161 @@
+"""LAS and LAZ, in any CRS and unit."""
+
+import zipfile
+
+import laspy
+import numpy as np
+import pyproj
+import pytest
+from laspy.vlrs.known import GeoKeyDirectoryVlr, GeoKeyEntryStruct
+
+import leafcube as lc
+from leafcube.readers.points import las
+from tests.readers.points.support import (
+    COARSE,
+    array_attributes,
+    digests,
+    heights,
+    stored_weights,
+    weight_by_cell,
+)
+from tests.support import needs
+
+US_FOOT = 1200 / 3937
+X, Y = 500_000.0, 4_100_000.0
+
+
+def cloud(path, crs=26917, keys=None, point_format=6, z=range(6), x=X, y=Y, **columns):
+    header = laspy.LasHeader(point_format=point_format)
+    header.offsets, header.global_encoding.gps_time_type = [x, y, 0], "gps_time" in columns
+    if crs:
+        header.add_crs(pyproj.CRS(crs))
+    if keys:
+        header.vlrs.append(record := GeoKeyDirectoryVlr())
+        record.geo_keys = [GeoKeyEntryStruct(key, 0, 1, value) for key, value in keys.items()]
+        record.geo_keys_header.number_of_keys = len(keys)
+    data = laspy.LasData(header)
+    data.x, data.y, data.z = np.full(len(z), x), np.full(len(z), y), np.array(z, float)
+    for name, values in columns.items():
+        data[name] = values
+    data.write(path)
+    return path
+
+
+@pytest.mark.parametrize(("name", "point_format"), [("a.las", 1), ("a.laz", 1), ("a.laz", 6)])
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        ({}, [0, 1, 5]),
+        ({"classes": "ground"}, [1]),
+        ({"classes": ["vegetation,2", 7]}, [1, 2, 5]),
+        ({"keep_flagged": True}, [0, 1, 2, 3, 4, 5]),
+    ],
+)
+def test_noise_and_withheld_points_go(tmp_path, monkeypatch, name, point_format, options, kept):
+    monkeypatch.setattr(las, "BATCH_POINTS", 4)
+    flags = {"classification": [1, 2, 7, 18, 2, 5], "withheld": [0, 0, 0, 0, 1, 0]}
+    assert heights(cloud(tmp_path / name, point_format=point_format, **flags), **options) == kept
+
+
+@pytest.mark.parametrize(
+    ("file", "options", "across", "up", "datum"),
+    [
+        ({"crs": "EPSG:26917+6360"}, {}, 1, US_FOOT, "NAVD88"),
+        ({"crs": None}, {"crs": "EPSG:26917+3855"}, 1, 1, "EGM2008"),
+        ({"crs": "EPSG:2903+6360"}, {"crs": 26917}, 1, US_FOOT, "NAVD88"),
+        ({}, {"z_unit": "ft", "vertical_datum": "ellipsoid"}, 1, 0.3048, "WGS84 ellipsoid"),
+        ({"crs": None, "keys": {3072: 26917, 3076: 9002}}, {}, 0.3048, 0.3048, None),
+        ({"crs": None, "keys": {3072: 26917, 4096: 5703, 4099: 9003}}, {}, 1, US_FOOT, "NAVD88"),
+        ({"crs": None, "keys": {3072: 26917, 4096: 5030}}, {}, 1, 1, "WGS84 ellipsoid"),
+        ({"keys": {3072: 32633}}, {}, 1, 1, None),
+    ],
+)
+def test_the_crs_units_and_datum_are_honoured(tmp_path, file, options, across, up, datum):
+    path = cloud(tmp_path / "a.las", z=[100, -9999], x=X / across, y=Y / across, **file)
+    with pytest.warns(UserWarning, match="fill"):
+        lc.ingest(path, root := {}, orders=(14, 16, 18), **options)
+    place = pyproj.Transformer.from_crs(26917, 4326, always_xy=True).transform(X, Y)
+    assert {w: rows.tolist() for w, rows in digests(root).items()} == {
+        lc.morton.from_lonlat(*place, 18): [[np.float32(100 * up), 1]]
+    }
+    assert array_attributes(root).get("vertical_datum") == datum
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        ({"crs": None}, "names no CRS"),
+        ({"crs": None, "keys": {1024: 1, 2048: 4269, 3072: 32767}}, "no known code"),
+        ({"crs": 4326}, "is no place"),
+    ],
+)
+def test_a_missing_or_impossible_crs_asks_for_one(tmp_path, file, message):
+    with pytest.raises(lc.FormatError, match=f"a.las: .*{message}.*--crs"):
+        heights(cloud(tmp_path / "a.las", **file))
+
+
+def test_points_far_from_their_crs_are_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="far from where"):
+        heights(cloud(tmp_path / "a.las", x=2e6))
+
+
+def test_datums_that_differ_are_not_mixed(tmp_path):
+    paths = [cloud(tmp_path / f"{code}.las", f"EPSG:26917+{code}") for code in (5703, 3855)]
+    with pytest.raises(ValueError, match="over NAVD88, and .* over EGM2008"):
+        heights(paths)
+
+
+@pytest.mark.parametrize("name", ["a.las", "a.laz"])
+@pytest.mark.parametrize("size", [20, -30, -45])
+def test_a_file_that_is_cut_short_is_refused(tmp_path, name, size):
+    path = cloud(tmp_path / name)
+    path.write_bytes(path.read_bytes()[:size])
+    with pytest.raises(lc.FormatError, match=f"{name}: .*damaged"):
+        heights(path)
+
+
+def test_gps_time_is_utc_and_a_week_needs_a_date(tmp_path):
+    new_year = 1_198_800_018 - 1e9
+    dated = cloud(tmp_path / "a.las", z=[1, 2], gps_time=[new_year - 0.5, new_year])
+    assert lc.ingest(dated, {}, orders=COARSE, schedule="monthly").windows == ("201712", "201801")
+    undated = cloud(tmp_path / "b.las")
+    with pytest.raises(ValueError, match=r"b\.las: its points have no dates.*--date"):
+        heights(undated, schedule="yearly")
+    done = lc.ingest(undated, {}, orders=COARSE, schedule="yearly", date="2010-06-01")
+    assert done.windows == ("2010",)
+
+
+def test_tiles_are_read_from_an_archive_or_a_pattern(tmp_path):
+    with zipfile.ZipFile(tmp_path / "tiles.zip", "w") as archive:
+        for i in range(2):
+            archive.write(cloud(tmp_path / f"{i}.laz", z=[i]), f"survey {i}/tile.laz")
+        archive.writestr("README.txt", "Two tiles.")
+    assert heights(tmp_path / "tiles.zip") == heights(str(tmp_path / "*.laz")) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "crs", "up", "datum", "place"),
+    [
+        ("mvk-thin.las", 2255, US_FOOT, "NAVD88", (-91.1, 33.0)),
+        ("4_6_crop.las", 2903, US_FOOT, "NAVD88", (-106.3, 35.0)),
+        ("autzen-bmx-2010.las", 2991, US_FOOT, "NAVD88", (-123.1, 44.1)),
+        ("autzen_trim.laz", 2994, 0.3048, None, (-123.1, 44.1)),
+        ("file_with_both_wkt_and_geotiff_vlrs.las", 6880, US_FOOT, None, (-97.1, 41.5)),
+        ("Megaplot.laz", 26917, 1, None, (-78.6, 45.3)),
+        ("Topography.laz", 2949, 1, None, (-70.9, 47.6)),
+        pytest.param("bcts_1.laz", 3005, 1, "CGVD28", (-127.6, 50.7), marks=pytest.mark.exhaustive),
+    ],
+)
+def test_real_clouds_land_in_their_place_in_metres(name, crs, up, datum, place):
+    path = needs.data("lidar", "las", name)
+    done, data = lc.ingest(path, root := {}, orders=(9, 12, 15)), laspy.read(path)
+    x, y, z = data.xyz[data.classification != 7].T
+    lon, lat = pyproj.Transformer.from_crs(crs, 4326, always_xy=True).transform(x, y)
+    assert (lon.mean(), lat.mean()) == pytest.approx(place, abs=0.06)
+    ours, theirs = stored_weights(root), weight_by_cell(lon, lat, 15)
+    assert sum(ours.values()) == done.points == z.size
+    # Two spellings of one CRS may differ by a datum shift of a metre or two.
+    assert sum(abs(ours.get(word, 0) - count) for word, count in theirs.items()) < 0.03 * z.size
+    rows = np.concatenate(list(digests(root).values()), dtype=float)
+    assert np.average(rows[:, 0], weights=rows[:, 1]) == pytest.approx(z.mean() * up, rel=5e-7)
+    assert array_attributes(root).get("vertical_datum") == datum
