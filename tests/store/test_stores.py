@@ -107,8 +107,6 @@ def test_every_kind_of_store_reads_alike(kind, folder, request):
     opened = open_store(store, options)
     assert opened.read("absent") is None
     assert opened.read("zarr.json/below") is None
-    if kind == "obstore http":  # obstore escapes some characters of a key twice
-        return
     stored = opened.object("odd name?%41[0].bin")
     assert stored.read_upto(2990, 50) == CONTENT[2990:]
     assert stored.read_ranges([(9, 4), (0, 10), (2999, 1), (7, 0)]) == [

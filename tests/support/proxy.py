@@ -18,6 +18,8 @@ class _Handler(QuietHandler):
         fault = self.server.fault(self.path, self.headers)
         if isinstance(fault, int):
             return self._send(fault, {}, b"")
+        if isinstance(fault, tuple):
+            return self._send(*fault)
         if fault == "reset":
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.close_connection = True
@@ -25,8 +27,11 @@ class _Handler(QuietHandler):
         if fault == "delay":
             time.sleep(0.05)
         dropped = ("Expect", *_IGNORED.get(fault, ()))
-        headers = {k: v for k, v in self.headers.items() if k not in dropped}
+        headers = {k.title(): v for k, v in self.headers.items() if k.title() not in dropped}
+        if fault == "suffix as prefix":
+            headers["Range"] = headers["Range"].replace("=-", "=0-")
         status, headers, body = self._forward(headers, sent)
+        status = self.server.rewrite(status, headers) or status
         if fault == "wrong range" and "Content-Range" in headers:
             size = headers["Content-Range"].partition("/")[2]
             headers["Content-Range"] = f"bytes 1-{len(body)}/{size}"
@@ -35,7 +40,7 @@ class _Handler(QuietHandler):
         self._send(status, headers, body, sent=len(body) // 2 if fault == "truncate" else None)
         return None
 
-    do_PUT = do_DELETE = do_POST = do_GET
+    do_HEAD = do_PUT = do_DELETE = do_POST = do_GET
 
     def _forward(self, headers, body):
         upstream = http.client.HTTPConnection(self.server.upstream)
@@ -43,6 +48,7 @@ class _Handler(QuietHandler):
             upstream.request(self.command, self.path, body or None, headers)
             reply = upstream.getresponse()
             kept = ("Content-Range", "Content-Type", "ETag", "Last-Modified")
+            kept += ("Content-Length",) if self.command == "HEAD" else ()
             return (
                 reply.status,
                 {k: reply.headers[k] for k in kept if k in reply.headers},
@@ -53,7 +59,7 @@ class _Handler(QuietHandler):
 
     def _send(self, status, headers, body, sent=None):
         self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(body)}.items():
+        for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body[:sent])
@@ -63,11 +69,14 @@ class _Handler(QuietHandler):
 class FaultyProxy(LoopbackServer):
     """Forwards requests to ``upstream``, a URL. ``requests`` holds each one's path and headers.
 
-    ``fault(path, headers)`` picks what befalls a request: None, an HTTP status, "delay", "reset",
-    "truncate", "shorten", "wrong range", "ignore range" or "ignore conditions".
+    ``fault(path, headers)`` picks what befalls a request: None, an HTTP status, a whole
+    ``(status, headers, body)``, "delay", "reset", "truncate", "shorten", "wrong range",
+    "ignore range", "suffix as prefix" or "ignore conditions". ``rewrite(status, headers)`` may
+    change a reply's headers, and return another status.
     """
 
     def __init__(self, upstream, fault=lambda path, headers: None):
         super().__init__(_Handler)
         self.upstream = urlsplit(upstream).netloc
         self.fault = fault
+        self.rewrite = lambda status, headers: None

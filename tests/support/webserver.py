@@ -2,6 +2,7 @@
 
 import re
 import socket
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -82,6 +83,9 @@ class LoopbackServer(ThreadingHTTPServer):
     def __exit__(self, *details):
         self.shutdown()
         self.server_close()
+        # The next server may get the same port, and must not inherit this one's reputation.
+        if remote := sys.modules.get("leafcube.store.remote"):
+            remote.without_suffixes.clear()
 
 
 class WebServer(LoopbackServer):

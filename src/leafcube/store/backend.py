@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import errno
 import hashlib
 import os
 import shutil
@@ -18,6 +19,9 @@ Buffer = bytes | bytearray | memoryview
 Exclusion = Literal["lock", "conditional", "none"]
 R = TypeVar("R")
 
+MAX_UNRANGED_BYTES = 2**30
+"""The largest object taken whole because its storage cannot give a part of it."""
+
 
 class Reply(NamedTuple):
     """The answer to one request."""
@@ -29,6 +33,8 @@ class Reply(NamedTuple):
     """Changes whenever the object does; None if the storage cannot tell."""
     whole: bool = False
     """The storage ignored the range and sent everything."""
+    dates: tuple[str | None, str | None] = (None, None)
+    """A web server's ``Last-Modified`` and ``Date``."""
 
 
 class Backend(ABC):
@@ -65,6 +71,18 @@ class Backend(ABC):
     @abstractmethod
     def delete(self, path: str) -> None:
         """Remove an object, or a folder with all under it. Nothing there is no error."""
+
+    def holder_of(self, path: str) -> "Backend":
+        """Return the backend that reads ``path``, where this one only passes it on."""
+        return self
+
+    def holds_files(self, path: str) -> bool:
+        """Whether ``path`` is a folder of the file system."""
+        return False
+
+    def address(self, path: str) -> str:
+        """Return what the storage's own library calls ``path``, credentials and all."""
+        return path
 
     def as_zarr(self, path: str) -> Any:
         """Return what zarr-python takes as a store rooted at ``path``."""
@@ -155,11 +173,22 @@ class LocalFiles(Backend):
         """Read each ``(start, stop)`` with one system call; any may come back short."""
         return self._opened(path, _read_spans, spans)
 
-    def _opened(self, path: str, read: Callable[..., R], *where: Any) -> tuple[R, os.stat_result]:
+    def holds_files(self, path: str) -> bool:
+        return True
+
+    def descriptor(self, path: str) -> int:
+        """Open a file for reading, with the same errors on every system."""
         try:
-            descriptor = os.open(path, self._READ_FLAGS)
+            return os.open(path, self._READ_FLAGS)
         except NotADirectoryError:
             raise FileNotFoundError(path) from None
+        except PermissionError:
+            if Path(path).is_dir():  # as Windows puts it
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path) from None
+            raise
+
+    def _opened(self, path: str, read: Callable[..., R], *where: Any) -> tuple[R, os.stat_result]:
+        descriptor = self.descriptor(path)
         try:
             return read(descriptor, *where), os.fstat(descriptor)  # which shows a write meanwhile
         except OSError as error:
@@ -183,7 +212,7 @@ class LocalFiles(Backend):
     def put(self, path: str, parts: Iterable[Buffer]) -> None:
         target = Path(path).resolve()  # write through a link, not over it
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{uuid.uuid4().hex}.partial")
+        draft = target.with_name(f".{target.name[:50]}.{uuid.uuid4().hex}.partial")
         try:
             with draft.open("xb") as file:
                 file.writelines(parts)

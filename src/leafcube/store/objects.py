@@ -3,12 +3,15 @@
 import mmap
 import operator
 import os
+import stat
+import weakref
 from collections.abc import Hashable, Sequence
-from pathlib import Path
+from typing import Any
 
 from leafcube import pool
 from leafcube.errors import FormatError, ObjectChangedError
-from leafcube.store.backend import Backend, LocalFiles
+from leafcube.store.backend import Backend, LocalFiles, Reply
+from leafcube.store.pinning import Tags
 
 REMOTE_GAP = 256 * 1024
 """Unwanted bytes worth fetching to save a request over a network."""
@@ -18,6 +21,16 @@ REQUEST_BYTES = 8 * 2**20
 """Ranges are not merged past this size, so that a large read uses several connections."""
 
 
+class MappedFile:
+    """A file's bytes as read-only memory. They stay as they were if a rename replaces it."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.data = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
+        self.descriptor = os.dup(descriptor)
+        """Open for as long as this object lives."""
+        weakref.finalize(self, os.close, self.descriptor)
+
+
 class StoredObject:
     """A handle that costs no I/O to make and pins the version that its first read sees.
 
@@ -25,17 +38,22 @@ class StoredObject:
     version, or none, it raises ``ObjectChangedError``.
     """
 
-    __slots__ = ("_backend", "_path", "_seen", "_whole", "known_size", "version")
+    __slots__ = ("_backend", "_path", "_seen", "_tags", "_whole", "known_size", "version")
 
     def __init__(self, backend: Backend, path: str) -> None:
         self._backend = backend
         self._path = path
         self._seen = False
+        self._tags: Tags | None = None
         self._whole: memoryview | None = None
         self.known_size: int | None = None
         """The object's length, once a reply has told it."""
         self.version: Hashable = None
         """None until a reply has told it; some stores never do."""
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        for name, value in {"_tags": None, **state[1]}.items():  # released pickles lack it
+            setattr(self, name, value)
 
     def __repr__(self) -> str:
         return f"StoredObject({self.name!r})"
@@ -56,28 +74,48 @@ class StoredObject:
             self.known_size = self._backend.size(self._path)
         return self.known_size
 
+    def _replaced(self) -> ObjectChangedError:
+        return ObjectChangedError(f"{self.name} was replaced while it was being read")
+
     def _pin(self, size: int | None, version: Hashable) -> None:
         resized = None not in (size, self.known_size) and size != self.known_size
         if resized or (None not in (version, self.version) and version != self.version):
-            raise ObjectChangedError(f"{self.name} was replaced while it was being read")
+            raise self._replaced()
         self._seen = True
         if size is not None:
             self.known_size = size
         if version is not None:
             self.version = version
 
-    def _get(self, start: int, stop: int | None) -> memoryview:
-        if self._whole is not None:
-            return self._whole[start:stop]
+    def _fetch(self, start: int, stop: int | None) -> Reply:
         try:
-            reply = self._backend.get(self._path, start, stop)
+            return self._backend.get(self._path, start, stop)
         except FileNotFoundError:
             if self._seen:
                 message = f"{self.name} was removed while it was being read"
                 raise ObjectChangedError(message) from None
             raise
-        if not self._seen or reply.size != self.known_size or reply.version != self.version:
-            self._pin(reply.size, reply.version)
+
+    def _version_of(self, reply: Reply, start: int, stop: int | None) -> Hashable:
+        """Return the pinned version for any ETag that stands for it."""
+        if not isinstance(reply.version, str):
+            return reply.version
+        if self._tags is None:
+            if self.version is not None:
+                return reply.version
+            self._tags = Tags(reply)
+        same_size = reply.size is None or self.known_size in (None, reply.size)
+        if same_size and self._tags.admit(reply, start, stop, self._fetch):
+            return self.version or reply.version
+        raise self._replaced()
+
+    def _get(self, start: int, stop: int | None) -> memoryview:
+        if self._whole is not None:
+            return self._whole[start:stop]
+        reply = self._fetch(start, stop)
+        version = self._version_of(reply, start, stop)
+        if not self._seen or reply.size != self.known_size or version != self.version:
+            self._pin(reply.size, version)
         data = memoryview(reply.data)
         if reply.whole:
             if (start, stop) != (0, None):
@@ -182,13 +220,20 @@ class StoredObject:
             for (offset, nbytes), run in zip(ranges, run_of, strict=True)
         ]
 
-    def map(self) -> memoryview | None:
-        """Return a local file as read-only mapped memory, or None for any other storage."""
+    @property
+    def is_local(self) -> bool:
+        """Whether it is a file, and :attr:`name` its path."""
+        return isinstance(self._backend, LocalFiles)
+
+    def map(self) -> MappedFile | None:
+        """Return a local file as mapped memory, or None for an empty one or any other storage."""
         if not isinstance(self._backend, LocalFiles):
             return None
-        with Path(self._path).open("rb") as file:
-            status = os.fstat(file.fileno())
+        descriptor = self._backend.descriptor(self._path)
+        try:
+            status = os.fstat(descriptor)
             self._pin(status.st_size, LocalFiles.version(status))
-            if status.st_size == 0:
-                return memoryview(b"")
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            is_mappable = stat.S_ISREG(status.st_mode) and status.st_size
+            return MappedFile(descriptor) if is_mappable else None
+        finally:
+            os.close(descriptor)

@@ -1,191 +1,238 @@
-"""Storage reached through fsspec. HTTP and S3 replies also tell the object's size and version."""
+"""Web servers and S3, whose replies also tell the object's size and version."""
 
-import asyncio
 import contextlib
-import os
+import functools
 import random
 import re
+import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
-import fsspec
-import fsspec.asyn
-
+from leafcube import pool
 from leafcube._warnings import warn
-from leafcube.errors import NoListingError
-from leafcube.store.backend import Backend, Buffer, Exclusion, Reply, content_version
+from leafcube.errors import NoListingError, ObjectChangedError
+from leafcube.store import answers, faults, web
+from leafcube.store.answers import Answer, Question, WrongRangeError
+from leafcube.store.backend import (
+    MAX_UNRANGED_BYTES,
+    Backend,
+    Buffer,
+    Exclusion,
+    Reply,
+    content_version,
+)
+from leafcube.store.direct_s3 import DirectBucket
+from leafcube.store.faults import RefusedError, TransientError
+from leafcube.store.filesystems import Fsspec  # which released pickles also look for here
+
+R = TypeVar("R")
 
 TRIES = 5
 """Attempts at a request that keeps meeting transient faults."""
 FIRST_PAUSE = 0.05
 """Seconds before the second attempt; each later pause is twice as long."""
-STALL_SECONDS = 60
-MAX_UNRANGED_BYTES = 2**30
-"""The largest object taken whole from a server that ignores Range."""
+THROTTLED_PAUSES = 10
+"""How much longer the pauses are after a 429."""
+MOST_WAIT = 60
+"""Seconds that one request waits in all because ``Retry-After`` says so."""
 
-_TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
-_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
-_SECRET_OPTION = re.compile("key|secret|token|password|auth|credential|cookie", re.IGNORECASE)
+_SMALL_OBJECT = 2**14
+_SUFFIX_REFUSALS = frozenset({400, 405, 406, 416, 501})
+_RETRIED_BY_S3FS = frozenset({500, 502, 503, 504})
 
-
-class _TransientError(OSError):
-    """A fault that another attempt may not meet."""
-
-
-def without_credentials(text: str) -> str:
-    """Drop the user, password and query of every URL in ``text``."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+without_suffixes: set[str] = set()
+"""The servers that were found to ignore or refuse ``Range: bytes=-N``."""
 
 
-def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in options.items():
-        if isinstance(value, Mapping):
-            yield from _secrets(value)
-        elif isinstance(value, str) and len(value) > 3 and _SECRET_OPTION.search(str(name)):
-            yield value
-
-
-def _range_header(start: int, stop: int | None) -> dict[str, str]:
-    if start < 0:
-        return {"Range": f"bytes={start}"}
-    if stop is None:
-        return {"Range": f"bytes={start}-"} if start else {}
-    return {"Range": f"bytes={start}-{stop - 1}"}
-
-
-def _checked_reply(
-    data: bytes, start: int, stop: int | None, content_range: str | None, etag: str | None
-) -> Reply:
-    """Hold a body against the range that was asked for and the range that it claims to be."""
-    if content_range is None:
-        return Reply(data, len(data), etag, whole=True)
-    match = _CONTENT_RANGE.fullmatch(content_range.strip())
-    if match is None:
-        raise OSError(f"unreadable Content-Range {content_range!r}")
-    first, last = int(match[1]), int(match[2])
-    size = None if match[3] == "*" else int(match[3])
-    wanted = start if start >= 0 else max((last + 1 if size is None else size) + start, 0)
-    if first != wanted or (stop is not None and last >= stop):
-        raise OSError(f"asked for bytes from {wanted} but was sent {content_range!r}")
-    if len(data) != last - first + 1:
-        raise _TransientError(f"{len(data)} bytes arrived of {content_range!r}")
-    return Reply(data, size, etag)
-
-
-def _refuse_huge_unranged(ranged: bool, content_range: str | None, length: int | None) -> None:
-    if ranged and content_range is None and (length or 0) > MAX_UNRANGED_BYTES:
-        raise OSError(f"the server ignores Range requests, and the object is {length} bytes")
-
-
-async def _with_retries(attempt: Callable[[], Awaitable[Reply]]) -> Reply:
-    pause = FIRST_PAUSE
-    for _ in range(TRIES - 1):
-        with contextlib.suppress(_TransientError):
-            return await attempt()
-        await asyncio.sleep(pause * random.uniform(0.5, 1.5))
-        pause *= 2
-    try:
-        return await attempt()
-    except _TransientError as error:
-        raise OSError(f"{error} (tried {TRIES} times)") from None
-
-
-class Fsspec(Backend):
-    """Any fsspec file system. One that holds connections is reopened in a forked child."""
-
-    def __init__(self, filesystem: Any) -> None:
-        self._opened = filesystem
-        self._kind = type(filesystem)
-        self._arguments = filesystem.storage_args
-        self._options = dict(filesystem.storage_options)
-        self._process: int | None = os.getpid()
-        if filesystem.async_impl:
-            self._options.pop("loop", None)
-            # A cached listing would report newer keys as missing.
-            self._options |= {"asynchronous": False, "use_listings_cache": False}
-            self._process = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        reopened = {"_opened": None, "_process": None} if self._kind.async_impl else {}
-        return self.__dict__ | reopened
-
-    @property
-    def filesystem(self) -> Any:
-        if self._kind.async_impl and self._process != os.getpid():
-            self._opened = self._kind(*self._arguments, **self._options)
-            self._process = os.getpid()
-        return self._opened
-
-    @contextlib.contextmanager
-    def _as_os_errors(self, path: str) -> Iterator[None]:
-        """Turn whatever the libraries raise into an OSError with no credential in it."""
+def _with_retries(attempt: Callable[[], R]) -> R:
+    tries, untold, waited = 0, 0, 0.0
+    while True:
         try:
-            yield
-        except Exception as error:
-            cause = without_credentials(str(error) or type(error).__name__)
-            for secret in _secrets(self._options):
-                cause = cause.replace(secret, "***")
-            kinds = (FileNotFoundError, PermissionError, TimeoutError, OSError)
-            kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
-            raise kind(f"{self.label(path)}: {cause}") from None
+            return attempt()
+        except TransientError as error:
+            tries += 1
+            pause = FIRST_PAUSE * 2**untold * random.uniform(0.5, 1.5)
+            if error.wait > pause:  # a wait that was asked for uses up no attempt
+                if (waited := waited + error.wait) > MOST_WAIT:
+                    raise OSError(
+                        f"{error}: the server asks for a wait of {waited:.0f} s in all, "
+                        f"past the limit of {MOST_WAIT} s"
+                    ) from None
+                pause += error.wait
+            elif (untold := untold + 1) == TRIES:
+                raise OSError(f"{error} (tried {tries} times)") from None
+            elif error.throttled:
+                pause *= THROTTLED_PAUSES
+        time.sleep(pause)
 
-    def get(self, path: str, start: int, stop: int | None) -> Reply:
-        with self._as_os_errors(path):
-            return self._get(path, start, stop)
+
+class _Server(Fsspec):
+    """Ranges over HTTP, from servers that keep to its rules and from those that nearly do."""
+
+    @abstractmethod
+    def _ask(self, path: str, question: Question) -> Answer:
+        """Make one request."""
+
+    @abstractmethod
+    def _origin(self, path: str) -> str:
+        """Name the server."""
 
     def _get(self, path: str, start: int, stop: int | None) -> Reply:
+        if start < 0:
+            return self._suffix(path, -start)
+        return _with_retries(lambda: self._range(path, start, stop))
+
+    def _range(self, path: str, start: int, stop: int | None) -> Reply:
+        question = Question(start, stop, None if (start, stop) == (0, None) else MAX_UNRANGED_BYTES)
+        answer = self._ask(path, question)
+        if answer.status == 416:
+            size = answers.size_in_refusal(answer.headers)
+            if size is None or start >= size:
+                return Reply(b"")
+            if stop is not None and stop > size:  # it should have cut the range short itself
+                return self._range(path, start, size)
+        answers.require_success(answer)
+        if answer.data is None:
+            size = answers.length_in(answer.headers)
+            raise OSError(f"the server ignores Range requests, and the object is {size} bytes")
+        reply = answers.reply_to(question, answer, answer.data)
+        if reply.size is None and (stop is None or len(reply.data) != stop - start):
+            # Only the size tells the object's end from a reply that holds too little.
+            return reply._replace(size=self._size_by_head(path))
+        return reply
+
+    def _try_suffix(self, path: str, nbytes: int) -> Reply | None:
+        question = Question(-nbytes, None, max(nbytes, _SMALL_OBJECT))
+        answer = self._ask(path, question)
+        if answer.status in _SUFFIX_REFUSALS:
+            return None
+        answers.require_success(answer)
+        if answer.data is None:
+            return None
         try:
-            return Reply(self.filesystem.cat_file(path, start=start or None, end=stop))
-        except KeyError:  # how archives say "no such key"
-            if self.filesystem.exists(path):
-                raise
-            raise FileNotFoundError("no such key") from None
+            reply = answers.reply_to(question, answer, answer.data)
+        except WrongRangeError as error:
+            if error.first == 0:  # it took -N for 0-N
+                return None
+            raise
+        if reply.size is None and len(reply.data) != nbytes:
+            return None
+        return reply
+
+    def _suffix(self, path: str, nbytes: int) -> Reply:
+        origin = self._origin(path)
+        if origin not in without_suffixes and (
+            reply := _with_retries(lambda: self._try_suffix(path, nbytes))
+        ):
+            return reply
+        first = self._get(path, 0, 1)
+        size = self._size_of(path, first)
+        if size == 0:  # of which no server has a suffix
+            return first
+        without_suffixes.add(origin)
+        if first.whole:
+            return first
+        reply = self._get(path, max(size - nbytes, 0), size)
+        if reply.size not in (None, size):
+            raise ObjectChangedError("it was replaced while it was being read")
+        return reply._replace(size=size)
+
+    def _size_by_head(self, path: str) -> int | None:
+        answer = self._ask(path, Question(0, None, method="HEAD"))
+        with contextlib.suppress(RefusedError):  # a signed URL is good for one method only
+            answers.require_success(answer)
+            return answers.length_in(answer.headers)
+        return None
+
+    def _size_of(self, path: str, first: Reply) -> int:
+        """Return the length of the object whose first byte was asked for."""
+        size = first.size if first.data else 0
+        if size is None and (size := _with_retries(lambda: self._size_by_head(path))) is None:
+            size = len(self._get(path, 0, None).data)
+        return size
 
     def size(self, path: str) -> int:
-        with self._as_os_errors(path):
-            return int(self.filesystem.size(path))
-
-    def list(self, path: str) -> dict[str, bool]:
-        with self._as_os_errors(path), contextlib.suppress(FileNotFoundError):
-            entries = self.filesystem.ls(path, detail=True)
-            paths = {entry["name"].rstrip("/"): entry["type"] == "directory" for entry in entries}
-            paths.pop(path.rstrip("/"), None)
-            return {name.rpartition("/")[2]: is_folder for name, is_folder in paths.items()}
-        return {}
-
-    def label(self, path: str) -> str:
-        protocol = self._kind.protocol
-        return f"{protocol if isinstance(protocol, str) else protocol[0]}://{path}"
-
-    def put(self, path: str, parts: Iterable[Buffer]) -> None:
-        data = b"".join(parts)
-        with self._as_os_errors(path):
-            if not self._kind.async_impl:  # object stores have no folders to make
-                self.filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-            self.filesystem.pipe_file(path, data)
-
-    def delete(self, path: str) -> None:
-        with self._as_os_errors(path), contextlib.suppress(FileNotFoundError):
-            # Unlike rm, these two take a path literally and not as a glob.
-            for found in self.filesystem.find(path):
-                self.filesystem.rm_file(found)
-
-    def exclusion(self, path: str) -> Exclusion:
-        return "lock" if self._kind.protocol == "memory" else "none"
-
-    def as_zarr(self, path: str) -> Any:
-        from zarr.storage import FsspecStore
-
-        return FsspecStore.from_mapper(self.filesystem.get_mapper(path))
+        first = self.get(path, 0, 1)
+        with self._calling(path):
+            return self._size_of(path, first)
 
 
-class S3(Fsspec):
-    """Amazon S3 and its look-alikes. s3fs retries a request; a body cut short is retried here."""
+class S3(_Server):
+    """Amazon S3 and its look-alikes."""
 
     _conditional: bool | None = None
+    _direct: dict[str, DirectBucket | None]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_direct": {}}
+
+    def _open(self) -> Any:
+        self._direct = {}
+        config = {"max_pool_connections": pool.WAITING_THREADS}
+        config |= self._options.get("config_kwargs") or {}
+        return self._kind(*self._arguments, **self._options | {"config_kwargs": config})
+
+    def _origin(self, path: str) -> str:
+        return f"{self.filesystem.s3.meta.endpoint_url}/{path.partition('/')[0]}"
+
+    def _direct_to(self, bucket: str) -> DirectBucket | None:
+        if bucket not in self._direct:
+            with self.lock(bucket, "opening"):
+                if bucket not in self._direct:
+                    plain = not self._arguments
+                    self._direct[bucket] = (
+                        DirectBucket.open(self._opened, bucket) if plain else None
+                    )
+        return self._direct[bucket]
+
+    def _ask(self, path: str, question: Question) -> Answer:
+        bucket, key, version_id = self.filesystem.split_path(path)
+        if not key:
+            raise FileNotFoundError("a bucket is no object")
+        direct = None if version_id else self._direct_to(bucket)
+        if direct is None:
+            return self._ask_s3fs(path, question)
+        answer = direct.ask(key, question)
+        if answer is None or 300 <= answer.status <= 401 or _blames_the_signature(answer):
+            answer = self._ask_s3fs(path, question)
+            if answer.status < 300:  # so botocore knows something about this bucket
+                self._direct[bucket] = None
+        elif answer.status in _RETRIED_BY_S3FS and "Retry-After" not in answer.headers:
+            answer = self._ask_s3fs(path, question)  # which has the patience that SlowDown needs
+        return answer
+
+    def _ask_s3fs(self, path: str, question: Question) -> Answer:
+        filesystem = self.filesystem
+        bucket, key, version_id = filesystem.split_path(path)
+        request = {"Bucket": bucket, "Key": key, "Range": question.range, "VersionId": version_id}
+        request = {name: value for name, value in request.items() if value} | filesystem.req_kw
+        try:
+            response = filesystem.call_s3(f"{question.method.lower()}_object", **request)
+        except (FileNotFoundError, PermissionError):
+            raise
+        except OSError as error:
+            refusal = faults.refusal_behind(error)
+            if refusal is None or refusal.status in _RETRIED_BY_S3FS:
+                raise
+            return Answer(refusal.status, str(error), refusal.headers, b"")
+        details = response["ResponseMetadata"]
+        status = details["HTTPStatusCode"]
+        headers = {name.title(): text for name, text in details["HTTPHeaders"].items()}
+        if "ETag" in response:
+            headers["ETag"] = response["ETag"]
+
+        async def body() -> bytes | None:
+            with contextlib.closing(response["Body"]) as stream:
+                try:
+                    return None if question.declines(status, headers) else await stream.read()
+                except Exception as error:
+                    raise TransientError(f"the reply broke off: {error}") from None
+
+        data = web.wait_for(body(), filesystem.loop) if "Body" in response else b""
+        return Answer(status, "", headers, data)
 
     def exclusion(self, path: str) -> Exclusion:
         with self.lock("", "trial"):
@@ -207,24 +254,21 @@ class S3(Fsspec):
             outcomes = [self._try_put(path, b"1", wanted) for wanted in (None, version, version)]
             return outcomes == [False, True, False]
         finally:
-            with contextlib.suppress(PermissionError), self._as_os_errors(path):
-                self.filesystem.rm_file(path)
+            with contextlib.suppress(PermissionError), self._calling(path) as filesystem:
+                filesystem.rm_file(path)
 
     def _try_put(self, path: str, data: bytes, version: str | None) -> bool | None:
         """Return whether the server wrote, or None if it does not know the condition."""
-        bucket, key, _ = self.filesystem.split_path(path)
         condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
-        with self._as_os_errors(path):
+        with self._calling(path) as filesystem:
+            bucket, key, _ = filesystem.split_path(path)
             try:
-                self.filesystem.call_s3(
-                    "put_object", Bucket=bucket, Key=key, Body=data, **condition
-                )
+                filesystem.call_s3("put_object", Bucket=bucket, Key=key, Body=data, **condition)
             except OSError as error:
-                details = getattr(error.__cause__, "response", None) or {}
-                status = details.get("ResponseMetadata", {}).get("HTTPStatusCode")
-                if status in (409, 412) or details.get("Error", {}).get("Code") == "NoSuchKey":
+                refusal = faults.refusal_behind(error)
+                if refusal and (refusal.status in (409, 412) or refusal.code == "NoSuchKey"):
                     return False
-                if status == 501:
+                if refusal and refusal.status == 501:
                     return None
                 raise
         return True
@@ -236,41 +280,16 @@ class S3(Fsspec):
 
     def put_if(self, path: str, parts: Iterable[Buffer], version: str | None) -> None:
         if self.exclusion(path.rpartition("/")[0]) == "none":
-            return super().put_if(path, parts, version)
-        if not self._try_put(path, b"".join(parts), version):
+            super().put_if(path, parts, version)
+        elif not self._try_put(path, b"".join(parts), version):
             raise self.conflict(path)
-        return None
-
-    def _get(self, path: str, start: int, stop: int | None) -> Reply:
-        filesystem = self.filesystem
-        bucket, key, version_id = filesystem.split_path(path)
-        request = {"Bucket": bucket, "Key": key, **_range_header(start, stop), **filesystem.req_kw}
-        if version_id:
-            request["VersionId"] = version_id
-
-        async def attempt() -> Reply:
-            try:
-                response = await filesystem._call_s3("get_object", **request)
-            except OSError as error:
-                details = getattr(error.__cause__, "response", None) or {}
-                if details.get("ResponseMetadata", {}).get("HTTPStatusCode") == 416:
-                    return Reply(b"")
-                raise
-            content_range = response.get("ContentRange")
-            with contextlib.closing(response["Body"]) as body:
-                length = response.get("ContentLength")
-                _refuse_huge_unranged("Range" in request, content_range, length)
-                try:
-                    data = await body.read()
-                except Exception as error:
-                    raise _TransientError(f"the reply broke off: {error}") from None
-            return _checked_reply(data, start, stop, content_range, response.get("ETag"))
-
-        reply: Reply = fsspec.asyn.sync(filesystem.loop, _with_retries, attempt)
-        return reply
 
 
-class Http(Fsspec):
+def _blames_the_signature(answer: Answer) -> bool:
+    return answer.status == 403 and answer.code not in (None, "AccessDenied")
+
+
+class Http(_Server):
     """A web server. Paths are unescaped; the root URL's host and query go with every request."""
 
     writable = False
@@ -280,49 +299,42 @@ class Http(Fsspec):
         self._url = urlsplit(url)
         self.root = unquote(self._url.path).rstrip("/")
 
-    def _address(self, path: str) -> str:
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("_request", None)  # another machine has its own proxy
+        return state
+
+    @functools.cached_property
+    def _request(self) -> tuple[dict[str, str], dict[str, Any]]:
+        """The headers and aiohttp's other options that every request has."""
+        filesystem = self.filesystem
+        options = {"timeout": web.PATIENCE, "allow_redirects": True, **filesystem.kwargs}
+        if not {"proxy", "trust_env"} & {*options, *filesystem.client_kwargs}:
+            options["proxy"] = web.proxy_for(self._url.geturl())
+        return {**options.pop("headers", {}), "Accept-Encoding": "identity"}, options
+
+    def _origin(self, path: str) -> str:
+        return self.label("")
+
+    def address(self, path: str) -> str:
         # The root keeps the caller's own escapes, which a signature may cover.
+        url = self._url
         if path == self.root or path.startswith(f"{self.root}/"):
-            escaped = self._url.path.rstrip("/") + quote(path[len(self.root) :])
+            escaped = url.path.rstrip("/") + quote(path[len(self.root) :])
         else:
             escaped = quote(path)
-        return self._url._replace(path=escaped, fragment="").geturl()
+        return urlunsplit((url.scheme, url.netloc, escaped, url.query, ""))
 
-    def _get(self, path: str, start: int, stop: int | None) -> Reply:
-        import aiohttp
+    def _ask(self, path: str, question: Question) -> Answer:
+        filesystem, (headers, options) = self.filesystem, self._request
+        if wanted := question.range:
+            headers = {**headers, "Range": wanted}
+        url = filesystem.encode_url(self.address(path))
 
-        filesystem = self.filesystem
-        wanted = _range_header(start, stop)
-        patience = aiohttp.ClientTimeout(sock_connect=STALL_SECONDS, sock_read=STALL_SECONDS)
-        options = {"timeout": patience, **filesystem.kwargs}
-        options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity", **wanted}
-        url = filesystem.encode_url(self._address(path))
+        async def ask() -> Answer:
+            return await web.ask(await filesystem.set_session(), url, question, headers, options)
 
-        async def attempt() -> Reply:
-            session = await filesystem.set_session()
-            try:
-                async with session.get(url, **options) as response:
-                    if response.status == 416:
-                        return Reply(b"")
-                    _raise_for_status(response.status, response.reason)
-                    partial = response.status == 206
-                    content_range = response.headers.get("Content-Range", "") if partial else None
-                    _refuse_huge_unranged(bool(wanted), content_range, response.content_length)
-                    data = await response.read()
-            except aiohttp.ClientSSLError:
-                raise
-            except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, TimeoutError) as e:
-                raise _TransientError(str(e) or type(e).__name__) from None
-            return _checked_reply(data, start, stop, content_range, response.headers.get("ETag"))
-
-        reply: Reply = fsspec.asyn.sync(filesystem.loop, _with_retries, attempt)
-        return reply
-
-    def size(self, path: str) -> int:
-        reply = self.get(path, 0, 1)
-        if reply.size is None and reply.data:
-            raise OSError(f"{self.label(path)}: the server does not tell the object's size")
-        return reply.size or 0
+        return web.wait_for(ask(), filesystem.loop)
 
     def list(self, path: str) -> dict[str, bool]:
         """Read the links of a folder's index page. Without one, the contents are unknown."""
@@ -343,14 +355,3 @@ class Http(Fsspec):
 
     def as_zarr(self, path: str) -> Any:
         return Backend.as_zarr(self, path)
-
-
-def _raise_for_status(status: int, reason: str | None) -> None:
-    if status in (200, 206):
-        return
-    message = f"HTTP {status} {reason or ''}".strip()
-    if status in (404, 410):
-        raise FileNotFoundError(message)
-    if status in (401, 403):
-        raise PermissionError(message)
-    raise (_TransientError if status in _TRANSIENT_STATUSES else OSError)(message)

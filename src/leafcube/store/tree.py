@@ -41,6 +41,11 @@ class Store:
         """Whether requests have latency, and so are worth overlapping."""
         return self._backend.waits
 
+    @property
+    def is_local(self) -> bool:
+        """Whether what lies under it are files, and :attr:`name` is its path."""
+        return self._backend.holds_files(self._root)
+
     def _path(self, key: str) -> str:
         parts = [part for part in key.split("/") if part not in ("", ".")]
         if ".." in parts or "\0" in key:
@@ -58,7 +63,8 @@ class Store:
 
     def object(self, key: str = "") -> StoredObject:
         """Return a handle for reading ranges of ``key``. No request is made yet."""
-        return StoredObject(self._backend, self._path(key))
+        path = self._path(key)
+        return StoredObject(self._backend.holder_of(path), path)
 
     def read(self, key: str) -> bytes | None:
         """Return a whole object, or None if there is no such key."""

@@ -1,18 +1,41 @@
 """Storage that the caller hands over as one of zarr-python's ``Store`` objects."""
 
+import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+import functools
+import os
+from collections.abc import Coroutine, Iterable, Iterator
+from typing import Any, TypeVar
 
+import zarr
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.abc.store import Store as ZarrStore
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore, StorePath
 
 from leafcube.errors import NoListingError
+from leafcube.store import faults
 from leafcube.store.backend import Backend, Buffer, Exclusion, Reply
-from leafcube.store.remote import without_credentials
+
+R = TypeVar("R")
+
+
+class _LoopFinder(MemoryStore):
+    loop: asyncio.AbstractEventLoop
+
+    async def set(self, *args: Any, **kwargs: Any) -> None:
+        self.loop = asyncio.get_running_loop()
+
+
+@functools.cache
+def _zarr_loop(process: int) -> asyncio.AbstractEventLoop:
+    """Return the loop that zarr-python calls stores on, to which their connections are tied."""
+    zarr.create_group(finder := _LoopFinder())
+    return finder.loop
+
+
+def sync(work: Coroutine[Any, Any, R]) -> R:
+    return asyncio.run_coroutine_threadsafe(work, _zarr_loop(os.getpid())).result()
 
 
 class AnyZarrStore(Backend):
@@ -22,17 +45,14 @@ class AnyZarrStore(Backend):
         self.store = store
         self.waits = type(store) is not MemoryStore
         self.writable = not store.read_only
-        sync(store._ensure_open())
+        sync(StorePath.open(store, ""))
 
     @contextlib.contextmanager
     def _as_os_errors(self, path: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            kinds = (FileNotFoundError, PermissionError, TimeoutError, OSError)
-            kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
-            cause = without_credentials(str(error).partition("\n")[0] or type(error).__name__)
-            raise kind(f"{self.label(path)}: {cause}") from None
+            raise faults.translated(error, self.label(path), {}) from None
 
     def get(self, path: str, start: int, stop: int | None) -> Reply:
         wanted: ByteRequest | None
@@ -92,8 +112,27 @@ class Obstore(AnyZarrStore):
     """zarr's wrapper of obstore, as moczarr opens. Asked directly, it tells size and version."""
 
     store: Any
+    _knows_suffixes = True
 
     def get(self, path: str, start: int, stop: int | None) -> Reply:
+        with self._as_os_errors(path):
+            if start >= 0 or self._knows_suffixes:
+                try:
+                    return self._get(path, start, stop)
+                except (FileNotFoundError, PermissionError):
+                    raise
+                except Exception:
+                    if (start, stop) == (0, None):
+                        raise
+            # obstore raises for a range that starts past the end, and for a suffix on Azure.
+            size = self.store.store.head(path)["size"]
+            first, last, _ = slice(start, stop).indices(size)
+            reply = self._get(path, first, last) if first < last else Reply(b"", size)
+            if start < 0 and size:
+                self._knows_suffixes = False
+            return reply
+
+    def _get(self, path: str, start: int, stop: int | None) -> Reply:
         options: dict[str, Any] = {}
         if start < 0:
             options["range"] = {"suffix": -start}
@@ -101,7 +140,6 @@ class Obstore(AnyZarrStore):
             options["range"] = (start, stop)
         elif start:
             options["range"] = {"offset": start}
-        with self._as_os_errors(path):
-            result = self.store.store.get(path, options=options)
-            meta = result.meta
-            return Reply(memoryview(result.bytes()), meta["size"], meta["e_tag"])
+        result = self.store.store.get(path, options=options)
+        meta = result.meta
+        return Reply(memoryview(result.bytes()), meta["size"], meta["e_tag"])

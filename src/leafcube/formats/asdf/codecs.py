@@ -31,15 +31,17 @@ class Chunk(NamedTuple):
         return self.start + self.size
 
 
+def codec_of(label: str | None) -> str:
+    if label not in CODECS:
+        raise FormatError(f"the compression {label!r} is not supported; {', '.join(CODECS)} are")
+    return CODECS[label]
+
+
 def next_chunk(
     header: BlockHeader, earlier: list[Chunk], peek: Callable[[int, int], bytes]
 ) -> Chunk:
     """Return the chunk after ``earlier``. ``peek(position, nbytes)`` gives bytes of the file."""
-    if header.compression not in CODECS:
-        raise FormatError(
-            f"the compression {header.compression!r} is not supported; {', '.join(CODECS)} are"
-        )
-    codec, used = CODECS[header.compression], header.used_size
+    codec, used = codec_of(header.compression), header.used_size
     whole = Chunk(codec, 0, used, 0, header.data_size)
     if codec not in ("lz4", "blosc") or used == 0:
         return whole

@@ -45,7 +45,7 @@ def _entries(mapping: yaml.MappingNode) -> dict[Any, tuple[yaml.Node, yaml.Node]
 
 def _own_copy(node: yaml.Node, path: str) -> yaml.Node:
     """Copy a node on the way to a change, so that its aliases elsewhere stay as they were."""
-    if isinstance(node, yaml.ScalarNode) or node.tag.startswith(tree.NDARRAY_TAG):
+    if isinstance(node, yaml.ScalarNode) or tree.is_ndarray_tag(node.tag):
         raise TypeError(f"{path!r} leads through an array or a single value, which holds nothing")
     if isinstance(node, yaml.MappingNode) and list(_entries(node)) == ["$ref"]:
         raise ValueError(f"{path!r} leads through a reference; give the path of its target")
@@ -107,5 +107,5 @@ def renumber(root: yaml.Node, numbers: Mapping[int, int]) -> None:
     """Give each ndarray whose source is a key of ``numbers`` the source that it maps to."""
     for node, source in list(sources(root)):
         moved = type(source) is int and numbers.get(source, source) != source
-        if moved and node.tag.startswith(tree.NDARRAY_TAG):
+        if moved and tree.is_ndarray_tag(node.tag):
             put(node, "source", emit.scalar_node(numbers[source], "source"))

@@ -14,6 +14,8 @@ Buffer = bytes | bytearray | memoryview
 
 MAGIC = b"\xd3BLK"
 INDEX_MARKER = b"#ASDF BLOCK INDEX"
+FITS = b"SIMPLE  ="
+_PACKINGS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
 STREAMED = 0x1
 _HEADER = struct.Struct(">4sHI4sQQQ16s")
 HEADER_BYTES = _HEADER.size
@@ -37,9 +39,19 @@ class Front(NamedTuple):
     standard: tuple[int, ...] | None
 
 
+def packing_of(head: bytes) -> str | None:
+    """Name the codec of a file that is compressed as a whole, from its first bytes."""
+    return next((codec for magic, codec in _PACKINGS.items() if head.startswith(magic)), None)
+
+
 def read_front(head: bytes, whole: bool) -> Front | None:
     """Split the first bytes of a file, or return None if more are needed and ``whole`` is false."""
     first = _FIRST_LINE.match(head)
+    if head.startswith(FITS):
+        raise FormatError(
+            "not an ASDF file but a FITS file (it starts with SIMPLE), which astropy.io.fits "
+            "reads; ASDF inside FITS is not supported"
+        )
     if first is None:
         raise FormatError(f"not an ASDF file: it starts with {head[:16]!r}, not b'#ASDF 1.0.0'")
     if int(first[1]) != 1:

@@ -15,6 +15,12 @@ ASDF_TAG = "tag:stsci.edu:asdf/"
 COMPLEX_TAG = f"{ASDF_TAG}core/complex-1.0.0"
 NDARRAY_TAG = f"{ASDF_TAG}core/ndarray-"
 
+_VERSION = r"[0-9]+(?:\.[0-9]+){2}(?:[-+][\w.]+)?"
+_IS_NDARRAY = re.compile(re.escape(NDARRAY_TAG) + _VERSION).fullmatch
+_HAS_UNIT = re.compile(
+    rf"(?:{re.escape(ASDF_TAG)}(?:unit/quantity|(?:core|table)/(column))"
+    rf"|tag:astropy\.org:astropy/coordinates/(?:angle|latitude|longitude))-{_VERSION}"
+).fullmatch
 _SCALAR_TAGS = {
     YAML_TAG + name for name in ("null", "bool", "int", "float", "binary", "timestamp", "str")
 }
@@ -46,8 +52,18 @@ class TaggedStr(str):
     tag: str
 
 
+def is_ndarray_tag(tag: str) -> bool:
+    return _IS_NDARRAY(tag) is not None
+
+
 def is_ndarray(node: Any) -> bool:
-    return isinstance(node, TaggedDict | TaggedList) and node.tag.startswith(NDARRAY_TAG)
+    return isinstance(node, TaggedDict | TaggedList) and is_ndarray_tag(node.tag)
+
+
+def values_key(node: Any) -> str | None:
+    """Return the key under which a quantity or a table's column has the values of its unit."""
+    tag = _HAS_UNIT(node.tag) if isinstance(node, TaggedDict) else None
+    return tag and ("data" if tag[1] else "value")
 
 
 def reference_of(node: Any) -> str | None:

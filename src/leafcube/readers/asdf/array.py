@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from leafcube._checks import choice, integer
 from leafcube.errors import FormatError
-from leafcube.formats.asdf.layout import BlockHeader
+from leafcube.formats.asdf.layout import BlockHeader, Buffer
 from leafcube.readers.asdf import masks
 from leafcube.readers.asdf.block import Block
 from leafcube.readers.asdf.document import Document, blaming
@@ -101,6 +101,11 @@ class AsdfArray:
         """The type of an element, native-endian as results are; see :attr:`byteorder`."""
         return self._elements.description.dtype.newbyteorder("=")
 
+    @functools.cached_property
+    def unit(self) -> str | None:
+        """The unit as written, such as ``"km.s**-1"``, of a quantity's or a column's values."""
+        return self._file._unit_at(self._path)
+
     @property
     def ndim(self) -> int:
         """The number of axes."""
@@ -168,12 +173,12 @@ class AsdfArray:
                     f"the block decodes to {block.header.data_size:,} bytes, past the limit of "
                     f"{limit:,} (max_decoded_bytes)"
                 )
-            return b"".join(block.decoded_parts()) if block else self._elements.inline_bytes
+            return _joined(block, block.decoded_parts()) if block else self._elements.inline_bytes
 
     def data_raw(self) -> bytes:
         """Return the whole block as it is stored, compressed or not."""
         block = self._block()
-        return b"".join(block.stored_parts()) if block else self._elements.inline_bytes
+        return _joined(block, block.stored_parts()) if block else self._elements.inline_bytes
 
     def read_all(
         self, dtype: DTypeLike | None = None, *, out: Out = None, overflow: Overflow = "raise"
@@ -346,3 +351,13 @@ class AsdfArray:
             out[...] = result
             result = out
         return result if masker is None else np.ma.MaskedArray(result, missing)
+
+
+class AsdfQuantity(AsdfArray):
+    """An array that stands for a whole quantity or column, and not just for its values."""
+
+
+def _joined(block: Block, parts: Iterable[Buffer]) -> bytes:
+    data = b"".join(parts)
+    block.check_unchanged()
+    return data

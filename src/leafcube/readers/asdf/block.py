@@ -13,7 +13,7 @@ from leafcube.formats.asdf import codecs, layout
 from leafcube.formats.asdf.codecs import Chunk
 from leafcube.formats.asdf.layout import BlockHeader, Buffer
 from leafcube.readers.asdf.source import ByteSource, pieces
-from leafcube.store.objects import REMOTE_GAP, REQUEST_BYTES
+from leafcube.store.objects import LOCAL_GAP, REMOTE_GAP, REQUEST_BYTES
 from leafcube.tiles import slabs
 from leafcube.tiles.slabs import CopyPlan, Window
 
@@ -37,6 +37,7 @@ class Settings(NamedTuple):
     max_decoded_bytes: int
     validate_checksums: bool
     threads: int | None
+    memmap: bool
 
 
 def place_from_memory(
@@ -79,6 +80,22 @@ class Block:
             return self.stored_parts()
         return self._decoded(self._chunks_until(None), lambda chunk, data: data)
 
+    def check_unchanged(self) -> None:
+        """Raise if the file was written to, which may have torn what was just read."""
+        self._source.check()
+
+    def check_compression(self) -> None:
+        """Check what can be without decoding: the codec, and the lengths of its chunks."""
+        if self.header.compression is not None:
+            self._chunks_until(None)
+
+    def in_memory(self) -> memoryview | None:
+        """Return all of a block that is not compressed, if that needs no request."""
+        header = self.header
+        if header.compression is not None:
+            return None
+        return self._source.held(header.data_position, header.used_size)
+
     def validate_checksum(self) -> None:
         """Accept the MD5 of the stored bytes, or of the decoded ones as older writers made it."""
         expected = self.header.checksum
@@ -92,14 +109,15 @@ class Block:
         header, threads = self.header, self._settings.threads
         if header.compression is not None:
             return self._place_from_chunks(plan, itemsize, nbytes, put)
-        if (data := self._source.held(header.data_position, header.used_size)) is not None:
+        if (data := self.in_memory()) is not None:
             return place_from_memory(data, plan, itemsize, nbytes, put, threads)
 
         def fetch(window: Window) -> tuple[memoryview, CopyPlan]:
             position = header.data_position + window.start
             return self._source.read(position, window.stop - window.start), window.plan
 
-        windows = slabs.requests(plan, itemsize, REQUEST_BYTES, REMOTE_GAP)
+        gap = REMOTE_GAP if self._source.waits else LOCAL_GAP
+        windows = slabs.requests(plan, itemsize, REQUEST_BYTES, gap)
         fetched = self._fetched(fetch, windows, lambda window: window.stop - window.start)
         for _ in self._computed(lambda ready: put(*ready), fetched, len(windows)):
             pass
@@ -108,7 +126,7 @@ class Block:
     def _fetched(
         self, fetch: Callable[[T], R], items: list[T], cost: Callable[[T], int]
     ) -> Iterator[R]:
-        if len(items) < 2 or not self._source.stored.waits:
+        if len(items) < 2 or not self._source.waits:
             return map(fetch, items)
         return pool.ordered(fetch, items, waits=True, cost=cost, budget=_READ_AHEAD)
 
@@ -125,7 +143,7 @@ class Block:
         with self._lock:
             while not chunks or chunks[-1].position + chunks[-1].nbytes < header.used_size:
                 enough = chunks and stop is not None and chunks[-1].stop >= stop
-                if enough and self._even and self._source.stored.waits:
+                if enough and self._even and self._source.waits:
                     break
                 try:
                     chunks.append(codecs.next_chunk(header, chunks, self._source.peek))

@@ -47,7 +47,7 @@ class Document:
         )
         self._blocks: dict[int, Block] = {}
         with blaming(self.name):
-            source = ByteSource(location.object())
+            source = ByteSource(location.object(), settings.memmap, settings.max_decoded_bytes)
             self.front = front = source.front
             root = tree.load(front.tree, front.comments.count(b"\n") + 1)
             if not isinstance(root, dict) and root not in (None, ""):
@@ -86,11 +86,9 @@ class Document:
         return block
 
     def _other(self, uri: str) -> "Document":
-        mapped = self.opened()[0].mapped
+        self.opened()
         if (other := self._others.get((self.name, uri))) is None:
-            location = locate(
-                uri, self.location.split()[0], mapped is not None, self._allow_outside
-            )
+            location = locate(uri, self.location.split()[0], self._allow_outside)
             other = Document(location, self.settings, self._allow_outside, self)
             self._others.put((self.name, uri), other, 1)
         return other
@@ -140,15 +138,18 @@ class Document:
     def resolved(self, node: Any, wrap: Callable[[Any, str], Any] | None = None) -> Any:
         """Copy ``node``, following this file's references and applying ``wrap(ndarray, path)``."""
         copies: dict[int, Any] = {}
+        arrays: dict[tuple[int, str], Any] = {}
 
-        def build(node: Any, path: str, depth: int) -> Any:
+        def build(node: Any, path: str, depth: int, parent: Any = None) -> Any:
             node = self._followed(node)
             if not isinstance(node, dict | list):
                 return node
             if id(node) in copies:
                 return copies[id(node)]
             if wrap and depth and tree.is_ndarray(node):
-                return copies.setdefault(id(node), wrap(node, path[1:]))
+                # Quantities may share their values, and differ in unit.
+                unit = str(parent.get("unit")) if tree.values_key(parent) else ""
+                return arrays.setdefault((id(node), unit), wrap(node, path[1:]))
             _check_depth(depth)
             copy: Any = type(node)()
             copies[id(node)] = copy
@@ -156,10 +157,27 @@ class Document:
                 copy.tag = node.tag
             (copy.update if isinstance(node, dict) else copy.extend)(node)
             for key, part, item in _branches(node):
-                copy[key] = build(item, f"{path}/{part}" if wrap else "", depth + 1)
+                copy[key] = build(item, f"{path}/{part}" if wrap else "", depth + 1, node)
             return copy
 
         return build(node, "", 0)
+
+    def unit_of(self, node: Any) -> str | None:
+        """Return the unit of a quantity or a column."""
+        unit = self.find(node.get("unit"), [])[1]
+        return str(unit) if isinstance(unit, str | int) else None
+
+    def references(self) -> Iterator[tuple[str, Any]]:
+        """Yield each reference in the tree, with a path to it."""
+        waiting, seen = [("", self.root)], {id(self.root)}
+        while waiting:
+            path, node = waiting.pop()
+            if tree.reference_of(node) is not None:
+                yield path[1:], node
+            for _, part, item in _branches(node):
+                if id(item) not in seen:
+                    seen.add(id(item))
+                    waiting.append((f"{path}/{part}", item))
 
     def ndarrays(self) -> list[tuple[str, Any]]:
         """Return every path in this file that ends at an ndarray, with its node."""

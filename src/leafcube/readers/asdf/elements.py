@@ -69,7 +69,10 @@ class Elements:
             convert_tiles(data, stored, out, out.dtype, tiles, clamp=clamp)
 
         if block is not None:
-            block.place(plan, stored.itemsize, nbytes, put)
+            try:
+                block.place(plan, stored.itemsize, nbytes, put)
+            finally:
+                block.check_unchanged()
             if stored.kind in "UV":
                 datatypes.check_text(out)
         else:

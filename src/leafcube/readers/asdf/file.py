@@ -1,19 +1,22 @@
 """An open ASDF file: its tree, its arrays and a listing of them."""
 
+import contextlib
 import functools
+import os
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from leafcube import pool
 from leafcube._cache import Cache
 from leafcube._checks import integer
 from leafcube.formats.asdf import limits, paths
-from leafcube.formats.asdf.tree import is_ndarray
-from leafcube.readers.asdf.array import AsdfArray
+from leafcube.formats.asdf.tree import is_ndarray, values_key
+from leafcube.readers.asdf.array import AsdfArray, AsdfQuantity
 from leafcube.readers.asdf.block import Block, Settings
 from leafcube.readers.asdf.document import Document, blaming
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
+from leafcube.store.open_files import store_of_file
 
 _ROWS_IN_REPR = 30
 _HEADINGS = ("path", "shape", "dtype", "storage", "compression")
@@ -29,6 +32,7 @@ class AsdfFile:
             options["max_decoded_bytes"],
             options["validate_checksums"],
             options["threads"],
+            options.get("memmap", True),  # released pickles lack it
         )
         self._document = Document(location, settings, options["allow_outside"])
 
@@ -73,6 +77,7 @@ class AsdfFile:
         """Return the array at ``path``, such as ``roman/data`` or ``table/columns/0/data``.
 
         A number indexes a list or names a key; ``[2]`` forces an index and quotes force a key.
+        A quantity, or a table's column, gives its values, with their ``unit``.
         A missing path is a ``KeyError`` and a node that is no array a ``TypeError``.
         """
         start, steps = self._document, paths.split(path)
@@ -80,6 +85,8 @@ class AsdfFile:
         try:
             with blaming(f"{start.name}: {path}"):
                 document, node = start.find(start.root, steps)
+                if (key := values_key(node)) and key in node:
+                    return self._quantity(path, document, node, node[key])
         except KeyError as error:
             raise KeyError(f"{start.name} has no {path!r}: {error} is not there") from None
         if not is_ndarray(node):
@@ -88,6 +95,25 @@ class AsdfFile:
         array = AsdfArray(self, path, document, node)
         _ = array.dtype  # a damaged node is reported here
         return array
+
+    def _quantity(self, path: str, document: Document, node: Any, values: Any) -> AsdfArray:
+        unit = document.unit_of(node)
+        document, values = document.find(values, [])
+        if not is_ndarray(values):  # a number, or a bare list
+            values = {"data": values}
+        array = AsdfQuantity(self, path, document, values)
+        array.unit = unit
+        _ = array.dtype
+        return array
+
+    def _unit_at(self, path: str) -> str | None:
+        """Return the unit of the quantity or column whose values ``path`` names."""
+        start, steps = self._document, paths.split(path)
+        with blaming(f"{start.name}: {path}"), contextlib.suppress(KeyError):
+            document, parent = start.find(start.root, steps[:-1])
+            if steps and steps[-1].text == values_key(parent):
+                return document.unit_of(parent)
+        return None
 
     def validate_checksums(self) -> None:
         """Check the MD5 of every block of this file and of its external arrays.
@@ -149,7 +175,7 @@ class AsdfFile:
 
 
 def open_asdf(
-    url: StoreLike,
+    url: StoreLike | IO[bytes],
     *,
     storage_options: StorageOptions = None,
     validate_checksums: bool = False,
@@ -157,13 +183,16 @@ def open_asdf(
     cache_bytes: int = 256 * 2**20,
     max_decoded_bytes: int = limits.DECODED_BYTES,
     threads: int | None = None,
+    memmap: bool = True,
 ) -> AsdfFile:
     """Open an ASDF file and parse its tree. Array data is fetched only when it is read.
 
     Parameters
     ----------
     url
-        The file's path or URL, or a mapper or zarr store whose root is the file.
+        The file's path or URL, a file object open for reading bytes, which stays the caller's to
+        close, or a mapper or zarr store whose root is the file. A file in gzip, bzip2 or xz, and
+        a stream that cannot seek, is read into memory now.
     storage_options
         fsspec's options for a URL.
     validate_checksums
@@ -176,6 +205,9 @@ def open_asdf(
         The most bytes that one read may decode.
     threads
         Threads that decode and convert; by default ``LEAFCUBE_THREADS`` or the usable cores.
+    memmap
+        Map a local file, which is fastest. Pass False if another program may write over it during
+        a read: that is then an ``OSError``, where with a map it can kill the process.
 
     Raises
     ------
@@ -195,14 +227,18 @@ def open_asdf(
     [0. 1. 0.]
     """
     pool.thread_count(threads)
-    return AsdfFile(
-        open_store(url, storage_options),
-        validate_checksums=bool(validate_checksums),
-        allow_outside=_flag("allow_outside", allow_outside),
-        cache_bytes=integer("cache_bytes", cache_bytes, 0),
-        max_decoded_bytes=integer("max_decoded_bytes", max_decoded_bytes, 0),
-        threads=threads,
-    )
+    options: dict[str, Any] = {
+        "validate_checksums": bool(validate_checksums),
+        "allow_outside": _flag("allow_outside", allow_outside),
+        "cache_bytes": integer("cache_bytes", cache_bytes, 0),
+        "max_decoded_bytes": integer("max_decoded_bytes", max_decoded_bytes, 0),
+        "threads": threads,
+        "memmap": _flag("memmap", memmap),
+    }
+    place: Any = url
+    if hasattr(place, "read") and not isinstance(place, Store | os.PathLike):
+        place = store_of_file(place, b"#ASDF ", options["max_decoded_bytes"])
+    return AsdfFile(open_store(place, storage_options), **options)
 
 
 def _flag(name: str, value: Any) -> bool:

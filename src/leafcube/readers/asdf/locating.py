@@ -20,10 +20,11 @@ def _normalised(address: str) -> list[str]:
     return parts
 
 
-def locate(uri: str, folder: Store, local: bool, allow_outside: bool) -> Store:
+def locate(uri: str, folder: Store, allow_outside: bool) -> Store:
     """Return the file that ``uri`` names from within ``folder``. Nothing is opened."""
     if uri.startswith("fits:"):
         raise FormatError(f"{brief(uri)} is in an enclosing FITS file, which is not supported")
+    local = folder.is_local
     address = unquote(re.sub("^file:(//)?", "", uri))
     if address.startswith("/") and not local:
         raise FormatError(f"{brief(uri)} is a local path in a file that is not local")

@@ -92,7 +92,7 @@ class BlockTable:
             hopped = self._hopped
             while not self._ended and not 0 <= number < len(hopped):
                 far = not 0 <= number < _CHEAP_HOPS
-                costly = hopped and self._source.stored.waits and not self._next_is_held()
+                costly = hopped and self._source.waits and not self._next_is_held()
                 if far and costly and (header := self._from_index(number)):
                     return header
                 self._hop()

@@ -13,7 +13,7 @@ from leafcube.errors import FormatError
 from leafcube.formats.asdf import codecs, datatypes, emit, inline, layout, limits
 from leafcube.formats.asdf.layout import Buffer
 from leafcube.formats.asdf.tree import NDARRAY_TAG, TaggedDict
-from leafcube.readers.asdf import AsdfArray
+from leafcube.readers.asdf.array import AsdfArray, AsdfQuantity
 
 _OTHER_NAMES = {"none": None, "bzip2": "bzp2", "blosc": "blsc"}
 
@@ -99,9 +99,15 @@ class ArrayNodes:
     def _node(self, stored: StoredAs) -> TaggedDict:
         values: Any = stored.array
         storage = stored.storage or self.storage or "internal"
+        if isinstance(values, AsdfQuantity) and values.unit is not None:
+            raise TypeError(
+                f"the array's unit {values.unit!r} would be lost; write the quantity from the "
+                "file's tree, or the array's read_all()"
+            )
         if not isinstance(values, AsdfArray) or values.masked or storage == "inline":
             values = np.asanyarray(values.read_all() if isinstance(values, AsdfArray) else values)
-        if hasattr(type(values), "unit") and values.unit is not None:  # astropy's quantities
+        has_unit = hasattr(type(values), "unit") and values.unit is not None
+        if has_unit and not isinstance(values, AsdfArray):  # astropy's quantities
             raise TypeError("the array has a unit, which would be lost; write its .value")
         mask = _mask_of(values) if np.ma.isMaskedArray(values) else None
         values = values if isinstance(values, AsdfArray) else np.asarray(values)

@@ -14,7 +14,7 @@ from leafcube._cache import Cache
 from leafcube.errors import FormatError
 from leafcube.formats.asdf import edit, emit, layout, limits, paths
 from leafcube.formats.asdf.layout import Buffer
-from leafcube.formats.asdf.tree import ASDF_TAG, NDARRAY_TAG, TaggedDict
+from leafcube.formats.asdf.tree import ASDF_TAG, TaggedDict, is_ndarray_tag
 from leafcube.readers.asdf.block import Block, Settings
 from leafcube.readers.asdf.document import Document, blaming
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
@@ -31,7 +31,8 @@ class _Draft:
         self.folder, self.name = location.split()
         self.blocks: list[NewBlock | Block] = []
         self.external: dict[str, NewBlock] = {}
-        self._stem = self.name.removesuffix(".asdf")
+        # Python asdf unescapes a source and then parses it as a URL once more.
+        self._stem = re.sub(r"[#?;%\\\t\r\n]", "_", self.name.removesuffix(".asdf"))
         self._numbers = itertools.count()
 
     def add(self, block: NewBlock, external: bool) -> int | str:
@@ -70,7 +71,8 @@ class _Draft:
 
     def parts_named_in(self, root: yaml.Node) -> set[str]:
         """Return the external files of a tree that bear this file's name and a number."""
-        own = re.compile(rf"{re.escape(self._stem)}[0-9]{{4,}}\.asdf").fullmatch
+        stems = "|".join(map(re.escape, (self._stem, self.name.removesuffix(".asdf"))))
+        own = re.compile(rf"(?:{stems})[0-9]{{4,}}\.asdf").fullmatch
         names = {unquote(uri) for _, uri in edit.sources(root) if isinstance(uri, str)}
         return set(filter(own, names))
 
@@ -127,7 +129,9 @@ def _is_stream(block: NewBlock | Block) -> bool:
 
 
 def _open(location: Store, threads: int | None) -> Document:
-    return Document(location, Settings(Cache(0), limits.DECODED_BYTES, False, threads))
+    """Open a file that is about to be replaced, which Windows refuses while it is mapped."""
+    settings = Settings(Cache(0), limits.DECODED_BYTES, False, threads, memmap=False)
+    return Document(location, settings)
 
 
 def _check_reserved(key: Any, value: Any) -> None:
@@ -236,6 +240,8 @@ def update_asdf(
         raise TypeError(f"changes must be a dict of paths and values, got {type(changes).__name__}")
     location = open_store(url, storage_options)
     with contextlib.closing(_open(location, threads)) as old:
+        if packing := old.opened()[0].packing:
+            raise ValueError(f"{old.name} is compressed as a whole ({packing}); unpack it first")
         draft = _Draft(location)
         with blaming(old.name):
             root = edit.compose(old.front.tree)
@@ -257,7 +263,7 @@ def update_asdf(
 def _blocks_used(root: yaml.Node, *, ndarrays_only: bool = False) -> set[int]:
     used = set()
     for node, source in edit.sources(root):
-        is_ndarray = node.tag.startswith(NDARRAY_TAG)
+        is_ndarray = is_ndarray_tag(node.tag)
         if is_ndarray and isinstance(source, yaml.Node):
             raise FormatError("a file cannot be updated if an ndarray's source is a reference")
         if type(source) is int and (is_ndarray or not ndarrays_only):
