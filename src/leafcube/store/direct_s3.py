@@ -56,7 +56,9 @@ def bucket_url(endpoint: str, region: str, bucket: str) -> str:
 
 @functools.cache
 def _trusting(bundle: str) -> ssl.SSLContext:
-    return ssl.create_default_context(**{"capath" if Path(bundle).is_dir() else "cafile": bundle})
+    if Path(bundle).is_dir():
+        return ssl.create_default_context(capath=bundle)
+    return ssl.create_default_context(cafile=bundle)
 
 
 @functools.lru_cache(16)

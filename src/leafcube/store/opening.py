@@ -107,7 +107,8 @@ def _unzipping(backend: Backend, root: str) -> Store:
 
 
 def _existing_parts(path: str) -> int:
-    return sum(map(os.path.exists, (path, *Path(path).parents)))
+    places = [Path(path), *Path(path).parents]
+    return sum(map(os.path.exists, places))
 
 
 def _path_in(url: str) -> str:

@@ -174,7 +174,7 @@ class Zipped(Backend):
         try:
             return _Archive(stored, tail)
         except _DAMAGE as error:
-            if self.waits and stored.read_upto(0, 2) != b"PK":  # a web server's page for a folder
+            if self.waits and bytes(stored.read_upto(0, 2)) != b"PK":  # a folder's index page
                 return None
             raise FormatError(f"{stored.name} is not a whole zip archive: {error}") from None
 

@@ -31,7 +31,7 @@ class _Draft:
         self.folder, self.name = location.split()
         self.blocks: list[NewBlock | Block] = []
         self.external: dict[str, NewBlock] = {}
-        # Python asdf unescapes a source and then parses it as a URL once more.
+        # Python asdf parses a path as a URL, so a part gets a name that reads alike both ways.
         self._stem = re.sub(r"[#?;%\\\t\r\n]", "_", self.name.removesuffix(".asdf"))
         self._numbers = itertools.count()
 
