@@ -1,6 +1,8 @@
 """The training dataset: random 32 x 32 x 128 patches from a local hive."""
 
+import functools
 import multiprocessing
+import time
 
 import numpy as np
 
@@ -54,6 +56,55 @@ class RandomPatches:
         return 2 * PATCHES / harness.seconds(lambda: read_in_workers(self.patches, 2))
 
     track_rate_on_two_workers.unit = "patches a second"
+
+
+def _timed_reads(patches, seed, barrier, times) -> None:
+    patches[0]
+    barrier.wait()
+    start = time.monotonic()
+    read_at_random(patches, seed)
+    times.put((start, time.monotonic()))
+
+
+class PairedPatches:
+    """ICESat-2 at order 19 beside GEDI: at the same order, and at its own order of 18."""
+
+    params = (["fork", "spawn"], [19, 18])
+    param_names = ("workers", "gedi_order")
+    timeout = 600
+
+    def setup(self, method, order):
+        photons = harness.synthetic_hive("atl03", LEAVES)
+        waveforms = lc.open_hive(harness.synthetic_hive("gedi"))
+        if order == 18:
+            root = harness.generated("gedi-at-18", functools.partial(_write_coarser, waveforms))
+            waveforms = lc.open_hive(root)
+        sides = photons, "h_tdigest", waveforms, "h_tdigest"
+        self.patches = lc.PairDataset(*sides, 32, cache_bytes=2 * SMALL_CACHE)
+        self.patches[0]
+
+    def track_rate_on_two_workers(self, method, order):
+        """From when both workers have started."""
+        context = multiprocessing.get_context(method)
+        barrier, times = context.Barrier(2), context.Queue()
+        jobs = [(self.patches, seed, barrier, times) for seed in range(2)]
+        workers = [context.Process(target=_timed_reads, args=job) for job in jobs]
+        for worker in workers:
+            worker.start()
+        starts, ends = zip(*(times.get(timeout=300) for _ in workers), strict=True)
+        for worker in workers:
+            worker.join()
+        return 2 * PATCHES / (max(ends) - min(starts))
+
+    track_rate_on_two_workers.unit = "patches a second"
+
+
+def _write_coarser(hive, root) -> None:
+    words, digests = zip(*lc.read_ragged(hive.leaves()[0], FIELD), strict=True)
+    words = np.repeat(np.array(words, np.uint64), list(map(len, digests)))
+    z, flux = np.concatenate(digests).T
+    place = lc.morton.to_lonlat(words, latitude=hive.latitude)
+    lc.write_hive(root, *place, z, weights=flux, orders=(9, 12, 18), latitude=hive.latitude)
 
 
 class Indexing:

@@ -1,33 +1,41 @@
-"""Train a model on patches: find each cell's ground from its height profile.
+"""Learn one sensor from another: a waveform lidar's canopy height from sparse photons.
 
-The hive is synthetic, so its true ground is known. The model is a linear one in NumPy, to need no
+Both hives are synthetic. The waveforms give a good canopy height in few cells; the photons cover
+more ground, but with only a handful in each cell. The model is a linear one in NumPy, to need no
 other library. With PyTorch, `batches` becomes
 
     DataLoader(dataset, batch_size=8, shuffle=True, num_workers=4)
 """
 
 import tempfile
+from pathlib import Path
 
 import numpy as np
 
 import leafcube as lc
 
-SIDE, RESOLUTION = 16, 0.5
-SHARES = np.array([0.02, 0.1, 0.25, 0.5, 0.9])
+SIDE, BINS, FLOOR = 16, 48, -4.0
+SOUTH_WEST, NORTH_EAST = (-76.58, 38.885), (-76.52, 38.925)
 
 
-def true_ground(lon, lat):
-    return 12 + 6 * np.sin(140 * lon) * np.cos(150 * lat)
+def returns(lon, lat, rng):
+    """Return a height for each position: from the ground, or from a crown above it."""
+    ground = 12 + 6 * np.sin(140 * lon) * np.cos(150 * lat)
+    canopy = 20 + 10 * np.sin(500 * lon) * np.sin(600 * lat)
+    above = np.where(rng.random(lon.size) < 0.6, canopy * np.sqrt(rng.random(lon.size)), 0)
+    return ground + above + rng.normal(0, 0.2, lon.size)
 
 
-def write_forest(root, count=2_000_000):
-    """Write noisy photons, most of them from crowns, and return the field's name."""
+def write_sensors(folder):
+    """Write photons in 12 m cells and waveforms in 25 m cells; return each root and field."""
     rng = np.random.default_rng(0)
-    lon, lat = rng.uniform([-76.58, 38.885], [-76.53, 38.92], (count, 2)).T
-    canopy = 18 + 8 * np.sin(500 * lon) * np.sin(600 * lat)
-    above = np.where(rng.random(count) < 0.8, canopy * np.cbrt(rng.random(count)), 0)
-    z = true_ground(lon, lat) + above + rng.normal(0, 0.15, count)
-    return lc.write_hive(root, lon, lat, z).field
+    lon, lat = rng.uniform(SOUTH_WEST, NORTH_EAST, (200_000, 2)).T
+    photons = lc.write_hive(folder / "photons", lon, lat, returns(lon, lat, rng))
+    lon, lat = rng.uniform(SOUTH_WEST, NORTH_EAST, (3000, 2)).repeat(200, axis=0).T
+    waveforms = lc.write_hive(
+        folder / "waveforms", lon, lat, returns(lon, lat, rng), orders=(9, 12, 18)
+    )
+    return folder / "photons", photons.field, folder / "waveforms", waveforms.field
 
 
 def batches(dataset, size=8):
@@ -36,19 +44,20 @@ def batches(dataset, size=8):
         yield [dataset[index] for index in order[start : start + size]]
 
 
-def examples(patch):
-    """Return features and the true ground, above the patch's z0, for each cell with photons."""
-    filled = patch["weight"].any(axis=2)
-    running = patch["weight"][filled].cumsum(axis=1)
-    # Where a profile's running total passes each share of its weight.
-    heights = RESOLUTION * (running[:, None] < SHARES[:, None] * running[:, None, -1:]).sum(axis=2)
+def highest(weight):
+    """Return the height of the highest filled bin of each profile."""
+    return FLOOR + BINS - 0.5 - (weight[..., ::-1] > 0).argmax(axis=-1)
 
-    depth = SIDE.bit_length() - 1
-    index, order = lc.morton.to_nested(lc.morton.from_decimal(patch["id"]))
-    ranks = lc.rowcol_to_rank(*np.nonzero(filled), depth)
-    cells = lc.morton.from_nested(index * SIDE**2 + ranks, order + depth)
-    ground = true_ground(*lc.morton.to_lonlat(cells))
-    return np.c_[heights, np.ones(len(heights))], ground - patch["z0"]
+
+def examples(patch):
+    """Return features from the photons, and the waveforms' canopy height, where both are."""
+    own, target = patch["weight_a"], patch["targets_b"]["canopy_height"]
+    padded = np.pad(own, [(1, 1), (1, 1), (0, 0)])
+    around = sum(padded[r : r + SIDE, c : c + SIDE] for r in range(3) for c in range(3))
+    known = own.any(axis=2) & np.isfinite(target)
+    own, around = own[known], around[known]
+    mean = around @ np.arange(BINS) / around.sum(axis=1)
+    return np.c_[highest(own), highest(around), mean, np.ones(len(own))], target[known]
 
 
 def stacked(patches):
@@ -56,24 +65,29 @@ def stacked(patches):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as root:
-        field = write_forest(root)
-        options = {"resolution": RESOLUTION, "min_fill": 0.5, "split_order": 14, "seed": 0}
-        train = lc.CubeDataset(root, field, SIDE, split="train", **options)
-        validation = lc.CubeDataset(root, field, SIDE, split="validation", **options)
+    with tempfile.TemporaryDirectory() as folder:
+        sensors = write_sensors(Path(folder))
+        options = {
+            "above_ground": True,
+            "z_window": (FLOOR, 1.0),
+            "n_bins": BINS,
+            "targets_b": "canopy_height",
+            "min_fill": 0.03,
+            "split_order": 14,
+        }
+        train = lc.PairDataset(*sensors, SIDE, split="train", **options)
+        validation = lc.PairDataset(*sensors, SIDE, split="validation", **options)
         print(train, validation, sep="\n")
 
         gram, moments = 0, 0
         for batch in batches(train):
-            features, ground = stacked(batch)
-            gram, moments = gram + features.T @ features, moments + features.T @ ground
+            features, heights = stacked(batch)
+            gram, moments = gram + features.T @ features, moments + features.T @ heights
         coefficients = np.linalg.solve(gram, moments)
 
-        features, ground = stacked(validation)
-        for name, guess in (("model", features @ coefficients), ("2nd percentile", features[:, 0])):
-            print(
-                f"{name}: RMS error of the ground {np.sqrt(np.mean((guess - ground) ** 2)):.2f} m"
-            )
+        features, heights = stacked(validation)
+        for name, guess in (("model", features @ coefficients), ("highest photon", features[:, 0])):
+            print(f"{name}: RMS error {np.sqrt(np.mean((guess - heights) ** 2)):.2f} m")
 
 
 if __name__ == "__main__":

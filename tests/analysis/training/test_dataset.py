@@ -269,7 +269,7 @@ def test_bad_arguments(forest, options, message):
 
 
 @pytest.mark.exhaustive
-def test_the_example_trains_a_model_that_beats_a_percentile(capsys):
+def test_the_example_trains_a_model_that_beats_the_highest_photon(capsys):
     runpy.run_path(str(needs.REPOSITORY / "examples" / "train_on_patches.py"), run_name="__main__")
-    model, percentile = map(float, re.findall(r"ground ([\d.]+) m", capsys.readouterr().out))
-    assert model < 1 < percentile
+    model, highest = map(float, re.findall(r"error ([\d.]+) m", capsys.readouterr().out))
+    assert model < 0.7 * highest

@@ -1,73 +1,107 @@
 """Reading any one square patch of a hive, in any order, through bounded caches."""
 
-import dataclasses
-import math
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import morton
+from leafcube.analysis.arguments import Fields
+from leafcube.analysis.measures import Measure, Variable
+from leafcube.analysis.measures.ground import Ground
 from leafcube.cells import Indices
 from leafcube.errors import ObjectChangedError
 from leafcube.readers.hive.area import Selection
+from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.readers.hive.catalog import Catalog
+from leafcube.readers.hive.decoding import Contents
 from leafcube.readers.hive.scan import Scan
-from leafcube.readers.hive.visit import Visit
-from leafcube.readers.tensors.blocks import BlockMaker
+from leafcube.readers.tensors import recycling
 from leafcube.readers.tensors.options import TensorOptions
-from leafcube.tdigest.batch import Digests
+from leafcube.tdigest.batch import BadDigestError, Digests, Floats
+from leafcube.tdigest.folding import boundaries
 from leafcube.tdigest.window import WindowRule
 
-
-class Patch(NamedTuple):
-    tensor: NDArray[Any]
-    mask: NDArray[np.uint8]
-    z0: float
-    clipped_weight: float
+Patch = dict[str, Any]
+_REDUCERS = {"sum": np.add, "mean": np.add, "min": np.fmin, "max": np.fmax}
 
 
-class _Share(NamedTuple):
-    """The part of a patch that lies in one leaf: the whole patch, or else the whole leaf."""
+class Measuring(NamedTuple):
+    """What a patch's pixels are, and what is measured in them."""
 
-    visit: Visit
-    start: int
-    batches: list[Digests]
+    order: int
+    """Of a pixel. It is coarser than the hive's cells in a pair with a coarser hive."""
+    ground: Ground | None = None
+    """What the bins are heights above."""
+    targets: Measure | None = None
+
+    def scan(self, catalog: Catalog, fields: Fields, *, on_map: bool = False) -> Scan:
+        """Return the scan of a whole hive. Cells are pooled only if none is measured alone."""
+        if self.ground is None and self.targets is None:
+            plain = Selection(self.order)
+            return Scan.of_hive(catalog, fields, plain, as_stored=True, on_map=on_map)
+        needs = self.ground.needs if self.ground else Needs()
+        needs |= self.targets.needs if self.targets else Needs()
+        return Scan.of_hive(catalog, fields, Selection(catalog.order), needs)
 
 
-class _FixedRule(WindowRule):
-    """Keeps its window whatever the heights."""
+class Cells(NamedTuple):
+    """A patch's cells, read but not yet binned."""
 
-    def place(self, low: float, high: float) -> tuple[float, int, float]:
-        return self.z0 or 0.0, self.n_bins, self.resolution
+    batch: Batch
+    observed: NDArray[np.bool_]
+    """For each pixel, by rank."""
+    dtype: np.dtype[Any]
+    digests: Digests
+    """Those that have heights to bin: above the ground, if there is to be one."""
+    ground: Floats | None
 
 
-def _fullest_start(batches: list[Digests], bins: int, dz: float) -> float:
+@functools.lru_cache(maxsize=2)
+def _flat_places(depth: int) -> Indices:
+    """Return where the pixel of each rank lies in a flattened patch."""
+    rows, cols = morton.rank_to_rowcol(np.arange(4**depth), depth)
+    return np.asarray(rows.astype(np.int64) << depth | cols.astype(np.int64))
+
+
+def _fullest_start(sides: Sequence[Digests], bins: int, dz: float) -> float:
     """Return the multiple of ``dz`` from which ``bins`` bins hold the most weight."""
-    used = [(batch, slice(batch.offsets[0], batch.offsets[-1])) for batch in batches]
-    means = np.concatenate([batch.means[part] for batch, part in used], dtype=np.float64)
-    weights = np.concatenate([batch.weights[part] for batch, part in used])
-    starts, steps = np.unique(np.floor(means / dz), return_inverse=True)
-    below = np.append(0.0, np.bincount(steps, weights).cumsum())
+    means, weights = zip(*(digests.centroids for digests in sides), strict=True)
+    if len(sides) > 1:  # photons and flux have no common unit, so each sensor counts alike
+        weights = tuple(own / own.sum(dtype=np.float64) for own in weights)
+    floors = np.floor(np.concatenate(means, dtype=np.float64) / dz)
+    starts, steps = np.unique(floors, return_inverse=True)
+    below = np.append(0.0, np.bincount(steps, np.concatenate(weights)).cumsum())
     held = below[np.searchsorted(starts, starts + bins)] - below[:-1]
     return float(starts[held.argmax()] * dz)
 
 
-def _window_start(batches: list[Digests], rule: WindowRule) -> float:
+def window_start(sides: Sequence[Cells], rule: WindowRule) -> float:
     """Start where `read_tensors` would if that fits, so that only strays move a window."""
-    if rule.z0 is not None or not batches:
+    filled = [cells.digests for cells in sides if len(cells.digests)]
+    if rule.z0 is not None or not filled:
         return rule.z0 or 0.0
-    lows, highs = zip(*(batch.bounds(rule.bottom, rule.top) for batch in batches), strict=True)
+    lows, highs = zip(*(digests.bounds(rule.bottom, rule.top) for digests in filled), strict=True)
     try:
         return rule.place(min(lows), max(highs))[0]
     except ValueError:
-        return _fullest_start(batches, rule.n_bins, rule.resolution)
+        return _fullest_start(filled, rule.n_bins, rule.resolution)
+
+
+def _combined(values: NDArray[Any], starts: Indices, variable: Variable) -> NDArray[Any]:
+    """Make one value of each run of (cells, ...) values, leaving out NaN."""
+    known = np.add.reduceat(~np.isnan(values), starts, dtype=np.int64)
+    reducer = _REDUCERS[variable.combine]
+    totals = reducer.reduceat(np.nan_to_num(values) if reducer is np.add else values, starts)
+    divisors = np.maximum(known, 1) if variable.combine == "mean" else 1
+    return np.where(known > 0, totals / divisors, variable.fill)
 
 
 class PatchReader:
-    """Reads patches of ``4**depth`` cells from the leaves at ``shards``, which ascend.
+    """Reads patches of ``4**depth`` pixels from the nodes at ``shards``, which ascend.
 
     Any thread may use it. Its caches belong to a process: a pickled or forked copy starts empty.
     """
@@ -75,20 +109,19 @@ class PatchReader:
     def __init__(
         self,
         catalog: Catalog,
-        field: str,
+        field: Fields,
         shards: Indices,
         depth: int,
         options: TensorOptions,
         cache_bytes: int,
+        measuring: Measuring | None = None,
     ) -> None:
-        self._arguments = catalog, field, shards, depth, options, cache_bytes
-        self._scan = Scan.of_hive(
-            catalog, field, Selection(catalog.order), as_stored=True, on_map=False
-        )
-        self._shards, self._leaf_depth = shards, catalog.order - self._scan.node_order
-        self._depth, self._share_depth = depth, min(depth, self._leaf_depth)
-        self._options = dataclasses.replace(options, block_order=catalog.order - self._share_depth)
-        self._cache_bytes = cache_bytes
+        self._arguments = catalog, field, shards, depth, options, cache_bytes, measuring
+        self._measuring = measuring = measuring or Measuring(catalog.order)
+        self._scan = scan = measuring.scan(catalog, field)
+        self._shards, self._node_depth = shards, scan.order - scan.node_order
+        self._depth, self._finer = depth, scan.order - measuring.order
+        self.options, self._cache_bytes = options, cache_bytes
         self._start_caches()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,40 +130,103 @@ class PatchReader:
     def _start_caches(self) -> None:
         self._shelf, self._process = self._scan.shelf(self._cache_bytes), os.getpid()
 
-    def _shares(self, patch: int) -> Iterator[_Share]:
-        first, size = patch << 2 * self._depth, 4**self._share_depth
-        ends = first >> 2 * self._leaf_depth, first + 4**self._depth - 1 >> 2 * self._leaf_depth
+    def _gathered(self, patch: int) -> tuple[Batch, NDArray[np.bool_], np.dtype[Any]]:
+        """Return a patch's cells from each node that has a part in it, and which were observed."""
+        scan, depth = self._scan, self._depth + self._finer
+        first, share = patch << 2 * depth, min(depth, self._node_depth)
+        ends = first >> 2 * self._node_depth, first + 4**depth - 1 >> 2 * self._node_depth
         low, high = self._shards.searchsorted([ends[0], ends[1] + 1])
+        contents, observed, size = Contents(), np.zeros(4**depth, bool), 4**share
         for node in self._shards[low:high].tolist():
             if (visit := self._shelf.visit(node)) is None:
-                name = f"{self._scan.node_name(node)} of {self._scan.catalog.store.name}"
+                name = f"{scan.node_name(node)} of {scan.catalog.store.name}"
                 raise ObjectChangedError(f"the leaf {name} is no longer committed")
             start = max(first, visit.first)
-            contents = self._shelf.read(np.array([[start, start + size]]), visit)
-            yield _Share(visit, start, list(filter(None, [self._scan.digests(contents)])))
+            contents.add(self._shelf.read(np.array([[start, start + size]]), visit))
+            observed[start - first :][:size] = visit.occupancy.observed(start, start + size)
+        assert visit is not None
+        reach = scan.reach(np.array([[first, first + 4**depth]]))
+        around = self._shelf.read(reach, visit) if scan.needs.halo else None
+        return scan.batch(visit, contents, around), observed, self.options.dtype_for(visit)
 
-    def read(self, patch: int) -> Patch:
-        """Return the patch with this NESTED index, as fresh arrays."""
+    def cells(self, patch: int) -> Cells:
+        """Read the patch with this NESTED index."""
         if self._process != os.getpid():  # another thread may have held a lock at the fork
             self._start_caches()
-        shares, rule = list(self._shares(patch)), self._options.rule
-        z0 = _window_start([batch for share in shares for batch in share.batches], rule)
-        fixed = _FixedRule(rule.n_bins, rule.resolution, rule.bottom, rule.top, rule.fit, z0)
-        maker = BlockMaker(self._scan, dataclasses.replace(self._options, rule=fixed))
-        blocks = (
-            maker.block(visit, start, self._share_depth, batches or [Digests.from_arrays([])])
-            for visit, start, batches in shares
-        )
-        if self._share_depth == self._depth:
-            (block,) = blocks
-            return Patch(block.tensor, block.mask, z0, block.clipped_weight)
+        batch, observed, dtype = self._gathered(patch)
+        if self._finer:
+            seen, observed = observed.nonzero()[0], np.zeros(4**self._depth, bool)
+            observed[seen >> 2 * self._finer] = True
+        if self._measuring.ground is None:
+            return Cells(batch, observed, dtype, batch.digests, None)
+        ground = self._measuring.ground.under(batch) if len(batch) else np.empty(0)
+        known = ~np.isnan(ground)
+        digests = batch.digests if known.all() else batch.digests.take(known)
+        return Cells(batch, observed, dtype, digests.above(ground[known]), ground)
 
-        side, step, clipped = 2**self._depth, 2**self._share_depth, []
-        tensor = np.zeros((side, side, rule.n_bins), self._options.dtype_for(shares[0].visit))
-        mask = np.zeros((side, side), np.uint8)
-        for share, block in zip(shares, blocks, strict=True):
-            row, col = morton.rank_to_rowcol(share.start % side**2, self._depth)
-            place = slice(row, row + step), slice(col, col + step)
-            tensor[place], mask[place] = block.tensor, block.mask
-            clipped.append(block.clipped_weight)
-        return Patch(tensor, mask, z0, math.fsum(clipped))
+    def _places(self, cells: Indices) -> tuple[Indices, Indices]:
+        """Return the flat place of each pixel that has any of ``cells``, and its first cell."""
+        pixels = cells >> 2 * self._finer
+        starts = boundaries(pixels)[:-1] if self._finer else np.arange(cells.size)
+        return _flat_places(self._depth)[pixels[starts] & 4**self._depth - 1], starts
+
+    def _rasterize(self, cells: Cells, places: Indices, starts: Indices, z0: float) -> Patch:
+        digests, rule, side = cells.digests, self.options.rule, 2**self._depth
+        weight, used = recycling.array((side, side, rule.n_bins), cells.dtype)
+        if used.size:
+            used.fill(0)
+        rows, axis = weight.reshape(-1, rule.n_bins), (z0, rule.resolution, self.options.binning)
+        try:
+            if not self._finer:
+                clipped = digests.rasterize(rows, places, *axis)
+            else:
+                each = np.zeros((len(digests), rule.n_bins))
+                clipped = digests.rasterize(each, np.arange(len(digests)), *axis)
+                sums = np.add.reduceat(each, starts) if starts.size else each
+                if cells.dtype.kind == "u" and sums.max(initial=0) > np.iinfo(cells.dtype).max:
+                    fault = f"a bin's weight is too large for dtype {cells.dtype}"
+                    raise BadDigestError(int(digests.cells[starts[sums.max(1).argmax()]]), fault)
+                rows[places] = np.rint(sums) if cells.dtype.kind == "u" else sums
+        except BadDigestError as error:
+            cell = morton.to_decimal(morton.from_nested(error.cell, self._scan.order))
+            name = f"{cells.batch.source}, {self._scan.name}"
+            raise ValueError(f"{name}, cell {cell}: {error.fault}") from None
+        return {"weight": weight, "clipped_weight": float(clipped.sum())}
+
+    def _map(self, values: Any, variable: Variable, places: Indices, starts: Indices) -> Any:
+        """Return (side, side), or (side, side, length), from a measure's value for each cell."""
+        side, layers = 2**self._depth, (variable.length,) if variable.axis else ()
+        flat = np.full((side * side, *layers), variable.fill, np.float32)
+        if places.size:
+            own = np.asarray(values, np.float64).T
+            flat[places] = _combined(own, starts, variable) if self._finer else own
+        return flat.reshape(side, side, *layers)
+
+    def patch(self, cells: Cells, z0: float, *, z_first: bool) -> Patch:
+        """Return what a dataset gives of these cells, as fresh arrays."""
+
+        def turned(array: NDArray[Any]) -> NDArray[Any]:
+            is_due = z_first and array.ndim == 3
+            return np.ascontiguousarray(array.transpose(2, 0, 1)) if is_due else array
+
+        batch, targets = cells.batch, self._measuring.targets
+        where = binned = self._places(batch.cells)
+        if len(cells.digests) < len(batch):
+            binned = self._places(cells.digests.cells)
+        patch = self._rasterize(cells, *binned, z0)
+        mask = np.empty(cells.observed.size, np.uint8)
+        mask[_flat_places(self._depth)] = cells.observed
+        mask[where[0]] = 2
+        patch |= {"weight": turned(patch["weight"]), "mask": mask.reshape(2**self._depth, -1)}
+        if cells.ground is not None:
+            patch["ground"] = self._map(cells.ground, Variable({}), *where)
+            patch["clipped_weight"] += float(batch.digests.totals[np.isnan(cells.ground)].sum())
+        if targets is not None:
+            values = targets.compute(batch) if len(batch) else {}
+            patch["targets"] = {
+                name: turned(self._map(values.get(name), variable, *where))
+                for name, variable in targets.variables(batch.weights).items()
+            }
+        if self._scan.catalog.period is not None:
+            patch["doubtful_weight"] = float(batch.doubt.weights.sum()) if batch.doubt else 0.0
+        return patch

@@ -56,7 +56,7 @@ def _clear(store: Store, kept: Iterable[str]) -> None:
     def clear(path: tuple[str, ...]) -> None:
         if path and path not in wanted:
             store.delete("/".join(path))
-        elif len(path) < 3:
+        elif len(path) < 3 and (*path, "c") not in wanted:
             listed = store.list("/".join(path))
             store.overlap(clear, [(*path, name) for name in listed if listed[name]])
 
