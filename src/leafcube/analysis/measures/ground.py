@@ -1,6 +1,6 @@
 """Where the ground is under each cell: found, classified, given, or a low percentile."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -8,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 
 from leafcube import _checks
+from leafcube.analysis.measures import classified, photons, waveforms
+from leafcube.analysis.measures.sites import Found
 from leafcube.analysis.measures.surfaces import Surface, outside_surface
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.tdigest import rules
 from leafcube.tdigest.batch import Floats
 
 FINDERS = ("auto", "waveform", "photons")
-DIGESTS = ("counts", "flux")
-"""What a t-digest field holds."""
-HALO = 100.0
+_USABLE = ("counts", "flux", "dense")
 
 
 def percentile(name: str, value: Any) -> float:
@@ -38,6 +38,7 @@ class Ground:
     surface: Surface | None
     finder: str | None = None
     field: str | None = None
+    needs: Needs = Needs()  # noqa: RUF009 (it is frozen)
 
     @classmethod
     def checked(
@@ -49,41 +50,44 @@ class Ground:
         *,
         weights: str | None = None,
         fields: Mapping[str, str] | None = None,
+        datums: Iterable[str | None] = (),
     ) -> Self:
         """Check ``ground=`` for cells of ``order``.
 
         ``weights`` settles ``"auto"`` now; without it each batch does. ``fields`` says what each
-        of the hive's arrays holds: ``"counts"``, ``"flux"`` or ``"dense"``.
+        of the hive's arrays holds: ``"counts"``, ``"flux"`` or ``"dense"``. A surface is held to
+        the vertical ``datums`` of the fields that it goes under.
         """
         low = percentile("ground_percentile", ground_percentile)
         if ground is None:
             return cls(low, None)
         if isinstance(ground, str):
             if ground in FINDERS:
-                return cls(low, None, _finder(ground, weights) if weights else ground)
-            usable = [name for name, kind in (fields or {}).items() if kind in DIGESTS]
+                finder = _finder(ground, weights) if weights else ground
+                halo = 0 if finder == "waveform" else photons.ground_halo(order)
+                return cls(low, None, finder, None, Needs(halo))
+            usable = {name: kind for name, kind in (fields or {}).items() if kind in _USABLE}
+            if usable.get(ground) == "dense":
+                return cls(low, None, None, ground, Needs(dense=(ground,)))
             if ground in usable:
-                return cls(low, None, None, ground)
+                return cls(low, None, None, ground, Needs(classified.halo(order), (ground,)))
             if not (set(ground) & set("./:\\") or Path(ground).exists()):
                 raise ValueError(
                     f"ground must be one of {', '.join(map(repr, [*FINDERS, *usable]))}, or a "
                     f"surface such as the path of a GeoTIFF, got {ground!r}"
                 )
-        return cls(low, outside_surface(ground, order, latitude))
+        return cls(low, outside_surface(ground, order, latitude, datums))
 
     @property
     def is_percentile(self) -> bool:
         return self.surface is None and self.finder is None and self.field is None
 
-    @property
-    def needs(self) -> Needs:
-        if self.field is not None:
-            return Needs(HALO, (self.field,))
-        return Needs(HALO if self.finder in ("auto", "photons") else 0)
+    def finder_for(self, weights: str) -> str | None:
+        return self.finder and _finder(self.finder, weights)
 
     def __str__(self) -> str:
         if self.finder is not None:
-            return f"found by the {self.finder} method"
+            return f"found by the {self.finder.replace('auto', 'waveform or photons')} method"
         if self.field is not None:
             return f"from the field {self.field}"
         if self.surface is None:
@@ -94,11 +98,23 @@ class Ground:
 
     def under(self, batch: Batch) -> Floats:
         """Return the ground's height in each cell; NaN where there is none."""
+        return self.found(batch).height
+
+    def found(self, batch: Batch) -> Found:
+        if not len(batch):
+            return Found.given(np.empty(0))
+        if self.finder_for(batch.weights) == "waveform":
+            return waveforms.analysed(batch)[0]
+        if self.finder is not None:
+            return photons.Photons(batch).ground()
+        if self.field in self.needs.fields:
+            return classified.ground(batch, self.field)
+        return Found.given(self._given(batch))
+
+    def _given(self, batch: Batch) -> Floats:
         if self.field is not None:
-            classified, heights = batch.fields[self.field], np.full(len(batch), np.nan)
-            _, own, theirs = np.intersect1d(batch.cells, classified.cells, return_indices=True)
-            heights[own] = classified.quantiles([0.5], clamp=True)[0, theirs]
-            return heights
+            stored = batch.dense[self.field].astype(np.float64)
+            return np.where(np.isfinite(stored), stored, np.nan)
         if self.surface is None:
             return rules.quantiles(batch.digests, self.percentile / 100, batch.weights).ravel()
         if not callable(self.surface):

@@ -1,0 +1,154 @@
+"""The ground under photons, and which of them are signal.
+
+Each site scores the heights that its ground may have. Planes are sought through the scores of many
+sites, on a coarse lattice, and then again through those of few. docs/heights.md has the method.
+"""
+
+import numpy as np
+
+from leafcube.analysis.measures import sites as places
+from leafcube.analysis.measures.once import once
+from leafcube.analysis.measures.sites import Found, Near, Sites
+from leafcube.cells import Indices
+from leafcube.kernels import layers, planes
+from leafcube.readers.hive.batch import Batch
+from leafcube.tdigest.batch import Counts, Digests, Floats
+
+_LAYER = 30.0
+"""Metres over which the noise is measured."""
+_FINE, _COARSE = (21.0, 9.5), (65.0, 38.0)
+"""The radius of each search, and the deviation of its weights, in metres."""
+_LATTICE = 17
+"""The order of the cells that each get one coarse search."""
+
+
+def signal_halo(order: int) -> float:
+    return places.halo(places.stretched(_LAYER, order), order)
+
+
+def ground_halo(order: int) -> float:
+    """Follow the chain from a cell to its neighbours, their lattice, its sites, and their noise."""
+    layer, fine, coarse = (places.stretched(r, order) for r in (_LAYER, _FINE[0], _COARSE[0]))
+    lattice = places.length(_LATTICE) if order > _LATTICE else 0
+    return places.halo(fine + coarse + max(coarse + layer, lattice), order)
+
+
+def _flat(digests: Digests, weights: str) -> tuple[Counts, Floats, Floats]:
+    """Return offsets, means and photons. Flux is scaled to one photon for each centroid."""
+    used = slice(digests.offsets[0], digests.offsets[-1])
+    means, photons = digests.means[used].astype(float), digests.weights[used].astype(float)
+    if weights == "flux":
+        photons *= np.repeat(digests.sizes / digests.totals, digests.sizes)
+    return digests.offsets - used.start, means, photons
+
+
+def signal_digests(cells: Indices, offsets: Counts, rows: Floats) -> Digests:
+    """Wrap what a kernel wrote, leaving out the cells without signal."""
+    kept = np.flatnonzero(np.diff(offsets))
+    offsets = np.append(offsets[kept], offsets[-1])
+    return Digests(cells[kept], offsets, rows[2, offsets[1:] - 1], rows[0], rows[1], rows[2])
+
+
+class Photons:
+    """A batch's photons. Only the sites that its own cells depend on are worked on."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self._sites = Sites.of(batch.around, batch.order)
+        self._photons = _flat(self._sites.digests, batch.weights)
+        self._wanted, self._owners = np.unique(
+            self._sites.holding(batch.cells), return_inverse=True
+        )
+        self._layers = np.full((len(self._sites.points), layers.COLUMNS), np.nan)
+
+    def _describe(self, sites: Indices) -> None:
+        sites = sites[np.isnan(self._layers[sites, layers.MIDDLE])]
+        near = self._sites.near(_LAYER, self._sites.points[sites])
+        fullest = np.empty((len(self._layers), 3))
+        layers.fullest(*self._photons, near.everyone, fullest)
+        layers.describe(
+            *self._photons, fullest, sites, *near, np.empty(layers.SLICES), self._layers
+        )
+
+    def _profiles(self, sites: Indices) -> tuple[Floats, np.ndarray, Counts]:
+        self._describe(sites)
+        count = len(self._layers)
+        found = np.zeros(count), np.empty((count, layers.BINS), "u1"), np.zeros((count, 3), "i8")
+        layers.profiles(*self._photons, self._layers, sites, np.empty((2, layers.BINS)), *found)
+        return found
+
+    def _lattice(self) -> Floats:
+        """Return the middle of the sites in each cell of the lattice."""
+        ancestors = self._sites.digests.cells >> 2 * max(self._sites.order - _LATTICE, 0)
+        owners = np.unique(ancestors, return_inverse=True)[1]
+        sums = np.stack([np.bincount(owners, axis) for axis in self._sites.points.T], axis=1)
+        return np.asarray(sums / np.bincount(owners)[:, None])
+
+    def _spread(self, scale: tuple[float, float]) -> float:
+        return scale[1] * places.stretched(scale[0], self._sites.order) / scale[0]
+
+    def _blend(
+        self, sources: Floats, found: Floats, centres: Floats, near: Near, spread: float
+    ) -> Floats:
+        out = np.empty((len(centres), planes.COLUMNS))
+        planes.blend(sources, found, spread, centres, *near, near.scratch(), out)
+        return out
+
+    @once
+    def _planes(self) -> tuple[Floats, Floats]:
+        """The ground of each wanted site, and what the coarse search made of it."""
+        sites, points = self._sites, self._sites.points
+        wanted = sites.near(_FINE[0], centres := points[self._wanted])
+        close = points[wanted.everyone]
+        lattice = self._lattice()
+        nodes = Near.within(places.stretched(_COARSE[0], sites.order), lattice, close)
+        coarse, fine = sites.near(_COARSE[0], lattice[nodes.everyone]), sites.near(_FINE[0], close)
+        profiles = self._profiles(np.union1d(coarse.everyone, fine.everyone))
+
+        def search(at: Floats, near: Near, scale: tuple[float, float], found: Floats) -> Floats:
+            work = near.scratch(), np.empty((3, planes.SUMS), np.int32)
+            spread = self._spread(scale)
+            planes.search(points, *profiles, sites.size, spread, at, *near, *work, found)
+            return found
+
+        rough = np.full((len(lattice), planes.COLUMNS), np.nan)
+        prior, local = np.empty((2, len(points), planes.COLUMNS))
+        rough[nodes.everyone] = search(
+            lattice[nodes.everyone], coarse, _COARSE, rough[nodes.everyone]
+        )
+        prior[wanted.everyone] = self._blend(lattice, rough, close, nodes, _COARSE[1])
+        local[wanted.everyone] = search(close, fine, _FINE, prior[wanted.everyone])
+        found = self._blend(points, local, centres, wanted, _FINE[1])
+        planes.settle(*self._photons, points, sites.size, centres, *wanted, found)
+        found[self._layers[self._wanted, layers.EVIDENCE] < layers.CLEAR] = np.nan
+        return found, prior[self._wanted]
+
+    def ground(self) -> Found:
+        found, prior = (each[self._owners] for each in self._planes)
+        height, slope = found[:, planes.HEIGHT].copy(), places.slopes(found)
+        self.debug = found, prior, self._layers[self._wanted[self._owners]]
+        error = found[:, planes.DOUBT]
+        if self._sites.levels:
+            steps = places.centres(self._batch.cells, self._batch.order)
+            steps -= self._sites.points[self._wanted[self._owners]]
+            for axis in range(3):
+                height += found[:, planes.SLOPE + axis] * steps[:, axis]
+        return Found.sloping(height, 1 / (1 + (error / 2) ** 2), slope, self._batch.order)
+
+    def signal(self, found: Found | None) -> Digests:
+        """Return the cells' digests without the noise. ``found`` is `ground`, if it is used."""
+        self._describe(self._wanted)
+        digests, sites = self._batch.digests, self._wanted[self._owners]
+        layer = self._layers[sites]
+        limits = layer[:, [layers.NOISE, layers.BOTTOM, layers.CEILING, layers.MIDDLE]].T.copy()
+        if found is not None:
+            # What lies under the ground is the noise that a confidence filter has left.
+            left = np.minimum(self._planes[0][self._owners, planes.FRINGE], 0.25)
+            limits[0] = np.where(limits[0] > 0, limits[0], left)
+            limits[1] = found.height - 2 * found.relief - 3
+        limits[0] *= digests.totals / self._sites.digests.totals[sites]
+        limits[1, layer[:, layers.EVIDENCE] < layers.CLEAR] = np.nan
+        photons = _flat(digests, "counts")
+        offsets, rows = np.empty(len(digests) + 1, np.int64), np.empty((3, photons[1].size))
+        layers.denoise(*photons, limits, offsets, rows)
+        return signal_digests(digests.cells, offsets, rows)
