@@ -82,14 +82,14 @@ class Kernels:
         self.projected.land(self.cells, self.box, self.box)
 
     def time_share(self):
-        self.shared.add(np.zeros(self.pixels), self.values)
+        self.shared.fold(np.zeros((1, self.pixels)), self.values[None], "sum")
 
     def time_share_numpy(self):
         np.bincount(self.targets, self.values[self.sources] * self.parts, self.pixels)
 
     def time_average(self):
         out, seen = np.empty((1, self.pixels)), np.zeros(self.pixels, np.int64)
-        self.shared.average(out, self.values[None], seen)
+        self.shared.average(out, self.values[None], seen, np.empty((0, 0)))
 
     def time_average_numpy(self):
         sums = np.bincount(self.targets, self.values[self.sources] * self.parts)
@@ -116,7 +116,13 @@ def _intersection():
     )
 
 
+def _north_up():
+    hive = _hive()
+    return lambda: hive.canopy(FIELD, crs="auto"), {"the native map": lambda: hive.canopy(FIELD)}
+
+
 COMPARISONS = (
+    harness.Comparison("north-up canopy map, atl03 leaf", _north_up, target=1 / 2.5),
     harness.Comparison("five quantiles, atl03 leaf", _quantiles, target=50, rounds=1),
     harness.Comparison("occupancy intersection, atl03 and gedi leaves", _intersection, rounds=2),
 )

@@ -53,8 +53,7 @@ def _members(record: Mapping[str, Any], key: str) -> Any:
 def _shapes(value: Any, crs: Any) -> Iterator[tuple[Mapping[str, Any], Any]]:
     """Yield the geometries in nested features, collections and lists, each with its system."""
     crs = declared_crs(value) or crs
-    if hasattr(value, "__geo_interface__"):
-        value = value.__geo_interface__
+    value = getattr(value, "__geo_interface__", value)
     if isinstance(value, list | tuple | np.ndarray):
         members = value
     elif not isinstance(value, Mapping):

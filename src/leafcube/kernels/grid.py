@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.kernels import inline, kernel
+from leafcube.kernels import brief_kernel, inline, kernel
 
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
@@ -21,17 +21,67 @@ RECENT = 64
 """The side of the scratch table in which `link` remembers the pixels of the current cell."""
 
 
+@inline
+def _even_bits(value: int) -> int:
+    a = value & 0x5555555555555555
+    b = (a | a >> 1) & 0x3333333333333333
+    c = (b | b >> 2) & 0x0F0F0F0F0F0F0F0F
+    d = (c | c >> 4) & 0x00FF00FF00FF00FF
+    e = (d | d >> 8) & 0x0000FFFF0000FFFF
+    return (e | e >> 16) & 0xFFFFFFFF
+
+
 @kernel
-def unfold(bases: Counts, rows: Counts, columns: Counts, side: int, layout: Counts) -> None:
-    """Move each (row, column) from its base cell to the unfolded plane, in place.
+def _unfolded(cell: int, order: int, layout: Counts) -> tuple[int, int]:
+    base, side = cell >> 2 * order, 1 << order
+    rank = cell - (base << 2 * order)
+    row, column = _even_bits(rank >> 1), _even_bits(rank)
+    for _ in range(layout[base, 2]):
+        row, column = column, side - 1 - row
+    return row + layout[base, 0] * side, column + layout[base, 1] * side
+
+
+@kernel
+def unfold(cells: Counts, order: int, layout: Counts, rows: Counts, columns: Counts) -> None:
+    """Fill the row and column of each NESTED cell in the unfolded plane.
 
     Row ``b`` of ``layout`` is the row and column of base cell ``b``, and its quarter turns.
     """
-    for i in range(bases.size):
-        row, column = rows[i], columns[i]
-        for _ in range(layout[bases[i], 2]):
-            row, column = column, side - 1 - row
-        rows[i], columns[i] = row + layout[bases[i], 0] * side, column + layout[bases[i], 1] * side
+    for i in range(cells.size):
+        rows[i], columns[i] = _unfolded(cells[i], order, layout)
+
+
+@brief_kernel
+def place(cells: Counts, order: int, layout: Counts, tile: Box, pixels: Counts) -> int:
+    """Fill each cell's flat pixel in a tile of the unfolded plane, or -1; count those outside."""
+    outside = 0
+    for i in range(cells.size):
+        row, column = _unfolded(cells[i], order, layout)
+        pixels[i] = _flat(row, column, tile, tile[3] - tile[1])
+        outside += pixels[i] < 0
+    return outside
+
+
+@brief_kernel
+def enclose(edges: Counts, order: int, layout: Counts) -> Box:
+    """Return the box of the unfolded plane around some ranges, given as start, stop, start..."""
+    top = left = 2**62
+    bottom = right = -(2**62)
+    for i in range(0, edges.size, 2):
+        cell, stop = edges[i], edges[i + 1]
+        while cell < stop:
+            depth = 0  # of the largest square that starts here
+            while (
+                depth < order
+                and not cell & (4 << 2 * depth) - 1
+                and cell + (4 << 2 * depth) <= stop
+            ):
+                depth += 1
+            row, column = _unfolded(cell >> 2 * depth, order - depth, layout)
+            top, bottom = min(top, row << depth), max(bottom, row + 1 << depth)
+            left, right = min(left, column << depth), max(right, column + 1 << depth)
+            cell += 1 << 2 * depth
+    return top, left, bottom, right
 
 
 @kernel

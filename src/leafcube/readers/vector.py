@@ -201,8 +201,10 @@ def read_frame(geometry: Geometry) -> "GeoDataFrame":
     if isinstance(value, Mapping) and value.get("type") == "FeatureCollection":
         value = value.get("features")
     many = isinstance(value, list | tuple | np.ndarray | geopandas.array.GeometryArray)
-    features = [_feature(member) for member in (value if many else [value])]
     shapely = _checks.optional_module("shapely", "geo", "polygons")
+    if many and all(isinstance(member, shapely.Geometry) for member in value):
+        return geopandas.GeoDataFrame(geometry=list(value), crs=crs or "EPSG:4326")
+    features = [_feature(member) for member in (value if many else [value])]
     try:
         shapes = [one["geometry"] and shapely.geometry.shape(one["geometry"]) for one in features]
     except (shapely.errors.ShapelyError, AttributeError, LookupError, TypeError) as error:

@@ -12,6 +12,7 @@ import leafcube as lc
 from tests.analysis.gridded import scenes
 from tests.analysis.gridded.scenes import FIELD, PLACES, naive_cube, write
 from tests.support import needs
+from tests.support.leaves import drop_checksums
 
 pytestmark = pytest.mark.kernels
 HERE = PLACES["maryland"]
@@ -92,7 +93,7 @@ def test_sites_all_over_the_globe_share_one_small_grid(tmp_path):
 def test_a_stray_is_clipped_and_counted_but_a_hill_is_kept(tmp_path):
     lon, lat, z = scenes.cloud(HERE, 3000, 300)
     z[0], z[1] = 900, -3e38
-    cube = write(tmp_path / "stray", lon, lat, z).cube(FIELD)
+    cube = write(tmp_path / "stray", lon, lat, z, nodata=()).cube(FIELD)
     assert set(np.diff(cube.z_edges)) == {0.5}
     assert cube.sizes["z"] < 60
     assert (cube.weight.sum(), cube.clipped.sum()) == (2998, 2)
@@ -261,6 +262,7 @@ def test_counts_and_flux_are_not_pooled(tmp_path):
 def test_coverage_that_omits_a_digest_is_an_error_and_none_at_all_is_fine(tmp_path):
     points = scenes.cloud(HERE, 50, 300)
     hive = write(tmp_path, *points)
+    drop_checksums(tmp_path)
     for sidecar in tmp_path.glob("*/**/coverage.moc"):
         sidecar.write_bytes(zstandard.compress(b"\x80" + bytes(4**7 // 8 - 1)))
     with pytest.raises(lc.FormatError, match="never observed"):

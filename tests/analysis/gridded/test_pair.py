@@ -8,6 +8,7 @@ import leafcube as lc
 from tests.analysis.gridded import scenes
 from tests.analysis.gridded.scenes import FIELD, PLACES, naive_cube, write
 from tests.support import needs
+from tests.support.leaves import drop_checksums
 from tests.support.webserver import WebServer
 
 pytestmark = pytest.mark.kernels
@@ -119,6 +120,7 @@ def test_hives_that_cannot_be_paired(sensors, tmp_path):
         lc.pair(fine, FIELD, other, FIELD)
     with pytest.raises(ValueError, match="14 km"):
         fine.intersection(other)
+    drop_checksums(tmp_path / "old")
     last = tmp_path / "old" / other.leaves()[-1].path
     for path in last.glob("**/16/zarr.json"):
         path.write_text(path.read_text().replace("geodetic-spherical", "authalic-wgs84"))

@@ -213,11 +213,9 @@ def test_many_rows_read_each_chunk_once(site, rows):
     lon, lat = scenes.around(HERE, *np.random.default_rng(0).uniform(-1200, 1200, (2, 10_000)))
     if rows == "polygons":
         shapes = shapely.box(lon, lat, lon + 0.003, lat + 0.003)[:1000]
-        table = hive.polygon_metrics(FIELD, shapes, ground=0)
+        table = hive.polygon_metrics(FIELD, shapes)
     else:
-        table = hive.point_metrics(
-            FIELD, lon, lat, ground=0, radius=150 if rows == "circles" else None
-        )
+        table = hive.point_metrics(FIELD, lon, lat, radius=150 if rows == "circles" else None)
     assert table.weight.notna().mean() > 0.9
     assert reads.total() > once.total() / 2
     assert reads <= once

@@ -44,6 +44,8 @@ def _descend(
 
 def box_around(plane: Plane, cells: Ranges, shard_order: int) -> Box:
     """Return the least box of pixels around some cells of one shard, looking only at its rim."""
+    if isinstance(plane, NativePlane):
+        return plane.box_around(cells)
 
     def may_be_outermost(boxes: Indices) -> NDArray[np.bool_]:
         starts, stops = boxes[:, :2], boxes[:, 2:]

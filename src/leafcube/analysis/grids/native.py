@@ -8,11 +8,10 @@ import numpy as np
 
 from leafcube import morton
 from leafcube.analysis.grids.landing import Placed
-from leafcube.cells import Indices
+from leafcube.cells import Indices, Ranges
 from leafcube.kernels import as_input
 from leafcube.kernels import grid as kernels
 from leafcube.kernels.grid import Box
-from leafcube.kernels.morton import deinterleave
 from leafcube.tdigest.batch import Floats
 
 # Going east round a pole: where each polar base cell lies from the first, and its quarter turns.
@@ -60,9 +59,7 @@ class NativePlane:
 
     def _unfolded(self, cells: Indices, order: int) -> tuple[Indices, Indices]:
         rows, columns = np.empty(cells.size, np.int64), np.empty(cells.size, np.int64)
-        ranks = as_input((cells & 4**order - 1).view(np.uint64), np.uint64)
-        deinterleave(ranks, rows.view(np.uint64), columns.view(np.uint64))
-        kernels.unfold(cells >> 2 * order, rows, columns, 2**order, _layout(self.anchor))
+        kernels.unfold(as_input(cells, np.int64), order, _layout(self.anchor), rows, columns)
         return rows, columns
 
     def boxes(self, cells: Indices, order: int) -> Indices:
@@ -71,15 +68,15 @@ class NativePlane:
         boxes = np.stack([rows, columns, rows + 1, columns + 1], axis=1)
         return np.asarray(boxes << self.order - order)
 
+    def box_around(self, cells: Ranges) -> Box:
+        return kernels.enclose(as_input(cells, np.int64), self.order, _layout(self.anchor))
+
     def land(self, cells: Indices, bounds: Box, tile: Box) -> tuple[Placed, Any]:
         """Return where the cells inside ``tile`` fall, and which those are unless all are."""
-        rows, columns = self._unfolded(cells, self.order)
-        top, left, bottom, right = tile
-        pixels = (rows - top) * (right - left) + (columns - left)
-        if top <= bounds[0] and left <= bounds[1] and bounds[2] <= bottom and bounds[3] <= right:
+        pixels, layout = np.empty(cells.size, np.int64), _layout(self.anchor)
+        if not kernels.place(as_input(cells, np.int64), self.order, layout, tile, pixels):
             return Placed(pixels), None
-        inside = (top <= rows) & (rows < bottom) & (left <= columns) & (columns < right)
-        return Placed(pixels[inside]), None if inside.all() else inside
+        return Placed(pixels[inside := pixels >= 0]), inside
 
     def locate(self, rows: Indices, columns: Indices, lon: Floats, lat: Floats) -> None:
         """Fill in the centres of consecutive rows and columns; NaN where no base cell lies."""

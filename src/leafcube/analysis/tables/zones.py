@@ -116,6 +116,8 @@ class Runs(NamedTuple):
 
     def pairs(self) -> Iterator[tuple[Indices, Indices]]:
         """Yield positions and their zones, a bounded number at a time."""
+        if not self.owners.size:
+            return
         lengths = self.bounds[:, 1] - self.bounds[:, 0]
         cuts = np.flatnonzero(np.diff(np.cumsum(lengths) // _AT_ONCE)) + 1
         for bounds, owners, counts in zip(
@@ -184,7 +186,8 @@ class Cover:
 
     def runs(self, cells: Indices) -> Runs:
         """Return the zones of some ascending cells. Each zone's runs ascend."""
-        parts = [tier.within(cells, self.order) for tier in self.inside]
+        parts = [Runs(ranges.NOTHING, cells[:0])]
+        parts += [tier.within(cells, self.order) for tier in self.inside]
         for at, owners in self.crossed.within(cells, self.order).pairs():
             kept = self.zones.place(cells[at], self.order, owners) == INSIDE
             parts.append(Runs(np.stack([at, at + 1], axis=1)[kept], owners[kept]))
