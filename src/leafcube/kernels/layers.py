@@ -87,11 +87,11 @@ def _background(slices: Floats) -> float:
 def _extent(slices: Floats, rate: float, way: int) -> int:
     """Return how many slices past the middle one the layer reaches, up or down."""
     score = best = 0.0
-    reach, extra = 0, 1.5 * math.sqrt(rate) + 0.5
+    reach, extra = 0, 2.5 * math.sqrt(rate) + 1
     for k in range(1, SLICES // 2 + 1):
         if rate == 0:
             return SLICES // 2
-        score = max(score, best - 5) + slices[SLICES // 2 + way * k] * math.log1p(extra / rate)
+        score = max(score, best - 9) + slices[SLICES // 2 + way * k] * math.log1p(extra / rate)
         score -= extra
         if score > best:
             best, reach = score, k
@@ -157,8 +157,8 @@ def describe(
         layer[THINNESS] = min(
             max(thin - rate / 2, 0.0) / (max(inner - 8 * rate, signal) + 2 * others.size), 1.0
         )
-        layer[BOTTOM] = middle - (_extent(slices, rate, -1) + 1) * _SLICE
-        layer[CEILING] = middle + (_extent(slices, rate, 1) + 1) * _SLICE
+        layer[BOTTOM] = middle - (_extent(slices, 1.1 * rate, -1) + 1) * _SLICE
+        layer[CEILING] = middle + (_extent(slices, 1.1 * rate, 1) + 1) * _SLICE
 
 
 @kernel
@@ -239,7 +239,7 @@ def _last_signal(means: Floats, weights: Floats, first: int, way: int, noise: fl
     score = best = 0.0
     last, extra = first, 2.0 * noise + 0.03
     for i in range(first + way, means.size if way > 0 else -1, way):
-        score = max(score - extra * abs(means[i] - means[i - way]), best - 3.0)
+        score = max(score - extra * abs(means[i] - means[i - way]), best - 4.0)
         score += weights[i] * math.log1p(extra / noise)
         if score > best:
             best, last = score, i

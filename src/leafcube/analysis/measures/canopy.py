@@ -1,11 +1,12 @@
 """Canopy height as the difference of two percentiles, or above a given ground."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from leafcube import _checks
+from leafcube._warnings import warn
 from leafcube.analysis.measures import (
     Values,
     Variable,
@@ -14,8 +15,47 @@ from leafcube.analysis.measures import (
     weight_variable,
 )
 from leafcube.analysis.measures.ground import Ground, percentile
+from leafcube.analysis.measures.photons import Photons
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.tdigest import rules
+from leafcube.tdigest.batch import Floats
+
+_FAULTS = {
+    "flux": "a waveform's pulse reaches metres under the ground, and little of it may get there",
+    "counts": "these cells hold noise photons, far under the ground and over the trees",
+}
+_SUSPECT, _SAMPLE = 40.0, 64
+"""Noise is looked for, in so many cells, where a tenth of the canopy is higher than this."""
+
+
+def _sinks_into_noise(batch: Batch, ground: Floats, top: Floats) -> bool:
+    suspect = np.flatnonzero(top - ground > _SUSPECT)
+    if not suspect.size or suspect.size < len(batch) / 10:
+        return False
+    some = suspect[:_SAMPLE]
+    return bool(Photons(batch.take(some)).is_in_noise(ground[some], top[some]).mean() > 0.5)
+
+
+@dataclass(slots=True)
+class Caution:
+    """Warns once that the percentile is no ground. It can wait, to point at the caller's line."""
+
+    fault: str | None = None
+    is_held: bool = True
+
+    def note(self, fault: str) -> None:
+        is_news, self.fault = self.fault is None, fault
+        if is_news and not self.is_held:
+            self.release()
+
+    def release(self) -> None:
+        """Warn of what was found, and from now on as soon as it is found."""
+        self.is_held = False
+        if self.fault is not None:
+            warn(
+                f"canopy takes a low percentile for the ground, which is far off here: "
+                f"{self.fault}. Use pixel_metrics, which finds the ground and drops the noise"
+            )
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +66,7 @@ class Canopy:
     top: float
     percentiles: tuple[float, ...]
     min_count: float
+    caution: Caution = field(default_factory=Caution, compare=False, repr=False)
 
     @classmethod
     def checked(cls, ground: Ground, top_percentile: Any, percentiles: Any, min_count: Any) -> Self:
@@ -41,6 +82,12 @@ class Canopy:
         if (least := _checks.finite("min_count", min_count)) < 0:
             raise ValueError(f"min_count must be at least 0, got {min_count!r}")
         return cls(ground, top, levels, least)
+
+    def warn_if_misleading(self, weights: str) -> None:
+        """Call this once the result is made or, if it is lazy, laid out."""
+        if self.ground.is_percentile and weights == "flux":
+            self.caution.note(_FAULTS["flux"])
+        self.caution.release()
 
     @property
     def needs(self) -> Needs:
@@ -72,6 +119,9 @@ class Canopy:
         fractions = np.array([self.top, *self.percentiles]) / 100
         heights = rules.quantiles(digests, fractions, batch.weights)
         ground = self.ground.under(batch)
+        is_open = self.ground.is_percentile and not self.caution.fault and batch.weights != "flux"
+        if is_open and _sinks_into_noise(batch, ground, heights[0]):
+            self.caution.note(_FAULTS["counts"])
         sparse = digests.totals < self.min_count
         heights[:, sparse] = ground[sparse] = np.nan
         return {

@@ -5,6 +5,7 @@ sites, on a coarse lattice, and then again through those of few. docs/heights.md
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leafcube.analysis.measures import sites as places
 from leafcube.analysis.measures.once import once
@@ -70,7 +71,7 @@ class Photons:
             *self._photons, fullest, sites, *near, np.empty(layers.SLICES), self._layers
         )
 
-    def _profiles(self, sites: Indices) -> tuple[Floats, np.ndarray, Counts]:
+    def _profiles(self, sites: Indices) -> tuple[Floats, NDArray[np.uint8], Counts]:
         self._describe(sites)
         count = len(self._layers)
         found = np.zeros(count), np.empty((count, layers.BINS), "u1"), np.zeros((count, 3), "i8")
@@ -134,6 +135,13 @@ class Photons:
             for axis in range(3):
                 height += found[:, planes.SLOPE + axis] * steps[:, axis]
         return Found.sloping(height, 1 / (1 + (error / 2) ** 2), slope, self._batch.order)
+
+    def is_in_noise(self, low: Floats, high: Floats) -> NDArray[np.bool_]:
+        """Return whether each cell has noise, and one of two heights at or past its layer's rim."""
+        self._describe(self._wanted)
+        layer = self._layers[self._wanted[self._owners]]
+        is_past = (low < layer[:, layers.BOTTOM] + 5) | (high > layer[:, layers.CEILING] - 5)
+        return np.asarray(is_past & (layer[:, layers.NOISE] > 0.01))
 
     def signal(self, found: Found | None) -> Digests:
         """Return the cells' digests without the noise. ``found`` is `ground`, if it is used."""
