@@ -146,6 +146,7 @@ def build(observations: Runs, delta: float) -> Runs:
     """
     columns, offsets = _columns(observations), np.array(observations.offsets, np.int64)
     unit, copied = _all_unit(columns[0]), np.zeros(offsets.size - 1, bool)
+    pairs: Reals
     if observations.pairs.dtype == np.float32:
         items = _sorted_items(columns[0], offsets, _NO_WORDS, _NO_WORDS)
         pairs = _taken(items, columns[0]).view(np.float32)

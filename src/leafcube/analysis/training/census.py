@@ -182,7 +182,7 @@ class Choice:
 
     def among(self, census: Census, depth: int, order: int, area_order: int) -> Indices:
         """Return the chosen ones of some patches of ``order``, warning if there are none."""
-        patches = census.patches[census.shared >= self.min_fill * 4**depth]
+        patches: Indices = census.patches[census.shared >= self.min_fill * 4**depth]
         if not patches.size:
             fullest = census.shared.max() / 4**depth
             warn(f"no patch reaches min_fill={self.min_fill:g}; the fullest has {fullest:.3g}")

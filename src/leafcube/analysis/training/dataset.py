@@ -1,14 +1,13 @@
 """A hive as a map-style training dataset."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from numpy.typing import DTypeLike
 
 from leafcube.analysis.arguments import (
     BoundingBox,
     Fields,
-    Geometry,
     GroundSource,
     Ids,
     Names,
@@ -19,6 +18,7 @@ from leafcube.analysis.training.census import Choice
 from leafcube.analysis.training.patches import Patch, window_start
 from leafcube.readers.hive.catalog import Catalog, Windows, open_catalog
 from leafcube.readers.tensors.options import TensorOptions
+from leafcube.readers.vector import Geometry
 from leafcube.store import StorageOptions, StoreLike
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ __all__ = ["CubeDataset"]
 def catalog_of(root: "StoreLike | Hive", **choices: Any) -> Catalog:
     """Return the catalog of an open hive, or open one with the ``choices`` of `open_hive`."""
     if not isinstance(catalog := getattr(root, "_catalog", None), Catalog):
-        return open_catalog(root, **choices)
+        return open_catalog(cast(StoreLike, root), **choices)
     if given := [name for name, choice in choices.items() if choice]:
         raise ValueError(f"{given[0]} goes to open_hive; the hive given here is already open")
     return catalog
@@ -161,4 +161,4 @@ class CubeDataset(Patches):
     def _read(self, patch: int) -> Patch:
         cells = self._reader.cells(patch)
         z0 = window_start([cells], self._reader.options.rule)
-        return self._reader.patch(cells, z0, z_first=self._z_first) | {"z0": z0}
+        return self._reader.patch(cells, z0, z_first=self._z_first)

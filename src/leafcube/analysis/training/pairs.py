@@ -8,7 +8,6 @@ from numpy.typing import DTypeLike
 from leafcube.analysis.arguments import (
     BoundingBox,
     Fields,
-    Geometry,
     GroundSource,
     Ids,
     Names,
@@ -20,6 +19,7 @@ from leafcube.analysis.training.census import Choice
 from leafcube.analysis.training.dataset import catalog_of
 from leafcube.analysis.training.patches import Patch, window_start
 from leafcube.readers.tensors.options import TensorOptions
+from leafcube.readers.vector import Geometry
 from leafcube.store import StoreLike
 
 if TYPE_CHECKING:
@@ -139,5 +139,5 @@ class PairDataset(Patches):
         both: Patch = {"z0": (z0 := window_start(sides, self._readers[0].options.rule))}
         for reader, cells, ending in zip(self._readers, sides, ("_a", "_b"), strict=True):
             own = reader.patch(cells, z0, z_first=self._z_first)
-            both |= {key + ending: value for key, value in own.items()}
+            both |= {key + ending: value for key, value in own.items() if key != "z0"}
         return both

@@ -170,7 +170,10 @@ class PatchReader:
         starts = boundaries(pixels)[:-1] if self._finer else np.arange(cells.size)
         return _flat_places(self._depth)[pixels[starts] & 4**self._depth - 1], starts
 
-    def _rasterize(self, cells: Cells, places: Indices, starts: Indices, z0: float) -> Patch:
+    def _rasterize(
+        self, cells: Cells, places: Indices, starts: Indices, z0: float
+    ) -> tuple[NDArray[Any], float]:
+        """Return the bins of each pixel, and the weight outside them."""
         digests, rule, side = cells.digests, self.options.rule, 2**self._depth
         weight, used = recycling.array((side, side, rule.n_bins), cells.dtype)
         if used.size:
@@ -191,7 +194,7 @@ class PatchReader:
             cell = morton.to_decimal(morton.from_nested(error.cell, self._scan.order))
             name = f"{cells.batch.source}, {self._scan.name}"
             raise ValueError(f"{name}, cell {cell}: {error.fault}") from None
-        return {"weight": weight, "clipped_weight": float(clipped.sum())}
+        return weight, float(clipped.sum())
 
     def _map(self, values: Any, variable: Variable, places: Indices, starts: Indices) -> Any:
         """Return (side, side), or (side, side, length), from a measure's value for each cell."""
@@ -213,11 +216,12 @@ class PatchReader:
         where = binned = self._places(batch.cells)
         if len(cells.digests) < len(batch):
             binned = self._places(cells.digests.cells)
-        patch = self._rasterize(cells, *binned, z0)
+        weight, clipped = self._rasterize(cells, *binned, z0)
         mask = np.empty(cells.observed.size, np.uint8)
         mask[_flat_places(self._depth)] = cells.observed
         mask[where[0]] = 2
-        patch |= {"weight": turned(patch["weight"]), "mask": mask.reshape(2**self._depth, -1)}
+        patch: Patch = {"weight": turned(weight), "mask": mask.reshape(2**self._depth, -1)}
+        patch |= {"z0": z0, "clipped_weight": clipped}
         if cells.ground is not None:
             patch["ground"] = self._map(cells.ground, Variable({}), *where)
             patch["clipped_weight"] += float(batch.digests.totals[np.isnan(cells.ground)].sum())

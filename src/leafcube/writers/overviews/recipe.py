@@ -155,7 +155,8 @@ def _declaration(
         element = array.element
         if name not in digests:
             return {"class": "none"}
-        record = {"class": "approximate", "method": DIGEST, "dtype": "float32", "inner_shape": [2]}
+        record: Document = {"class": "approximate", "method": DIGEST}
+        record |= {"dtype": "float32", "inner_shape": [2]}
         record |= {"delta": delta, "overview_delta": min(delta, _DELTAS[element.weights])}
         if "locations" in element.siblings:
             record["location"] = "leaf_id"

@@ -131,7 +131,7 @@ class Source:
         element = array.element
         if (
             fold.method != DIGEST
-            or (element.dtype, element.inner) != (np.float32, (2,))
+            or (element.dtype.name, element.inner) != ("float32", (2,))
             or element.weights != fold.record.get("weights", "counts")
         ):
             raise FormatError(f"{array.name} is not what the pyramid declares: {fold.record}")
