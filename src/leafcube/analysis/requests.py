@@ -13,7 +13,7 @@ from leafcube.analysis.measures import Measure
 from leafcube.analysis.measures.cube import Cube
 from leafcube.analysis.measures.dense import Dense, Joined, Method, Stored
 from leafcube.analysis.measures.ground import FINDERS, Ground
-from leafcube.analysis.measures.metrics import _FIXED, _PERCENTILE, DEFAULT, Metrics
+from leafcube.analysis.measures.metrics import DEFAULT, Metrics, is_metric
 from leafcube.analysis.summary import CELLS, Summary
 from leafcube.formats.hive import datum
 from leafcube.readers.hive.area import Selection
@@ -27,10 +27,6 @@ from leafcube.readers.inspect.summary import hive_fields
 _TAKEN = ("id", "lon", "lat", "x", "y", "mask", "doubtful_weight", CELLS)
 """Results use these names themselves."""
 _METHODS: Mapping[str, Method] = {"sum": "sum", "min": "min", "max": "max"}
-
-
-def is_metric(name: str) -> bool:
-    return name == "weight" or name in _FIXED or bool(_PERCENTILE.fullmatch(name))
 
 
 class Request(NamedTuple):
@@ -109,6 +105,7 @@ def ground_of(scans: Sequence[Scan], percentile: float, ground: GroundSource | N
         scans[0].latitude,
         weights=kinds.pop() if len(kinds) == 1 else None,
         fields={name: kind for name, kind in arrays[0].items() if name in arrays[-1]},
+        datums=[own for _, own in described],
     )
 
 
@@ -284,6 +281,7 @@ def metrics(
             latitude=scan.latitude,
             weights=weights,
             fields=kinds,
+            datums=[own_datum],
         )
         if heights.needs_ground:
             _refuse_pooled([scan], "metrics that need a ground (all but weight and pNN)")
