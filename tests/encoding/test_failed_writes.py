@@ -1,13 +1,15 @@
 """Whichever write fails, the store and the encoder end as they began."""
 
 import _thread
+import contextlib
 import itertools
+import math
 import signal
 
 import numpy as np
 import pytest
 import zarr
-from zarr.storage import LocalStore, MemoryStore, ZipStore
+from zarr.storage import LocalStore, MemoryStore, WrapperStore, ZipStore
 
 import leafcube as lc
 from tests.encoding.helpers import Watched, decode
@@ -82,13 +84,79 @@ def test_a_store_that_keeps_refusing_loses_nothing(refused, tmp_path):
     assert files(tmp_path) == before
 
 
+class Filmed(WrapperStore):
+    """Keeps each state that it passes through: what a kill at that moment would leave."""
+
+    def __init__(self, objects):
+        super().__init__(MemoryStore(objects))
+        self.objects, self.states, self.writes_left = objects, [], math.inf
+
+    async def set(self, key, value):
+        self.writes_left -= 1
+        if self.writes_left < 0:
+            raise OSError(f"no room for {key}")
+        await super().set(key, value)
+        self.states.append(dict(self.objects))
+
+    async def delete(self, key):
+        await super().delete(key)
+        self.states.append(dict(self.objects))
+
+    async def delete_dir(self, prefix):
+        for key in sorted(key for key in self.objects if key.startswith(f"{prefix}/")):
+            await self.delete(key)
+
+
+def values_in(objects, zarr_format, names):
+    root, found = zarr.open_group(MemoryStore(objects), zarr_format=zarr_format), {}
+    for name in names:
+        with contextlib.suppress(KeyError, TypeError, lc.FormatError):
+            found[name] = decode(root, name).tolist()
+    return found
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("call", ["fewer axes", "over a group", "over a target", "a split"])
+def test_after_any_kill_or_lasting_refusal_each_array_is_old_or_new(call, zarr_format):
+    names = {"over a group": ["g", "g/flat"], "over a target": ["target", "ref"]}.get(call, ["x"])
+    _, encoder = scene(MemoryStore(start := {}), zarr_format)
+    old, states = values_in(start, zarr_format, names), {}
+    for writes in itertools.count():
+        root = zarr.open_group(store := Filmed(dict(start)), zarr_format=zarr_format)
+        store.writes_left = writes
+        with contextlib.suppress(OSError):
+            CALLS[call](encoder, root)
+        for state in store.states:
+            states[frozenset((key, data.to_bytes()) for key, data in state.items())] = state
+        if store.writes_left >= 0:
+            break
+    new = values_in(store.objects, zarr_format, names)
+    assert new != old
+    for state in states.values():
+        found = values_in(state, zarr_format, names)
+        for name in names:
+            assert found.get(name) in (old.get(name), new.get(name))
+        if call == "over a group" and not found:
+            kept = values_in(state, zarr_format, ["g/.previous/flat"])
+            assert list(kept.values()) == [old["g/flat"]]
+    for state in list(states.values())[::3]:
+        CALLS[call](encoder, zarr.open_group(MemoryStore(state), zarr_format=zarr_format))
+        assert values_in(state, zarr_format, names) == new
+        assert not any(".previous" in key for key in state if key.startswith(names[0]))
+
+
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_a_store_that_dies_part_way_leaves_no_mixture_to_be_read(zarr_format):
-    store, steps = Watched(MemoryStore()), itertools.count()
+    store = Watched(MemoryStore(objects := {}))
     root, encoder = scene(store, zarr_format)
-    store.fails = lambda key: next(steps) >= 2
+    before, seen = decode(root), []
+    store.fails = lambda key: seen.append(key) or any(k.startswith(("x/c/1", "x/1")) for k in seen)
     with pytest.raises(OSError, match="'x' could not be put back"):
         put(encoder, root, "x", NEW)
+    np.testing.assert_array_equal(decode(root), before)
+    for key in [key for key in objects if ".previous" in key]:
+        del objects[key]
     with pytest.raises(lc.FormatError, match="stopped part-way"):
         decode(root)
 

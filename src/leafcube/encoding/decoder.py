@@ -15,7 +15,7 @@ from leafcube.encoding.schemes.lut import Lut
 from leafcube.encoding.schemes.quantizers import QUANTIZERS
 from leafcube.encoding.schemes.scheme import Scheme, restore
 from leafcube.encoding.storage.chunks import read_stored
-from leafcube.encoding.storage.transaction import UNFINISHED
+from leafcube.encoding.storage.transaction import PREVIOUS, UNFINISHED
 from leafcube.tiles.indexing import Outer
 
 __all__ = ["ArrayDecoder", "decode_coordinate_columns"]
@@ -92,7 +92,10 @@ class ArrayDecoder:
 
 def _parse(attributes: Attributes) -> Scheme:
     if attributes.name == UNFINISHED:
-        raise attributes.damaged("it is being written, or its writer was stopped part-way")
+        raise attributes.damaged(
+            f"it is being written, or its writer was stopped part-way; if it was replacing a "
+            f"group, that is kept in its folder {PREVIOUS}"
+        )
     if attributes.name not in _SCHEMES:
         raise attributes.damaged(f"unknown encoding {attributes.name!r}")
     return _SCHEMES[attributes.name].parse(attributes)

@@ -12,13 +12,14 @@ import numpy as np
 import zarr
 from numcodecs.compat import ensure_ndarray, ndarray_copy
 from numpy.typing import NDArray
+from zarr.abc.buffer import NDBuffer
 from zarr.abc.codec import ArrayArrayCodec
-from zarr.core.array_spec import ArraySpec
-from zarr.core.buffer import NDBuffer
 from zarr.registry import register_codec
 
 from leafcube._checks import integer
 from leafcube.errors import FormatError
+
+ArraySpec = Any  # zarr has no public name for what it hands its codecs
 
 NAME = "luxar_delta_v1"
 
@@ -104,11 +105,11 @@ class LuxarDeltaV3(ArrayArrayCodec):
 
     def _encode_sync(self, chunk: NDBuffer, spec: ArraySpec) -> NDBuffer:
         differences = LuxarDelta(self.cols, self.bits).encode(chunk.as_numpy_array())
-        return spec.prototype.nd_buffer.from_numpy_array(differences.reshape(chunk.shape))
+        return type(chunk).from_numpy_array(differences.reshape(chunk.shape))
 
     def _decode_sync(self, chunk: NDBuffer, spec: ArraySpec) -> NDBuffer:
         codes = LuxarDelta(self.cols, self.bits).decode(chunk.as_numpy_array())
-        return spec.prototype.nd_buffer.from_numpy_array(codes.reshape(chunk.shape))
+        return type(chunk).from_numpy_array(codes.reshape(chunk.shape))
 
     async def _encode_single(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> NDBuffer:
         return self._encode_sync(chunk_data, chunk_spec)

@@ -309,7 +309,7 @@ def _write(group: zarr.Group, writers: dict[str, Writer]) -> tuple[EncodingRepor
             add_parents(transaction, group, path)
             old = transaction.contents(path)
             references.rehome(transaction, path, old)
-            stored_bytes, errors = writer.write(transaction, path, old)
             references.mark_target(transaction, writer.plan)
+            stored_bytes, errors = writer.write(transaction, path, old)
             reports.append(EncodingReport(writer.plan.encoding["name"], stored_bytes, *errors))
     return tuple(reports)

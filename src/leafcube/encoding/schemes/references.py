@@ -7,19 +7,20 @@ the same array.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import xxhash
 import zarr
+from zarr.abc.buffer import Buffer
 
 from leafcube.encoding.attributes import Attributes
 from leafcube.encoding.blocks import Array
 from leafcube.encoding.schemes.direct import Direct
 from leafcube.encoding.schemes.scheme import Coder, Recipe, worst
 from leafcube.encoding.storage.chunks import Objects, read_stored
-from leafcube.encoding.storage.transaction import Transaction
+from leafcube.encoding.storage.transaction import PREVIOUS, UNFINISHED, Transaction
 from leafcube.encoding.storage.writer import slabs
 from leafcube.kernels import as_input
 from leafcube.tiles.indexing import Outer
@@ -86,23 +87,36 @@ def refer(plan: Recipe, digest: str, group: zarr.Group, target_path: str) -> Rec
     return Recipe(data[:0], nothing, encoding, worst(errors), other_attributes={CHECKSUM: stored})
 
 
+def _nodes(transaction: Transaction, documents: Objects) -> Iterator[tuple[str, str, Buffer]]:
+    """Yield each node's path, and the key and the bytes of the attributes that count for it."""
+    name = transaction.attributes_key
+    for key, document in documents.items():
+        node, _, last = key.rpartition("/")
+        owner = node.removesuffix(f"/{PREVIOUS}")
+        if last != name or PREVIOUS in owner.split("/"):
+            continue
+        if owner == node or transaction.is_unfinished(documents.get(f"{owner}/{name}")):
+            yield owner, key, document
+
+
 def rehome(transaction: Transaction, path: str, old: Objects) -> None:
     """Move each array in ``old`` that is referred to from outside into its first reference."""
     name = transaction.attributes_key
     targets = {}
-    for key, document in old.items():
-        if key.rpartition("/")[2] == name and CHECKSUM.encode() in document.to_bytes():
+    for node, _, document in _nodes(transaction, {f"{path}/{k}": v for k, v in old.items()}):
+        if CHECKSUM.encode() in document.to_bytes():
             attributes = transaction.attributes(document)
             if _target_of(attributes) is None:
-                targets[f"{path}/{key}".rpartition("/")[0]] = attributes
+                targets[node] = attributes
     if not targets:
         return
     keys = sorted(key for key in transaction.keys("") if key.endswith(f"/{name}"))
+    stored = {k: v for k, v in zip(keys, transaction.get(keys), strict=True) if v is not None}
     heirs: dict[str, str] = {}
-    for key, found in zip(keys, transaction.get(keys), strict=True):
-        attributes, node = transaction.attributes(found), key.rpartition("/")[0]
+    for node, key, found in _nodes(transaction, stored):
+        attributes = transaction.attributes(found)
         target = _target_of(attributes)
-        if found is None or target is None or target not in targets or is_within(node, path):
+        if target is None or target not in targets or is_within(node, path):
             continue
         if attributes.get(CHECKSUM) != targets[target].get(CHECKSUM):
             continue  # it lost its data before
@@ -131,9 +145,21 @@ def _copy(transaction: Transaction, source: str, path: str, attributes: dict[str
     transaction.replace(path, transaction.contents(path), documents, lambda put: put(chunks))
 
 
+def _finished(link: Attributes) -> Attributes:
+    """In the place of an array whose writer was stopped, return what it was replacing."""
+    if link.name != UNFINISHED:
+        return link
+    array = link.array
+    try:
+        place = array.store_path / PREVIOUS
+        return Attributes(zarr.open_array(place, zarr_format=array.metadata.zarr_format, mode="r"))
+    except (FileNotFoundError, ValueError):
+        return link
+
+
 def follow(start: Attributes, root: zarr.Group | None) -> list[Attributes]:
     """Return the chain from an array through any references to the one that holds the data."""
-    chain, visited = [start], set()
+    chain, visited = [_finished(start)], set()
     while (link := chain[-1]).name == "array_ref":
         path = link.text("target")
         if root is None:
@@ -141,7 +167,7 @@ def follow(start: Attributes, root: zarr.Group | None) -> list[Attributes]:
         if path in visited:
             raise start.damaged(f"its references form a cycle through {path!r}")
         visited.add(path)
-        chain.append(Attributes(_open_target(link, root, path)))
+        chain.append(_finished(Attributes(_open_target(link, root, path))))
     return chain
 
 

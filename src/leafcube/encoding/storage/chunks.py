@@ -13,14 +13,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 import zarr
+from zarr.abc.buffer import Buffer
+from zarr.buffer import default_buffer_prototype
 from zarr.codecs import BytesCodec
-from zarr.core.buffer import Buffer, default_buffer_prototype
-from zarr.core.sync import sync
 from zarr.storage import MemoryStore, StorePath
 
 from leafcube import pool
 from leafcube.encoding.attributes import Attributes
 from leafcube.encoding.blocks import Array
+from leafcube.store.zarr_stores import sync
 from leafcube.tiles.indexing import Outer
 
 R = TypeVar("R")

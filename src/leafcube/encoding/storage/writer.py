@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.core.buffer import default_buffer_prototype
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore
 
 from leafcube import pool
@@ -16,7 +16,7 @@ from leafcube.encoding.delta import LuxarDelta, LuxarDeltaV3
 from leafcube.encoding.schemes.scheme import Coder, Errors, Recipe, worst
 from leafcube.encoding.storage.chunks import Objects, encode_rows
 from leafcube.encoding.storage.compression import resolve_compressor
-from leafcube.encoding.storage.transaction import Transaction, to_buffer
+from leafcube.encoding.storage.transaction import PREVIOUS, Transaction, to_buffer
 
 _SMALLEST_SLAB = 1 << 18
 _LARGEST_SLAB = 1 << 23
@@ -31,7 +31,9 @@ def node_path(group: Any, name: Any) -> str:
     if not isinstance(name, str):
         raise TypeError(f"an array's name must be a string, got {name!r}")
     parts = [part for part in name.replace("\\", "/").split("/") if part]
-    if not parts or {".", "..", "zarr.json", ".zarray", ".zattrs", ".zgroup"} & set(parts):
+    if not parts or {".", "..", "zarr.json", ".zarray", ".zattrs", ".zgroup", PREVIOUS} & set(
+        parts
+    ):
         raise ValueError(f"{name!r} cannot name an array")
     return "/".join([group.path, *parts] if group.path else parts)
 
