@@ -1,4 +1,4 @@
-"""Zarr v3: reading a sharded volume, decoding single chunks, and validating documents."""
+"""Zarr: reading a volume in either format, decoding single chunks, and validating documents."""
 
 import json
 from pathlib import Path
@@ -41,6 +41,20 @@ def volume(kind: str = "noisy") -> Path:
     return harness.generated(f"volume-{kind}-{SIDE}.zarr", lambda path: _write_volume(path, noise))
 
 
+def blosc_volume(order: str = "C") -> Path:
+    """The noisy field in Zarr 2, with that format's usual compressor, in chunks of 512 KiB."""
+    source = volume()
+
+    def write(path: Path) -> None:
+        import numcodecs
+        import zarr
+
+        options = {"chunks": (2 * INNER,) * 3, "compressors": numcodecs.Blosc(), "order": order}
+        zarr.create_array(path, data=lc.open_array(source)[...], zarr_format=2, **options)
+
+    return harness.generated(f"volume-blosc-{order}-{SIDE}.zarr", write)
+
+
 def random_corners() -> np.ndarray:
     return INNER * np.random.default_rng(1).integers(0, SIDE // INNER, (RANDOM_CHUNKS, 3))
 
@@ -49,9 +63,9 @@ def random_chunks() -> list[tuple[slice, ...]]:
     return [tuple(slice(at, at + INNER) for at in row) for row in random_corners().tolist()]
 
 
-def _tensorstore(path: Path):
+def _tensorstore(path: Path, driver="zarr3"):
     kvstore = {"driver": "file", "path": str(path)}
-    return harness.peer("tensorstore").open({"driver": "zarr3", "kvstore": kvstore}).result()
+    return harness.peer("tensorstore").open({"driver": driver, "kvstore": kvstore}).result()
 
 
 def _peer_readers(path: Path) -> dict:
@@ -99,6 +113,20 @@ def _batched():
     return lambda: array.read_tiles(corners, (INNER,) * 3), {"tensorstore": theirs}
 
 
+def _against_tensorstore(path, driver, selection):
+    def prepare():
+        array, stored, key = lc.open_array(path()), _tensorstore(path(), driver), selection()
+        assert np.array_equal(array[key], stored[key].read().result())
+        theirs = {"tensorstore": lambda: stored[key].read(order="C").result()}
+        return lambda: array[key], theirs
+
+    return prepare
+
+
+def random_points() -> tuple[np.ndarray, ...]:
+    return tuple(np.random.default_rng(3).integers(0, SIDE, (3, RANDOM_CHUNKS)))
+
+
 def _validating(documents):
     def prepare():
         read = harness.peer("zarr_metadata.model").read_array_metadata_v3
@@ -121,8 +149,8 @@ def _volume_document() -> dict:
 _READS = (
     ("full read", lambda: [...], 1.1, 3),
     ("1,000 inner chunks, one at a time", random_chunks, 2, 2),
-    ("one plane", lambda: [SIDE // 2 + 7], 1, 15),
-    ("one plane across rows", lambda: [(..., SIDE // 2 + 7)], 1, 15),
+    ("one plane", lambda: [SIDE // 2 + 7], 1.1, 15),
+    ("one plane across rows", lambda: [(..., SIDE // 2 + 7)], 1.1, 15),
 )
 
 COMPARISONS = (
@@ -132,6 +160,18 @@ COMPARISONS = (
         for job, selections, target, rounds in _READS
     ),
     harness.Comparison("Zarr, noisy 512^3: 1,000 inner chunks in one batch", _batched),
+    harness.Comparison(
+        "Zarr, noisy 512^3: 1,000 scattered points",
+        _against_tensorstore(volume, "zarr3", random_points),
+    ),
+    harness.Comparison(
+        "Zarr 2, blosc 512^3: full read", _against_tensorstore(blosc_volume, "zarr", tuple), 1
+    ),
+    harness.Comparison(
+        "Zarr 2, blosc 512^3 in Fortran order: full read",
+        _against_tensorstore(lambda: blosc_volume("F"), "zarr", tuple),
+        rounds=3,
+    ),
     harness.Comparison("Zarr: validate 368 documents", _validating(_verdict_documents), 2),
     harness.Comparison(
         "Zarr: validate a sharded array's document 100 times",
@@ -163,6 +203,12 @@ class ReadVolume:
 
     def time_chunks_batched(self):
         self.array.read_tiles(self.corners, (INNER,) * 3)
+
+    def time_points(self):
+        self.array[random_points()]
+
+    def peakmem_points(self):
+        self.array[random_points()]
 
     def time_open_and_read_one_value(self):
         lc.open_array(volume())[5, 5, 5]

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from leafcube.cli.options import storage_options
-from leafcube.readers.inspect.audit import Audit, Finding
+from leafcube.readers.inspect.audit import Audit
+from leafcube.readers.inspect.findings import Finding
 from leafcube.store import StorageOptions, open_store
 
 
@@ -25,12 +26,12 @@ def _counted(count: int, plural: str) -> str:
 @click.option(
     "--deep",
     is_flag=True,
-    help="Also check shard indexes, decode every chunk, and compare a leaf's content hashes.",
+    help="Also check shard indexes, decode every chunk or block, and compare checksums and hashes.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
 @storage_options
 def command(target: str, deep: bool, as_json: bool, storage_options: StorageOptions) -> None:
-    """Check a Zarr v3 document, an array, or every array under a group or hive.
+    """Check a Zarr document, an array, everything under a group or hive, or an ASDF file.
 
     Each problem is printed with its object and its place in the document. The exit status is 1 if
     there are any.

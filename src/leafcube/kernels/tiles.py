@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 from numpy.typing import NDArray
 
@@ -43,52 +42,52 @@ def _compiled_as(emit: Callable[..., Any], result: Callable[..., Any]) -> Callab
     return register
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, nbytes: Any) -> Any:
-    """Point at ``array[at]``. NUMBA_BOUNDSCHECK=1 checks ``nbytes`` from there, as for indexing."""
-    fields = context.make_array(array_type)(context, builder, array)
-    if context.enable_boundscheck and nbytes is not None:
-        for position in at, builder.add(at, builder.sub(nbytes, nbytes.type(1))):
-            cgutils.do_boundscheck(context, builder, position, fields.nitems)  # type: ignore[no-untyped-call]
-    return builder.gep(fields.data, [at])
+def _pointer(builder: Any, base: Any, at: Any) -> Any:
+    return builder.gep(builder.inttoptr(base, ir.IntType(8).as_pointer()), [at])
 
 
-def _item_address(context: Any, builder: Any, kinds: Any, args: Any, item_type: Any) -> Any:
-    """Point at the item that the arguments ``(array, at, index, ...)`` name."""
-    width = args[1].type(item_type.bitwidth // 8)
-    at = builder.add(args[1], builder.mul(args[2], width))
-    address = _address(context, builder, kinds[0], args[0], at, width)
-    return builder.bitcast(address, ir.IntType(item_type.bitwidth).as_pointer())
+def _item_pointer(builder: Any, args: Any, item_type: Any) -> Any:
+    """Point at the item that the arguments ``(base, at, ...)`` name, as an integer."""
+    pointer = _pointer(builder, args[0], args[1])
+    return builder.bitcast(pointer, ir.IntType(item_type.bitwidth).as_pointer())
 
 
 def _emit_move(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    source = _address(context, builder, signature.args[0], args[0], args[1], args[4])
-    target = _address(context, builder, signature.args[2], args[2], args[3], args[4])
-    cgutils.raw_memmove(builder, target, source, args[4], 1)  # type: ignore[no-untyped-call]
-    return context.get_dummy_value()
+    source, target = _pointer(builder, *args[:2]), _pointer(builder, *args[2:4])
+    kinds = [target.type, source.type, args[4].type]
+    volatile = ir.IntType(1)(0)
+    builder.call(
+        builder.module.declare_intrinsic("llvm.memmove", kinds), [target, source, args[4], volatile]
+    )
+    return args[0]
 
 
 def _emit_hint(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    address = _address(context, builder, signature.args[0], args[0], args[1], None)
-    flag = ir.IntType(32)
+    address, flag = _pointer(builder, *args), ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
     prefetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
     builder.call(prefetch, [address, flag(0), flag(2), flag(1)])  # read, second level, data
-    return context.get_dummy_value()
+    return args[0]
 
 
 def _emit_load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     item_type = signature.return_type
-    bits = builder.load(_item_address(context, builder, signature.args, args, item_type), align=1)
+    bits = builder.load(_item_pointer(builder, args, item_type), align=1)
     if item_type.bitwidth > 8:
-        bits = builder.select(args[4], builder.bswap(bits), bits)
-    return builder.bitcast(bits, context.get_value_type(item_type))
+        bits = builder.select(args[3], builder.bswap(bits), bits)
+    floats = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
+    return builder.bitcast(bits, floats.get(item_type, bits.type))
 
 
 def _emit_store(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    item_type = signature.args[3]
-    address = _item_address(context, builder, signature.args, args, item_type)
-    builder.store(builder.bitcast(args[3], ir.IntType(item_type.bitwidth)), address, align=1)
-    return context.get_dummy_value()
+    item_type = signature.args[2]
+    bits = builder.bitcast(args[2], ir.IntType(item_type.bitwidth))
+    builder.store(bits, _item_pointer(builder, args, item_type), align=1)
+    return args[0]
+
+
+def _emit_width(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return ir.IntType(64)(signature.args[0].dtype.bitwidth // 8)
 
 
 def _emit_call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -104,26 +103,46 @@ def _call(function: int, context: int, target: int, room: int, source: int, size
     return int(call(context, target, room, source, size))
 
 
-@_compiled_as(_emit_move, lambda source, start, target, at, nbytes: types.none)
-def _move(source: Bytes, start: int, target: Bytes, at: int, nbytes: int) -> None:
-    target[at : at + nbytes] = source[start : start + nbytes]
+@_compiled_as(_emit_width, lambda array: types.int64)
+def _width(array: NDArray[Any]) -> int:
+    """Return ``itemsize`` as a constant, which lets a loop over items use vector instructions."""
+    return array.itemsize
 
 
-@_compiled_as(_emit_hint, lambda array, at: types.none)
-def _hint(array: Bytes, at: int) -> None:
-    """Start fetching ``array[at]`` into the cache. Any position is harmless."""
+@_compiled_as(_emit_move, lambda source, start, target, at, nbytes: source)
+def _move_memory(source: int, start: int, target: int, at: int, nbytes: int) -> None:
+    ctypes.memmove(target + int(at), source + int(start), int(nbytes))
 
 
-@_compiled_as(_emit_load, lambda source, at, index, like, swap: like.dtype)
-def _load(source: Bytes, at: int, index: int, like: NDArray[Any], swap: bool) -> Any:
-    """Return item ``index`` of the items of ``like``'s type that start at byte ``at``."""
-    item = np.frombuffer(source, like.dtype, 1, at + index * like.itemsize)
+@_compiled_as(_emit_hint, lambda base, at: base)
+def _hint(base: int, at: int) -> None:
+    """Start fetching the byte at ``base + at`` into the cache. Any address is harmless."""
+
+
+@_compiled_as(_emit_load, lambda base, at, like, swap: like.dtype)
+def _load_memory(base: int, at: int, like: NDArray[Any], swap: bool) -> Any:
+    item = np.frombuffer(ctypes.string_at(base + int(at), like.itemsize), like.dtype)
     return (item.byteswap() if swap else item)[0]
 
 
-@_compiled_as(_emit_store, lambda target, at, index, value: types.none)
-def _store(target: Bytes, at: int, index: int, value: Any) -> None:
-    np.frombuffer(target, value.dtype, 1, at + index * value.itemsize)[0] = value
+@_compiled_as(_emit_store, lambda base, at, value: base)
+def _store_memory(base: int, at: int, value: Any) -> None:
+    ctypes.memmove(base + int(at), value.tobytes(), value.itemsize)
+
+
+@kernel
+def _address(array: Bytes, at: int, nbytes: int) -> int:
+    """Return where ``array`` starts, for a use of ``nbytes`` from ``at``.
+
+    The two reads are compiled away, unless NUMBA_BOUNDSCHECK=1 has them checked.
+    """
+    _ = array[np.uint64(at)], array[np.uint64(at + nbytes - 1)]
+    return array.ctypes.data
+
+
+@kernel
+def _move(source: Bytes, start: int, target: Bytes, at: int, nbytes: int) -> None:
+    _move_memory(_address(source, start, nbytes), start, _address(target, at, nbytes), at, nbytes)
 
 
 @inline
@@ -227,8 +246,8 @@ def copy_tiles(source: Bytes, target: Bytes, plan: CopyPlan, itemsize: int) -> N
             target_ahead = _lookahead(rows, target_pitch, following[1] - at)
             for _ in range(rows):
                 for line in range(0, hinted, _CACHE_LINE):
-                    _hint(source, start + ahead + line)
-                    _hint(target, at + target_ahead + line)
+                    _hint(source.ctypes.data, start + ahead + line)
+                    _hint(target.ctypes.data, at + target_ahead + line)
                 # A length known when compiling makes a move one instruction, not a call.
                 if run == 1:
                     for i in range(count):
@@ -253,7 +272,7 @@ def copy_tiles(source: Bytes, target: Bytes, plan: CopyPlan, itemsize: int) -> N
 def copy_zstd_tiles(
     function: int,
     context: int,
-    frames: Bytes,
+    frames: NDArray[np.int64],
     lengths: NDArray[np.int64],
     scratch: Bytes,
     target: Bytes,
@@ -263,16 +282,14 @@ def copy_zstd_tiles(
 ) -> bool:
     """Decode chunk after chunk into ``scratch``, and copy its tiles while it is in the cache.
 
-    ``function`` is the address of ``ZSTD_decompressDCtx``. The chunks lie back to back in
-    ``frames``, and chunk ``i`` has the tiles ``edges[i]:edges[i + 1]``. Returns False at the first
-    that is damaged or does not fill ``scratch`` exactly.
+    ``function`` is the address of ``ZSTD_decompressDCtx``. Chunk ``i`` lies at the address
+    ``frames[i]``, and has the tiles ``edges[i]:edges[i + 1]``. Returns False at the first that is
+    damaged or does not fill ``scratch`` exactly.
     """
     address, size = int(np.int64(scratch.ctypes.data)), scratch.size
-    frame = int(np.int64(frames.ctypes.data))
     for i in range(lengths.size):
-        if _call(function, context, address, size, frame, lengths[i]) != size:
+        if _call(function, context, address, size, frames[i], lengths[i]) != size:
             return False
-        frame += lengths[i]
         copy_tiles(scratch, target, plan[edges[i] : edges[i + 1]], itemsize)
     return True
 
@@ -324,13 +341,14 @@ def convert_tiles(
     cast = substitutes.dtype.type
 
     def convert(start: int, at: int, index: int) -> bool:
-        item = _load(source, start, index, stored, swap)
+        start, at = start + index * _width(stored), at + index * _width(substitutes)
+        item = _load_memory(_address(source, start, stored.itemsize), start, stored, swap)
         value = _half_value(item) if from_half is not None else item
         fits = (low <= value) & (value <= high) | (keep_nonfinite & (value - value != 0))
         result = below if value < low else above if value > high else for_nan
         if fits:
             result = cast(_half_bits(float(value))) if to_half is not None else cast(value)
-        _store(target, at, index, result)
+        _store_memory(_address(target, at, substitutes.itemsize), at, result)
         return bool(fits)
 
     first_unfit = -1
@@ -346,7 +364,7 @@ def convert_tiles(
             for _ in range(rows):
                 if step == stored.itemsize and target_step == substitutes.itemsize:
                     for line in range(0, hinted, _CACHE_LINE):
-                        _hint(source, start + ahead + line)
+                        _hint(source.ctypes.data, start + ahead + line)
                     for i in range(count):  # steps known when compiling: vector instructions
                         all_fit &= convert(start, at, i)
                 else:

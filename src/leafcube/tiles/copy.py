@@ -17,6 +17,8 @@ from leafcube.tiles import libzstd
 
 Memory = bytes | bytearray | memoryview | NDArray[Any]
 """Any C-contiguous buffer. Only its bytes matter."""
+_JOINED_BYTES = 2**13
+"""Copying a chunk this small is quicker than finding its address."""
 
 
 def _checked(
@@ -58,8 +60,33 @@ def copy_tiles(source: Memory, target: Memory, plan: ArrayLike, itemsize: int) -
     kernels.copy_tiles(*_checked(source, itemsize, target, itemsize, plan), itemsize)
 
 
+class Frames(NamedTuple):
+    """Compressed chunks, each of which is a span of one of some buffers."""
+
+    buffers: Sequence[bytes | bytearray | memoryview]
+    owners: NDArray[np.int64]
+    offsets: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, chunks: Sequence[bytes | bytearray | memoryview]) -> "Frames":
+        lengths = np.fromiter(map(len, chunks), np.int64, len(chunks))
+        zeros = np.zeros_like(lengths)
+        if lengths.sum() > _JOINED_BYTES * len(chunks):
+            return cls(chunks, np.arange(len(chunks)), zeros, lengths)
+        return cls([b"".join(chunks)], zeros, lengths.cumsum() - lengths, lengths)
+
+    def addresses(self) -> NDArray[np.int64]:
+        """Return where each chunk is in memory, for as long as the buffers are kept."""
+        views = [np.frombuffer(buffer, np.uint8) for buffer in self.buffers]
+        starts, sizes = np.array([(view.ctypes.data, view.size) for view in views])[self.owners].T
+        if ((self.offsets | self.lengths | (sizes - self.offsets - self.lengths)) < 0).any():
+            raise IndexError("a chunk reaches outside its buffer")
+        return np.asarray(starts + self.offsets)
+
+
 def copy_zstd_tiles(
-    chunks: Sequence[bytes | bytearray | memoryview],
+    chunks: Frames,
     scratch: Memory,
     target: Memory,
     plan: ArrayLike,
@@ -75,11 +102,9 @@ def copy_zstd_tiles(
     decoder = libzstd.decoder()
     if decoder is None:
         return False
-    if len(edges) != len(chunks) + 1:
+    if len(edges) != len(chunks.lengths) + 1:
         raise ValueError("chunks need an edge on either side")
-    # For chunks of the usual sizes, a copy is quicker than finding where each one is.
-    frames = np.frombuffer(b"".join(chunks), np.uint8)
-    lengths = np.fromiter(map(len, chunks), np.int64, len(chunks))
+    frames, lengths = chunks.addresses(), np.ascontiguousarray(chunks.lengths)
     if not np.frombuffer(scratch, np.uint8).flags.writeable:
         raise ValueError("the scratch buffer is read-only")
     checked = _checked(scratch, itemsize, target, itemsize, plan)

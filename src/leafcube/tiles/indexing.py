@@ -158,7 +158,10 @@ class Outer:
         """Check a caller's selection against ``shape``."""
         given = selection if isinstance(selection, tuple) else (selection,)
         # NumPy makes an array of nothing float, and refuses it; here it selects nothing.
-        typed = [[] if getattr(i, "shape", None) == (0,) and i.dtype != bool else i for i in given]
+        typed = [
+            i.astype(int) if getattr(i, "shape", None) == (0,) and i.dtype != bool else i
+            for i in given
+        ]
         items, spare = _items(tuple(typed), shape)
         at = next((i for i, item in enumerate(items) if item is Ellipsis), len(items))
         items[at : at + 1] = [slice(None)] * spare

@@ -1,5 +1,7 @@
 """Descriptions of hives: the reprs, the info command, and the options that choose an area."""
 
+import shutil
+
 import click
 import numpy as np
 import pytest
@@ -24,7 +26,7 @@ def test_the_real_hive_in_text_html_and_on_the_command_line():
     hive = lc.open_hive(root)
     assert info(root) == " ".join(repr(hive).split())
     facts = "rx_flux", "flux", "shard 9, chunk 12, cell 18", "24.9 m", "authalic-wgs84", "-44.2090"
-    for fact in facts:
+    for fact in (*facts, "WGS84 ellipsoid", "18 (leaves)"):
         assert fact in repr(hive)
         assert fact in hive._repr_html_()
 
@@ -73,8 +75,36 @@ def test_info_on_an_array_and_an_asdf_file(tmp_path):
 def test_info_on_anything_else_is_one_line(tmp_path):
     assert "no folder with a morton_hive.json" in info(tmp_path, exit_code=1)
     assert "no file" in info(tmp_path / "absent", exit_code=1)
-    zarr.create_array(tmp_path / "old", shape=(4,), dtype="int8", zarr_format=2)
-    assert "2" in info(tmp_path / "old", exit_code=1).rpartition("old")[2]
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_info_lists_a_groups_arrays(tmp_path, zarr_format):
+    root = zarr.create_group(tmp_path / "g", zarr_format=zarr_format, attributes={"site": 1})
+    root.create_array("top", shape=(4,), dtype="int8")
+    root.create_array("a/b/deep", shape=(6, 2), chunks=(3, 2), dtype="<f4")
+    kind = {2: "<f4", 3: "float32"}[zarr_format]
+    assert f"shape (6, 2) data type {kind}" in info(tmp_path / "g/a/b/deep")
+    listing = info(tmp_path / "g").partition("attributes site arrays 2")[2]
+    assert f"a/b/deep {kind} (6, 2) (3, 2)" in listing
+    assert listing in info(shutil.make_archive(tmp_path / "g", "zip", tmp_path / "g"))
+    with WebServer(tmp_path / "g") as server:
+        assert "cannot be listed" in info(server.url)
+        zarr.consolidate_metadata(tmp_path / "g")
+        assert listing in info(server.url)
+
+
+def test_info_shows_levels_windows_and_the_datum(tmp_path):
+    shutil.unpack_archive(needs.data("hive", "pipeline", "yearly_hive.zip"), tmp_path)
+    (manifest,) = tmp_path.rglob("morton_hive.json")
+    hive = lc.open_hive(manifest.parent, window="all")
+    for printed in (info(manifest.parent), " ".join(repr(hive).split())):
+        assert "yearly: 2019, 2020, 2021" in printed
+        assert "vertical datum not recorded" in printed
+        assert f"levels {hive.levels[0]} (leaves); {hive.levels[1]}" in printed
+    leaf = hive.leaves()[0]
+    assert not list((manifest.parent / leaf.path).rglob("morton"))
+    assert f"shard {leaf.id} " in info(manifest.parent / leaf.path)
 
 
 def test_a_stores_own_text_stays_text():

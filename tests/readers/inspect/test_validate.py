@@ -5,25 +5,13 @@ import shutil
 import numpy as np
 import pytest
 import zarr
-from click.testing import CliRunner
 
 import leafcube as lc
-from leafcube.cli import main
 from leafcube.formats.hive.hashes import ContentHash
 from tests.formats.zarr.support import document, field, numbered, save, transpose
+from tests.readers.inspect.support import report, validate
 from tests.support import needs
 from tests.support.webserver import WebServer
-
-
-def validate(*arguments):
-    return CliRunner().invoke(main, ["validate", *map(str, arguments)], catch_exceptions=False)
-
-
-def report(*arguments):
-    result = validate(*arguments, "--json")
-    found = json.loads(result.stdout)
-    assert (result.exit_code, found["valid"]) == ((1, False) if found["problems"] else (0, True))
-    return found
 
 
 @pytest.fixture
@@ -80,9 +68,9 @@ def test_every_array_under_a_group_is_checked(tmp_path):
         return {entry["object"].removeprefix(f"{tmp_path}/") for entry in findings}
 
     found = report(tmp_path)
-    assert names(found["problems"]) == {"a/bad/zarr.json", "lossy/zarr.json", "old", "orphan"}
+    assert names(found["problems"]) == {"a/bad/zarr.json", "lossy/zarr.json", "orphan"}
     assert names(found["warnings"]) == {"odd/zarr.json"}
-    assert found["checked"] == {"arrays": 4, "groups": 3, "chunks": 0, "hashes": 0}
+    assert found["checked"] == {"arrays": 5, "groups": 3, "chunks": 0, "hashes": 0}
     assert "odd/zarr.json" in names(report(tmp_path, "--deep")["problems"])
 
 

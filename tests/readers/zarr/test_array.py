@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array
@@ -300,3 +301,17 @@ def test_reading_is_the_same_where_the_zstd_library_is_out_of_reach(volume, monk
     array = lc.open_array(volume)
     for selection in np.s_[...], np.s_[4:8, 5:10, 3:6], np.s_[7, ::3]:
         np.testing.assert_array_equal(array[selection], VALUES[selection], strict=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other builds of numcodecs hide their zstd")
+def test_zstd_chunks_are_decoded_in_the_kernel(volume, monkeypatch):
+    monkeypatch.delattr("leafcube.formats.compression.decompress")
+    array = lc.open_array(volume)
+    for selection in np.s_[...], np.s_[4:8, 5:10, 3:6]:
+        np.testing.assert_array_equal(array[selection], VALUES[selection])
+
+
+def test_one_zstd_chunk_of_times():
+    store, values = {}, numbered((4,), "M8[s]")
+    zarr.create_array(store, data=values)
+    assert lc.open_array(store)[1:3].tolist() == values[1:3].tolist()

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.kernels
 
 def write(root, count, **options):
     lon, lat = [-76.56] * count, [38.89] * count
-    lc.write_hive(root, lon, lat, np.arange(float(count)), shard_order=15, **options)
+    lc.write_hive(root, lon, lat, np.arange(float(count)), orders=(15, 17, 19), **options)
     return root / lc.open_hive(root).leaves()[0].path
 
 
@@ -70,3 +70,22 @@ def test_chunks_that_are_gone_do_not_read_as_fill_values(tmp_path):
             opened[key]
         with pytest.raises(lc.FormatError, match="19/count"):
             lc.open_array(leaf, "19/count")[key]
+
+
+def test_no_flipped_bit_changes_a_value_silently(tmp_path):
+    leaf = write(tmp_path, 3)
+    objects = {str(p.relative_to(leaf)): p.read_bytes() for p in leaf.rglob("*") if p.is_file()}
+    refused = 0
+    for name in ("count", "h_tdigest"):
+        expected = lc.open_array(objects, f"19/{name}")[:].tolist()
+        for key in [key for key in objects if f"/{name}/" in key or key == "zarr.json"]:
+            for at in range(0, len(objects[key]), 5):
+                flipped = bytearray(objects[key])
+                flipped[at] ^= 1 << at % 8
+                try:
+                    found = lc.open_array(objects | {key: flipped}, f"19/{name}")[:].tolist()
+                except (lc.FormatError, FileNotFoundError):
+                    refused += 1
+                else:
+                    assert (key, found) == ("zarr.json", expected)
+    assert refused > 300

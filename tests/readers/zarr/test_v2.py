@@ -181,6 +181,7 @@ def test_what_cannot_be_read_is_named(dtype, members, text):
         lc.open_array(by_hand(dtype, b"abcd", **members))[:]
 
 
+@pytest.mark.filterwarnings("ignore:Casting complex")
 def test_a_spoiled_document_is_read_or_refused_by_name():
     chooser, values = random.Random(0), [*VALUES, "|O", "<U2", "F", "json2", "vlen-array", "zfpy"]
     stores = [written(numbered(SHAPE, d), filters=f, compressors=c)[0] for d, f, c in CODINGS[6:]]

@@ -21,7 +21,6 @@ from leafcube.formats.zarr.validation import (
 MAX_RANK = 32
 MAX_ITEM_BYTES = 2**24
 MAX_LENGTH = 2**62
-ZARR_2 = "is Zarr format 2, and morton-hive leaves are format 3; open_array reads its arrays"
 _PROBLEMS_SHOWN = 5
 
 

@@ -166,7 +166,7 @@ def round_bits(values: NDArray[Any], keep: int) -> NDArray[Any]:
     mask = (one << dropped) - one
     rounded = (bits + (mask >> one) + ((bits >> dropped) & one & mask)) & ~mask
     if values.dtype.kind == "f":
-        return np.where(np.isfinite(values), rounded.view(values.dtype), values)
+        return np.asarray(np.where(np.isfinite(values), rounded.view(values.dtype), values))
     overflows = (rounded < (bits & ~mask)) | (rounded > np.iinfo(values.dtype).max)
     rounded = np.where(overflows, bits & ~mask, rounded).view(values.dtype)
     return np.where(values < 0, -rounded, rounded)

@@ -1,53 +1,47 @@
-"""Validation of whatever lies at a path: a document, an array, a group or a hive."""
+"""Validation of whatever lies at a path: a document, an array, a group, a hive or an ASDF file.
 
-import dataclasses
-import re
+What is particular to hives, chunks and ASDF is imported when it is met, since it needs Numba.
+"""
+
+import functools
 import warnings
 from collections.abc import Generator, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from leafcube.errors import FormatError, NoListingError
 from leafcube.formats.documents import parse_json
-from leafcube.formats.hive.hashes import combined_hash
 from leafcube.formats.hive.manifest import MANIFEST
-from leafcube.formats.hive.stamp import STAMP_KEY, Stamp, parse_stamp
-from leafcube.formats.zarr.array import ZARR_2, ArrayMetadata, unknown_parts
+from leafcube.formats.hive.stamp import Stamp, parse_stamp
+from leafcube.formats.zarr import consolidated, v2
+from leafcube.formats.zarr.array import read_either, unknown_parts
 from leafcube.formats.zarr.fill import fill_problems
-from leafcube.formats.zarr.problems import Problem, show
-from leafcube.formats.zarr.validation import group_problems, read_array
-from leafcube.readers.zarr.documents import read_metadata
+from leafcube.formats.zarr.problems import Problem
+from leafcube.formats.zarr.validation import group_problems
+from leafcube.readers.inspect.findings import Finding, from_error, warning
+from leafcube.readers.inspect.groups import stale_copies
+from leafcube.readers.zarr.documents import DOCUMENT, parse_array, read_json
 from leafcube.store import Store
 
-DOCUMENT = "zarr.json"
+if TYPE_CHECKING:
+    from leafcube.readers.inspect.leaves import LeafAudit
+
 _NODES_AT_ONCE = 64
-_HASHES = ("attributes", STAMP_KEY, "content_hashes")
+_NODE_KEYS = (DOCUMENT, v2.ARRAY, v2.GROUP)
 
 
-class Finding(NamedTuple):
-    """A problem of one object. A warning says what could not be checked, and is no fault."""
+class _Node(NamedTuple):
+    """A folder, and the key and the bytes of its document once one is found."""
 
-    name: str
-    problem: Problem
-    is_warning: bool = False
+    folder: Store
+    in_hive: bool = False
+    key: str | None = None
+    data: bytes = b""
 
-    def __str__(self) -> str:
-        return f"{self.name}: {'warning: ' * self.is_warning}{self.problem}"
-
-
-def _from_error(name: str, error: Exception, kind: str) -> Finding:
-    """Split an error, which starts with the name of the object at fault, at the end of that."""
-    parts = re.fullmatch(rf"({re.escape(name)}[^\s:,]*)[:,]? (.*)", str(error), re.S)
-    name, message = parts.groups() if parts else (name, str(error))
-    return Finding(name, Problem((), message, kind))
-
-
-def _warning(name: str, message: str) -> Finding:
-    return Finding(name, Problem((), message, "unchecked"), is_warning=True)
-
-
-def _recorded_hashes(stamp: Stamp) -> Any:
-    hashes = stamp.record.get("content_hashes")
-    return hashes.get("arrays") if isinstance(hashes, dict) else hashes
+    def fetched(self) -> "_Node":
+        for key in _NODE_KEYS[:1] if self.in_hive else _NODE_KEYS:
+            if (data := self.folder.read(key)) is not None:
+                return self._replace(key=key, data=data)
+        return self
 
 
 class Audit:
@@ -57,66 +51,73 @@ class Audit:
         self.deep = deep
         self.counts = dict.fromkeys(("arrays", "groups", "chunks", "hashes"), 0)
         """How much has been checked."""
-        self._hashes: dict[str, str] = {}
-        self._unhashed = 0
         self._unlisted: NoListingError | None = None
+
+    @functools.cached_property
+    def _leaves(self) -> "LeafAudit":
+        from leafcube.readers.inspect.leaves import LeafAudit
+
+        return LeafAudit(deep=self.deep)
 
     def run(self, target: Store) -> Iterator[Finding]:
         """Yield what is wrong at or under ``target``; ``FileNotFoundError`` if nothing is there."""
         folder, name = target.split()
-        if name == DOCUMENT and self.deep:
+        if name == v2.CONSOLIDATED or (name in _NODE_KEYS and self.deep):
             target.object().read_upto(0, 1)
             target = folder
-        elif (data := self._lone_document(target, name)) is not None:
-            if self.deep:
-                raise ValueError(f"{target.name} is only a document; name an array to read it all")
-            yield from self._document(target.name, data)
+        elif (name in _NODE_KEYS or not _is_folder(target)) and (yield from self._file(target)):
             return
         found = False
         for finding in self._walk(target):
             found = True
             yield finding
-        if self._unhashed:
+        if self.deep and (unhashed := self._leaves.unhashed):
             message = "have no content_hashes, so changed values may go unseen"
-            yield _warning(target.name, f"{self._unhashed} of the stamps {message}")
+            yield warning(target.name, f"{unhashed} of the stamps {message}")
         if not self.counts["arrays"] and self._unlisted is not None:
             raise NoListingError(f"found no array to check; name one ({self._unlisted})")
         if not found and not any(self.counts.values()) and target.read(MANIFEST) is None:
             raise FileNotFoundError(f"no Zarr array, group or hive at {target.name}")
 
-    @staticmethod
-    def _lone_document(target: Store, name: str) -> bytes | None:
-        if name != DOCUMENT:
-            if target.read(DOCUMENT) is not None or target.read(MANIFEST) is not None:
-                return None
-            try:
-                if target.list():
-                    return None
-            except NoListingError:
-                pass
+    def _file(self, target: Store) -> Generator[Finding, None, bool]:
+        """Check a lone document or an ASDF file, and say whether there was one."""
+        key = target.split()[1]
+        if key not in _NODE_KEYS and not key.endswith(".json"):
+            from leafcube.readers.asdf import check_asdf, is_asdf
+
+            if is_asdf(target):
+                report = check_asdf(target, deep=self.deep)
+                self.counts |= {"arrays": report.arrays, "blocks": report.blocks}
+                yield from (Finding(target.name, problem) for problem in report.problems)
+                yield from (Finding(target.name, problem, True) for problem in report.warnings)
+                return True
         try:
-            return target.read("")
+            data = target.read("")
         except IsADirectoryError:
-            return None
+            return False
+        if data is not None and self.deep:
+            raise ValueError(f"{target.name} is only a document; name an array to read it all")
+        if data is not None:
+            yield from self._document(target.name, key, data)
+        return data is not None
 
     def _walk(self, root: Store) -> Iterator[Finding]:
-        pending = [root]
+        pending = [_Node(root)]
         while pending:
-            folders, pending[-_NODES_AT_ONCE:] = pending[-_NODES_AT_ONCE:][::-1], []
-            documents = root.overlap(lambda folder: folder.read(DOCUMENT), folders)
+            some, pending[-_NODES_AT_ONCE:] = pending[-_NODES_AT_ONCE:][::-1], []
             parents = []
-            for folder, data in zip(folders, documents, strict=True):
+            for node in root.overlap(_Node.fetched, some):
                 document = None
-                if data is not None:
-                    document = yield from self._document(folder.child(DOCUMENT).name, data, folder)
+                if node.key is not None:
+                    name = node.folder.child(node.key).name
+                    document = yield from self._document(name, node.key, node.data, node.folder)
                 is_array = isinstance(document, dict) and document.get("node_type") == "array"
-                if not is_array:
-                    parents.append((folder, data, document))
-            listings = root.overlap(lambda parent: self._list(parent[0]), parents)
-            children: list[Store] = []
-            for (folder, data, document), names in zip(parents, listings, strict=True):
-                keys = yield from self._children(folder, data, document, names)
-                children += map(folder.child, keys)
+                if not is_array and node.key != v2.ARRAY:
+                    parents.append((node, document))
+            listings = root.overlap(lambda parent: self._list(parent[0].folder), parents)
+            children: list[_Node] = []
+            for (node, document), names in zip(parents, listings, strict=True):
+                children += yield from self._children(node, document, names)
             pending += reversed(children)
 
     def _list(self, folder: Store) -> dict[str, bool] | None:
@@ -127,166 +128,147 @@ class Audit:
             return None
 
     def _children(
-        self, folder: Store, data: bytes | None, document: Any, names: dict[str, bool] | None
-    ) -> Generator[Finding, None, list[str]]:
-        """Return the keys to visit under a folder that is no array."""
+        self, node: _Node, document: Any, names: dict[str, bool] | None
+    ) -> Generator[Finding, None, list[_Node]]:
+        """Check a folder that is no array, and return what to visit under it."""
+        folder, in_hive = node.folder, node.in_hive
 
         def holds(key: str) -> bool:
             return folder.read(key) is not None if names is None else key in names
 
-        if data is None and (holds(".zarray") or holds(".zgroup")):
-            yield Finding(folder.name, Problem((), ZARR_2))
-            return []
+        if node.key is None and in_hive and names and {v2.ARRAY, v2.GROUP} & set(names):
+            return [_Node(folder)]
         above, name = folder.split()
-        if data is None and name == "c" and names and all(map(str.isdecimal, names)):
+        if node.key is None and name == "c" and names and all(map(str.isdecimal, names)):
             message = f"holds chunks, but no array's {DOCUMENT}"
             yield Finding(above.name, Problem((), message, "missing_key"))
             return []
-        stamp = None
-        if isinstance(document, dict) and data is not None and not group_problems(document):
-            stamp = yield from self._leaf(folder, data)
-        leaves: list[str] = []
+        stamp, copies = None, None
+        if node.key == DOCUMENT and isinstance(document, dict) and not group_problems(document):
+            stamp = yield from self._stamp(folder, node.data)
+            if (copies := consolidated.in_v3(document)) is not None:
+                loc = (consolidated.V3_KEY, "metadata")
+                yield from stale_copies(folder, folder.child(DOCUMENT).name, loc, copies)
+        elif node.key != DOCUMENT and not in_hive and holds(v2.CONSOLIDATED):
+            copies = yield from _zmetadata(folder)
+        keys: list[str] = []
         if stamp is None and holds(MANIFEST):
-            leaves = yield from self._hive(folder, listable=names is not None)
+            from leafcube.readers.inspect.hives import check_hive
+
+            in_hive = True
+            keys = yield from check_hive(folder, listable=names is not None)
         if names is not None:
-            return [name for name, is_folder in names.items() if is_folder and name[0] != "."]
-        return leaves or (yield from _named_children(folder, document, stamp))
-
-    def _hive(self, root: Store, *, listable: bool) -> Generator[Finding, None, list[str]]:
-        """Check a manifest and root coverage; return the leaves, if they cannot be listed."""
-        from leafcube.readers.hive.catalog import (
-            read_catalog,  # it needs Numba, and documents do not
-        )
-
-        try:
-            catalog = read_catalog(root)
-        except FormatError as error:
-            yield _from_error(root.name, error, "invalid_value")
-            return []
-        if listable:
-            return []
-        shards = catalog.shards(catalog.everything)
-        windows = catalog.windows if catalog.manifest.schedule else (None,)
-        in_windows = (dataclasses.replace(catalog, window=window) for window in windows)
-        return [leaf.path for each in in_windows for leaf in each.leaves_at(shards)]
+            keys = [name for name, is_folder in names.items() if is_folder and name[0] != "."]
+        elif not keys and (copies or isinstance(document, dict)):
+            keys = yield from _named_children(folder, stamp, copies)
+        return [_Node(folder.child(key), in_hive) for key in keys]
 
     def _document(
-        self, name: str, data: bytes, folder: Store | None = None
+        self, name: str, key: str, data: bytes, folder: Store | None = None
     ) -> Generator[Finding, None, Any]:
         """Check a node's document, and in a deep run an array's chunks. Return the document."""
         try:
             document = parse_json(data, name)
         except FormatError as error:
-            yield _from_error(name, error, "invalid_json")
+            yield from_error(name, error, "invalid_json")
             return None
-        members = document if isinstance(document, dict) else {}
-        if members.get("zarr_format") == 2 and "node_type" not in members:
-            yield Finding(name, Problem((), ZARR_2))
-        elif members.get("node_type") == "group" and "shape" not in members:
-            self.counts["groups"] += 1
-            yield from (Finding(name, problem) for problem in group_problems(members))
-        else:
+        if key in (v2.ARRAY, v2.GROUP) and isinstance(document, dict):
+            if not v2.is_v2(document):
+                yield Finding(name, Problem(("zarr_format",), "must be 2, with no node_type"))
+                return None
+            if folder is not None:
+                yield from _attributes(folder)
+        if key == v2.ARRAY or not consolidated.is_group(document):
             self.counts["arrays"] += 1
             yield from self._array(name, document, folder)
+        else:
+            self.counts["groups"] += 1
+            judge = v2.group_problems if key != DOCUMENT and v2.is_v2(document) else group_problems
+            yield from (Finding(name, problem) for problem in judge(document))
         return document
 
     def _array(self, name: str, document: Any, folder: Store | None) -> Iterator[Finding]:
-        reading, problems = read_array(document)
+        reading, problems = read_either(document)
+        if not problems:
+            lost = fill_problems(reading.data_type, document["fill_value"], reading.stages)
+            yield from (Finding(name, problem) for problem in lost)
         yield from (Finding(name, problem) for problem in problems)
-        if problems:
-            return
-        for problem in fill_problems(reading.data_type, document["fill_value"], reading.stages):
-            yield Finding(name, problem)
         if not self.deep or folder is None:
-            for loc, message, _ in unknown_parts(document, reading):
+            for loc, message, _ in () if problems else unknown_parts(document, reading):
                 yield Finding(name, Problem(loc, message, "unchecked"), is_warning=True)
             return
         from leafcube.readers.inspect.integrity import check_chunks
 
         try:
-            meta = _parse(document, name)
+            with warnings.catch_warnings(action="ignore"):  # a lost fill value has been reported
+                meta = parse_array(document, name)
         except FormatError as error:
-            yield _from_error(name, error, "unreadable")
+            yield from () if problems else [from_error(name, error, "unreadable")]
             return
         for damage in check_chunks(folder, meta):
             if damage is None:
                 self.counts["chunks"] += 1
             else:
-                yield _from_error(folder.name, damage, "damaged")
+                yield from_error(folder.name, damage, "damaged")
 
-    def _leaf(self, folder: Store, data: bytes) -> Generator[Finding, None, Stamp | None]:
-        """Check a group's stamp if it has one, and in a deep run the hashes in it."""
+    def _stamp(self, folder: Store, data: bytes) -> Generator[Finding, None, Stamp | None]:
+        """Check a group's stamp, if it has one."""
         name = folder.child(DOCUMENT).name
         try:
             stamp = parse_stamp(data, name)
         except FormatError as error:
-            yield _from_error(name, error, "invalid_value")
+            yield from_error(name, error, "invalid_value")
             return None
-        if stamp is None:
-            return None
-        arrays = folder.child(stamp.current or "")
-        if stamp.current and arrays.read(DOCUMENT) is None:
-            loc = (*_HASHES[:2], "current")
-            yield Finding(name, Problem(loc, f"there is no version {show(stamp.current)}"))
-        elif self.deep and _recorded_hashes(stamp) is not None:
-            yield from (Finding(name, p.under(*_HASHES)) for p in self._compare(arrays, stamp))
-        elif self.deep and not stamp.current:
-            self._unhashed += 1
+        if stamp is not None:
+            yield from self._leaves.check(folder, stamp)
+            self.counts["hashes"] = len(self._leaves.hashes)
         return stamp
 
-    def _compare(self, arrays: Store, stamp: Stamp) -> Iterator[Problem]:
-        recorded = _recorded_hashes(stamp)
-        if not isinstance(recorded, dict) or not all(isinstance(h, str) for h in recorded.values()):
-            yield Problem(("arrays",), "expected a hash for each array's path", "invalid_type")
-            return
-        for path, expected in recorded.items():
-            try:
-                actual = self._hash(arrays.child(path))
-            except (ValueError, FileNotFoundError) as error:
-                yield Problem(("arrays", path), f"cannot be compared: {error}", "unreadable")
-                continue
-            if actual != expected:
-                message = f"the array's values hash to {actual}, not to {show(expected)}"
-                yield Problem(("arrays", path), message, "damaged")
-        combined = stamp.record["content_hashes"].get("combined")
-        if combined is not None and combined != combined_hash(recorded.values()):
-            yield Problem(("combined",), "is not the hash of the arrays' hashes", "damaged")
 
-    def _hash(self, array: Store) -> str:
-        """Hash an array once, though a versioned leaf has two stamps."""
-        from leafcube.readers.inspect.integrity import content_hash
-
-        if array.name not in self._hashes:
-            with warnings.catch_warnings(action="ignore"):
-                self._hashes[array.name] = content_hash(array, read_metadata(array))
-            self.counts["hashes"] += 1
-        return self._hashes[array.name]
+def _is_folder(target: Store) -> bool:
+    if ".asdf" not in target.split()[1].lower():
+        for key in (DOCUMENT, MANIFEST, v2.ARRAY, v2.GROUP):
+            if target.read(key) is not None:
+                return True
+    try:
+        return bool(target.list())
+    except NoListingError:
+        return False
 
 
-def _parse(document: Any, name: str) -> ArrayMetadata:
-    with warnings.catch_warnings(action="ignore"):  # a lost fill value has been reported
-        return ArrayMetadata(document, name=name)
+def _attributes(folder: Store) -> Iterator[Finding]:
+    try:
+        read_json(folder, v2.ATTRIBUTES)
+    except FormatError as error:
+        yield from_error(folder.name, error, "invalid_json")
+
+
+def _zmetadata(group: Store) -> Generator[Finding, None, dict[str, Any] | None]:
+    """Check the consolidated metadata of Zarr 2, and return the documents in it."""
+    name = group.child(v2.CONSOLIDATED).name
+    try:
+        copies = consolidated.in_v2(read_json(group, v2.CONSOLIDATED))
+    except FormatError as error:
+        yield from_error(name, error, "invalid_json")
+        return None
+    if copies is None:
+        yield Finding(name, Problem(("metadata",), "must be an object", "invalid_type"))
+    else:
+        yield from stale_copies(group, name, ("metadata",), copies)
+    return copies
 
 
 def _named_children(
-    group: Store, document: Any, stamp: Stamp | None
+    group: Store, stamp: Stamp | None, copies: dict[str, Any] | None
 ) -> Generator[Finding, None, list[str]]:
     """Return the arrays that a group's document names, where its folder cannot be listed."""
-    if not isinstance(document, dict):
-        return []
     if stamp is not None and stamp.current:
         return [stamp.current]
-    consolidated = document.get("consolidated_metadata")
-    nodes = consolidated.get("metadata") if isinstance(consolidated, dict) else None
-    paths = _recorded_hashes(stamp) if stamp else None
-    if not isinstance(paths, dict) and isinstance(nodes, dict):
-        paths = [
-            path
-            for path, node in nodes.items()
-            if not isinstance(node, dict) or node.get("node_type") != "group"
-        ]
-    if not isinstance(paths, dict | list):
-        yield _warning(group.name, "cannot be listed, so arrays under it may go unchecked")
+    paths = list(stamp.hashes) if stamp else []
+    if not paths and copies is not None:
+        paths = [path for path, node in copies.items() if not consolidated.is_group(node)]
+    elif not paths:
+        yield warning(group.name, "cannot be listed, so arrays under it may go unchecked")
         order = stamp and stamp.coverage and stamp.coverage.cell_order
         return [] if order is None else [f"{order}/morton", f"{order}/count"]
     return [path for path in paths if path.strip("./") and ".." not in path and "\0" not in path]

@@ -1,6 +1,7 @@
 """Checks that read all of an array: its shard indexes, its chunks and its content hash."""
 
 import contextlib
+import functools
 import itertools
 import math
 import re
@@ -15,6 +16,7 @@ from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES
 from leafcube.formats.zarr.layout import Shape
 from leafcube.readers.zarr.array import ZarrArray
+from leafcube.readers.zarr.checksums import Checksums
 from leafcube.readers.zarr.shards import StoredChunks, keys_under
 from leafcube.store import Store
 
@@ -23,10 +25,10 @@ _OBJECTS_AT_ONCE = 1024
 """A grid with more objects than this is listed if it can be, since most may be absent."""
 
 
-def _object_indices(store: Store, meta: ArrayMetadata) -> Iterator[Shape]:
+def _object_indices(store: Store, meta: ArrayMetadata, *, listing: bool) -> Iterator[Shape]:
     counts = [axis.count for axis in layout_of(meta).grid]
     total = math.prod(counts)
-    if total > _OBJECTS_AT_ONCE:
+    if listing and total > _OBJECTS_AT_ONCE:
         with contextlib.suppress(NoListingError):
             keys = list(keys_under(store, "", len(counts)))
             found = {tuple(map(int, re.findall("[0-9]+", key))): key for key in keys}
@@ -40,7 +42,9 @@ def _object_indices(store: Store, meta: ArrayMetadata) -> Iterator[Shape]:
         yield tuple(number // math.prod(counts[i + 1 :]) % n for i, n in enumerate(counts))
 
 
-def _check_object(store: Store, meta: ArrayMetadata, index: Shape) -> list[FormatError | None]:
+def _check_object(
+    store: Store, meta: ArrayMetadata, checksums: Checksums | None, index: Shape
+) -> list[FormatError | None]:
     layout = layout_of(meta)
     try:
         chain = layout.chain(meta.inner_shape or layout.object_shape(index))
@@ -50,6 +54,8 @@ def _check_object(store: Store, meta: ArrayMetadata, index: Shape) -> list[Forma
         return [error]
 
     def verdict(position: int, body: memoryview | None) -> FormatError | None:
+        if position in failed:
+            return failed[position]
         try:
             chain.decode(body or b"")
         except FormatError as error:
@@ -59,22 +65,34 @@ def _check_object(store: Store, meta: ArrayMetadata, index: Shape) -> list[Forma
     present = np.flatnonzero(sizes >= 0)
     batches = np.cumsum(sizes[present]) // _BATCH_BYTES
     verdicts: list[FormatError | None] = []
+    failed: dict[int, FormatError] = {}
+    if checksums is not None:
+        lost = np.setdiff1d(np.flatnonzero(checksums.within(chunks)), present).tolist()
+        errors = [error for _, error in checksums.failures(chunks, lost, [None] * len(lost))]
+        verdicts += errors if chunks.exists else errors[:1]
     for batch in np.split(present, np.flatnonzero(np.diff(batches)) + 1):
         positions = batch.tolist()
         try:
-            fetched = zip(positions, chunks.fetch(positions), strict=True)
+            bodies = chunks.fetch(positions)
         except FormatError as error:
             verdicts.append(error)
         else:
-            verdicts += pool.each(lambda pair: verdict(*pair), fetched)
+            failed.update(checksums.failures(chunks, positions, bodies) if checksums else ())
+            verdicts += pool.each(lambda pair: verdict(*pair), zip(positions, bodies, strict=True))
     return verdicts
 
 
 def check_chunks(store: Store, meta: ArrayMetadata) -> Iterator[FormatError | None]:
     """Decode every stored chunk; yield None for a sound one, and the error for any damage."""
-    indices = _object_indices(store, meta)
+    try:
+        checksums = Checksums.of(meta, store.name)
+    except FormatError as error:
+        yield error
+        checksums = None
+    check = functools.partial(_check_object, store, meta, checksums)
+    indices = _object_indices(store, meta, listing=checksums is None)
     while some := list(itertools.islice(indices, _OBJECTS_AT_ONCE)):
-        for verdicts in pool.each(lambda i: _check_object(store, meta, i), some, waits=store.waits):
+        for verdicts in pool.each(check, some, waits=store.waits):
             yield from verdicts
 
 

@@ -12,6 +12,7 @@ from leafcube import cells as ranges
 from leafcube import morton
 from leafcube.cells import cell_size, depth_of
 from leafcube.errors import FormatError
+from leafcube.formats.hive import datum
 from leafcube.formats.hive.ragged import parse_element
 from leafcube.formats.zarr.array import ArrayMetadata
 from leafcube.readers.hive import naming
@@ -32,6 +33,8 @@ class ArrayInfo(NamedTuple):
     weights: str = ""
     """Empty unless it is a t-digest field."""
     chunk_cells: int | None = None
+    cells: int = 0
+    datum: str | None = None
 
     @property
     def name(self) -> str:
@@ -39,14 +42,14 @@ class ArrayInfo(NamedTuple):
 
 
 def _field(path: str, meta: ArrayMetadata, name: str) -> ArrayInfo:
-    chunk_cells = meta.inner_shape[-1] if meta.inner_shape else None
+    sizes = (meta.inner_shape[-1] if meta.inner_shape else None), (0, *meta.shape)[-1]
     if "ragged" not in meta.attributes:
         more = f", shape {meta.shape}" if len(meta.shape) != 1 else ""
-        return ArrayInfo(path, f"{meta.dtype.name}{more}", "", chunk_cells)
+        return ArrayInfo(path, f"{meta.dtype.name}{more}", "", *sizes)
     element = parse_element(meta.attributes, name)
     if element.is_digest:
-        return ArrayInfo(path, "t-digest", element.weights, chunk_cells)
-    return ArrayInfo(path, f"ragged {element}", "", chunk_cells)
+        return ArrayInfo(path, "t-digest", element.weights, *sizes, element.datum)
+    return ArrayInfo(path, f"ragged {element}", "", *sizes)
 
 
 def list_fields(commit: Commit) -> list[ArrayInfo]:
@@ -82,8 +85,12 @@ class Summary:
     title: str
     facts: dict[str, str]
     fields: Sequence[ArrayInfo] = ()
+    rows: Sequence[tuple[str, ...]] = ()
+    """Another table to show instead, with its headings first."""
 
     def _table(self) -> list[tuple[str, ...]]:
+        if self.rows:
+            return list(self.rows)
         names = [field.name for field in self.fields]
         distinct = len(set(names)) == len(names)
         rows = [(f.name if distinct else f.path, f.holds, f.weights) for f in self.fields]
@@ -150,6 +157,34 @@ def _windows(catalog: Catalog) -> str:
     return f"{catalog.manifest.schedule}: {', '.join(labels) or 'none could be listed'}"
 
 
+def _datum(fields: Sequence[ArrayInfo], dataset: str | None = None) -> str:
+    implied = datum.of_dataset(dataset)
+    unstated = f"{implied} (that of {dataset})" if implied else "not recorded"
+    datums = {field.name: field.datum or unstated for field in fields if field.weights}
+    if len(set(datums.values())) > 1:
+        return "; ".join(f"{name}: {text}" for name, text in datums.items())
+    return next(iter(datums.values()), unstated)
+
+
+def _levels(catalog: Catalog) -> str:
+    levels = catalog.levels
+    # Without a root coverage, looking for them would list the whole hive.
+    looked = len(levels) > 1 and catalog.listed is not None
+    built = catalog.built_levels() if looked else [level.cell_order for level in levels]
+    kinds: dict[str, list[str]] = {}
+    for order, _, role in levels:
+        kind = "leaves" if role == "leaf" else f"{role}s" if looked else f"{role}s, as declared"
+        kinds.setdefault(kind if order in built else "declared, not built", []).append(str(order))
+    return "; ".join(f"{', '.join(orders)} ({kind})" for kind, orders in kinds.items())
+
+
+def _selection(catalog: Catalog) -> dict[str, str]:
+    parts = ["an area"] if catalog.areas else []
+    parts += [f"when {catalog.period}"] if catalog.period else []
+    parts += [] if catalog.given_order is None else [f"cells of order {catalog.order}"]
+    return {"selected": "; ".join(parts)} if parts else {}
+
+
 def _leaves(catalog: Catalog) -> str:
     shards, checked = catalog.survey
     source = "listing" if catalog.listed is None else "root coverage"
@@ -163,13 +198,16 @@ def hive_summary(catalog: Catalog, *, forgiving: bool = False) -> Summary:
     facts = {"dataset": source} if manifest.dataset else {}
     facts["format"] = f"morton-hive/{manifest.revision}"
     facts |= {"window": catalog.window} if catalog.window else {}
+    facts |= _selection(catalog)
     fields: list[ArrayInfo] = []
     findings: dict[str, Callable[[], str]] = {"windows": lambda: _windows(catalog)}
     if catalog.window or manifest.schedule is None:
         findings = {
             "latitude": lambda: _latitude(catalog.declared_latitude, catalog.given_latitude),
+            "vertical datum": lambda: _datum(fields, manifest.dataset),
             "extent": lambda: _extent(catalog.extent),
             "leaves": lambda: _leaves(catalog),
+            "levels": lambda: _levels(catalog),
         } | findings
     try:
         if "leaves" in findings:
@@ -185,18 +223,25 @@ def hive_summary(catalog: Catalog, *, forgiving: bool = False) -> Summary:
     return Summary(f"Hive {catalog.store.name}", facts | found, fields)
 
 
+def is_leaf(commit: Commit) -> bool:
+    """Tell a leaf or a flat store, committed or not, from any other group."""
+    if commit.stamp is not None or commit.store is not commit.root:
+        return True
+    return any(posixpath.basename(path) == "morton" for path in naming.array_paths(commit))
+
+
 def leaf_summary(commit: Commit, latitude: str | None = None) -> Summary:
     """Describe one leaf or flat store, committed or not."""
     fields, stamp = list_fields(commit), commit.stamp
     facts: dict[str, str] = {}
-    folder = posixpath.dirname(fields[0].path) if fields else ""
-    if fields and commit.store.read(f"{folder}/morton/zarr.json") is not None:
+    if fields:
+        folder = posixpath.dirname(fields[0].path)
         group = [field for field in fields if posixpath.dirname(field.path) == folder]
         facts |= _placement(commit, folder, group, latitude)
-    if stamp is None and not facts and commit.store is commit.root:
-        return Summary(f"Zarr group {commit.root.name}", {}, fields)
+    if any(field.datum for field in fields):
+        facts["vertical datum"] = _datum(fields)
     if stamp is None:
-        facts["stamp"] = "none: an unfinished leaf, or a flat store"
+        facts["stamp"] = commit.absence or "none: an unfinished leaf, or a flat store"
     else:
         labels = {"written": "written_at", "window": "window", "observed cells": "cells_with_data"}
         record = stamp.record
@@ -208,21 +253,31 @@ def leaf_summary(commit: Commit, latitude: str | None = None) -> Summary:
     return Summary(f"Leaf {commit.root.name}", facts, fields)
 
 
+def _a_cell(commit: Commit, folder: str, length: int) -> tuple[int, int, int] | None:
+    """Return the NESTED index and the order of one of a group's cells, and how many it has."""
+    store = commit.store.child(f"{folder}/morton")
+    if (document := array_document(store)) is not None:
+        words = WordArray(store, document)
+        written = next((chunk[chunk != 0][0] for _, chunk in words.samples() if chunk.any()), None)
+        return None if written is None else (*morton.to_nested(written), words.length)
+    if not (commit.coverage and commit.coverage.box and folder.isdecimal()):
+        return None
+    index, order = morton.to_nested(morton.from_decimal(commit.coverage.box[0]))
+    return (index << 2 * int(folder)) >> 2 * order, int(folder), length
+
+
 def _placement(
     commit: Commit, folder: str, fields: Sequence[ArrayInfo], latitude: str | None
 ) -> dict[str, str]:
-    store = commit.store.child(f"{folder}/morton")
-    words = WordArray(store, array_document(store) or {})
-    written = next((chunk[chunk != 0][0] for _, chunk in words.samples() if chunk.any()), None)
-    if written is None:
+    if (cell := _a_cell(commit, folder, fields[0].cells)) is None:
         return {}
-    declared, depth = declared_latitude(commit, folder), depth_of(words.length)
-    index, cell_order = morton.to_nested(written)
+    index, cell_order, length = cell
+    declared, depth = declared_latitude(commit, folder), depth_of(length)
     order = None if depth is None or depth > cell_order else cell_order - depth
     facts = _geometry(order, cell_order, fields) | {"latitude": _latitude(declared, latitude)}
     if order is None:
         return facts
-    shard = index // words.length
+    shard = index // length
     box = bounds(np.array([[shard, shard + 1]]), order, latitude or declared or SPHERICAL)
     name = morton.to_decimal(morton.from_nested(shard, order))
     return {"shard": name, **facts, "extent": _extent(box)}

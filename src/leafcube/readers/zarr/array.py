@@ -1,6 +1,5 @@
 """Zarr arrays, read like NumPy's."""
 
-import importlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -241,9 +240,3 @@ class ZarrArray:
         ends = list(itertools.accumulate(map(math.prod, shapes), initial=0))
         flat = self._read(spans, ends[-1:])
         return [flat[ends[i] : ends[i + 1]].reshape(shape) for i, shape in enumerate(shapes)]
-
-
-def __getattr__(name: str) -> Any:
-    if name != "open_array":
-        raise AttributeError(name)
-    return importlib.import_module("leafcube.readers.arrays").open_array

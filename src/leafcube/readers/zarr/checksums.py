@@ -29,7 +29,7 @@ class Checksums:
     def within(self, chunks: StoredChunks) -> NDArray[np.uint32]:
         """Return the checksum at each position of a stored object."""
         spans = zip(chunks.index, chunks.counts, strict=True)
-        part = self._table[*(slice(i * count, (i + 1) * count) for i, count in spans), ...]
+        part = np.asarray(self._table[tuple(slice(i * n, (i + 1) * n) for i, n in spans)])
         if part.shape != chunks.counts:  # the object overhangs the array
             part = np.pad(
                 part, [(0, n - k) for n, k in zip(chunks.counts, part.shape, strict=True)]

@@ -39,6 +39,14 @@ def v2_document(store: Store, key: str) -> dict[str, Any] | None:
     return document
 
 
+def read_node(store: Store) -> dict[str, Any] | None:
+    """Return the document of the array or group at ``store``, in either format, or None."""
+    document: dict[str, Any] | None = read_json(store, DOCUMENT)
+    if document is not None:
+        return document
+    return v2_document(store, v2.ARRAY) or v2_document(store, v2.GROUP)
+
+
 def read_v2(store: Store) -> ArrayMetadata | None:
     """Return the parsed document of a Zarr 2 array, or None if there is none."""
     document = v2_document(store, v2.ARRAY)

@@ -20,6 +20,7 @@ from leafcube.readers.zarr.checksums import Checksums
 from leafcube.readers.zarr.placing import Placer
 from leafcube.readers.zarr.shards import StoredChunks, Whereabouts
 from leafcube.store import Store
+from leafcube.tiles.copy import Frames
 
 Plan = ReadPlan | PickPlan
 
@@ -114,7 +115,7 @@ def _place_at_once(placer: Placer, chain: Chain, bodies: Sequence[memoryview | i
         return False
     try:
         frames = list(map(outer.decode, present)) if outer.codecs else present
-        return placer.add_zstd(frames, chain.nbytes)
+        return placer.add_zstd(Frames.of(frames), chain.nbytes)
     except FormatError:
         return False  # taken one by one, the damaged chunk is named
 
@@ -204,11 +205,10 @@ class Gatherer:
         ahead = None if self._store.waits else 16 * threads
 
         def work(job: list[_Batch]) -> None:
-            fetched = (batch if batch.bodies else fetch(batch) for batch in job)
             if isinstance(plan, PickPlan):
-                self._pick(plan, out, fetched)
+                self._pick(plan, out, map(fetch, job))
             else:
-                self._place(plan, Placer(plan, job[0].first, out), fetched)
+                self._place(plan, Placer(plan, job[0].first, out), job, fetch)
 
         for _ in pool.ordered(work, _jobs(batches, total, threads), threads=threads, ahead=ahead):
             pass
@@ -230,7 +230,9 @@ class Gatherer:
         return chunks, chunks.locate(positions)
 
     def _fetch(self, plan: Plan, absent: list[Shape], batch: _Batch) -> _Batch:
-        visit, first, stop, _ = batch
+        visit, first, stop, bodies = batch
+        if bodies:
+            return batch
         positions, sources = plan.positions[first:stop], None
         with visit.lock:
             if visit.chunks is None:
@@ -253,9 +255,26 @@ class Gatherer:
                     raise visit.damaged(plan.positions[number], error) from None
                 plan.place(number, chunk, out)
 
-    def _place(self, plan: ReadPlan, placer: Placer, batches: Iterable[_Batch]) -> None:
-        for batch in batches:
+    def _frames(self, plan: ReadPlan, chain: Chain, batch: _Batch) -> Frames | None:
+        """Read a batch straight for the kernel, if it is unfetched, sharded and only zstd."""
+        visit, first, stop, bodies = batch
+        is_plain = chain.around_zstd is not None and not chain.around_zstd.codecs
+        if bodies or not (is_plain and self._keeps_indexes) or self._checksums is not None:
+            return None
+        with visit.lock:
+            visit.chunks = visit.chunks or self._open(visit.index, [plan.positions[first]])[0]
+        return visit.chunks.frames(plan.positions[first:stop])
+
+    def _place(
+        self, plan: ReadPlan, placer: Placer, job: list[_Batch], fetch: Callable[[_Batch], _Batch]
+    ) -> None:
+        for batch in job:
             chain = self._layout.chain(batch.visit.shape, self._limit)
+            if (frames := self._frames(plan, chain, batch)) and placer.add_zstd(
+                frames, chain.nbytes
+            ):
+                continue
+            batch = fetch(batch)
             if not _place_at_once(placer, chain, batch.bodies):
                 self._place_each(placer, chain, plan, batch)
         placer.finish()

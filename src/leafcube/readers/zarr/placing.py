@@ -2,7 +2,6 @@
 
 import functools
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from leafcube.formats.compression import Buffer
 from leafcube.formats.zarr.read_plan import Integers, ReadPlan
-from leafcube.tiles.copy import copy_tiles, copy_zstd_tiles
+from leafcube.tiles.copy import Frames, copy_tiles, copy_zstd_tiles
 
 STAGE_BYTES = 2**19
 """Small chunks are gathered in this much memory, which stays in a core's cache."""
@@ -64,16 +63,17 @@ class Placer:
         else:
             self._place(values)
 
-    def add_zstd(self, chunks: Sequence[Buffer], nbytes: int) -> bool:
+    def add_zstd(self, chunks: Frames, nbytes: int) -> bool:
         """Take whole chunks of ``nbytes`` that are still compressed; on False, none was taken."""
         self._place(self._stage)
-        tiles, edges = self._tiles(len(chunks))
-        starts = self._plan.spans[self._first : self._first + len(chunks), 0]
+        count = len(chunks.lengths)
+        tiles, edges = self._tiles(count)
+        starts = self._plan.spans[self._first : self._first + count, 0]
         itemsize = self._out.itemsize
         tiles[:, 0] += (starts * itemsize).repeat(edges[1:] - edges[:-1])
         scratch = self._stage[:nbytes] if nbytes <= STAGE_BYTES else np.empty(nbytes, np.uint8)
         done = copy_zstd_tiles(chunks, scratch, self._out, tiles, edges - edges[0], itemsize)
-        self._first += len(chunks) * done
+        self._first += count * done
         return done
 
     def finish(self) -> None:

@@ -14,6 +14,7 @@ from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES
 from leafcube.formats.zarr.layout import Shape
 from leafcube.store import Store
 from leafcube.store.objects import LOCAL_GAP, REMOTE_GAP
+from leafcube.tiles.copy import Frames
 
 Whereabouts = tuple[int, int] | memoryview | int
 """Where a chunk is: a range of the object, bytes in hand, or for an absent one the number of
@@ -21,10 +22,6 @@ shard levels that were passed on the way to finding that out."""
 
 MAX_CHUNKS_PER_OBJECT = 2**26
 _FEW_REQUESTS = 16
-
-
-def is_zarr_2(store: Store, keys: Sequence[str] = (".zarray", ".zgroup")) -> bool:
-    return any(store.read(key) is not None for key in keys)
 
 
 def exists(store: Store, key: str) -> bool:
@@ -260,6 +257,23 @@ class StoredChunks:
             else self.read_one(source)
             for source in sources
         ]
+
+    def frames(self, positions: Sequence[int]) -> Frames | None:
+        """Read many chunks of a local shard with no work for each; None unless all are stored."""
+        root = self._root
+        if not isinstance(root, _Shard) or root.body is not None or len(self._layout.levels) > 1:
+            return None
+        starts, lengths = root.extents.take(positions, 0).T
+        if lengths.min() <= 0:
+            return None
+        order = starts.argsort()
+        firsts, ends = starts[order], np.maximum.accumulate((starts + lengths)[order])
+        breaks = np.concatenate([[True], firsts[1:] > ends[:-1] + LOCAL_GAP, [True]])
+        firsts, ends = firsts[breaks[:-1]], ends[breaks[1:]]
+        runs = list(zip(firsts.tolist(), (ends - firsts).tolist(), strict=True))
+        owners = firsts.searchsorted(starts, "right") - 1
+        buffers = self._object.read_ranges(runs, margin=self._margin, gap=0)
+        return Frames(buffers, owners, starts - firsts[owners], lengths)
 
     def thrifty_gap(self, sources: Sequence[Whereabouts]) -> int:
         """Return the least ``gap`` that leaves few requests: on a network, 0 for few ranges."""

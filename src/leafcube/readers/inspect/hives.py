@@ -1,0 +1,93 @@
+"""Holding a hive's root coverage and its pyramid against its leaves."""
+
+import itertools
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from leafcube import morton
+from leafcube.errors import FormatError
+from leafcube.formats.hive.manifest import ALL_TIME
+from leafcube.formats.hive.root_coverage import ROOT_COVERAGE
+from leafcube.formats.zarr.problems import Problem
+from leafcube.readers.hive.catalog import Catalog, HiveLeaf, read_catalog
+from leafcube.readers.hive.commit import Pointer
+from leafcube.readers.hive.levels import stale_objects
+from leafcube.readers.inspect.findings import Finding, from_error, warning
+from leafcube.readers.zarr.shards import exists
+from leafcube.store import Store
+
+
+def _pointers(catalog: Catalog, leaves: list[HiveLeaf]) -> list[Pointer | None]:
+    def read(leaf: HiveLeaf) -> Pointer | None:
+        try:
+            return Pointer(leaf.store)
+        except FormatError:
+            return None  # the leaf's own check says what is wrong with it
+
+    return catalog.store.overlap(read, leaves)
+
+
+def _absent_leaves(catalog: Catalog) -> Iterator[Finding]:
+    shards = catalog.shards(catalog.everything)
+    leaves = catalog.leaves_at(shards)
+    found = zip(leaves, _pointers(catalog, leaves), strict=True)
+    must_exist, seen = catalog.listed is not None, 0
+    for _, group in itertools.groupby(found, lambda pair: pair[0].id):
+        pointers, seen = [pointer for _, pointer in group], seen + 1
+        absent = [pointer for pointer in pointers if pointer and pointer.content is None]
+        if must_exist and len(absent) == len(pointers):
+            yield Finding(absent[0].root.name, Problem((), absent[0].listed_absence(), "missing"))
+            continue
+        for pointer in filter(None, pointers):
+            name = pointer.root.name
+            if pointer.content is not None and pointer.stamp is None:
+                yield warning(name, "has no commit stamp, so reads of the hive leave it out")
+            elif pointer.content is None and (lost := pointer.orphaned_versions()):
+                # Other writers make a version first, and may have been stopped after that.
+                yield Finding(name, Problem((), lost, "missing"), catalog.root.own_format < 2)
+    if must_exist and seen < shards.size:
+        ids = {leaf.id for leaf in leaves}
+        for shard in morton.to_decimal(morton.from_nested(shards, catalog.manifest.shard_order)):
+            if shard not in ids:
+                name = catalog.store.child(catalog.manifest.folder(str(shard))).name
+                message = f"the root coverage lists the shard {shard}, which has no leaf"
+                yield Finding(name, Problem((), message, "missing"))
+
+
+def _hidden_leaves(catalog: Catalog) -> Iterator[Finding]:
+    name = catalog.store.object(ROOT_COVERAGE).name
+    if catalog.listed is None:
+        if exists(catalog.store, ROOT_COVERAGE):
+            yield warning(name, "is not in a known form, so leaves are found by listing folders")
+        return
+    stored = catalog.changed(listed=None).shards(catalog.everything)
+    leaves = catalog.leaves_at(np.setdiff1d(stored, catalog.shards(catalog.everything)))
+    for leaf, pointer in zip(leaves, _pointers(catalog, leaves), strict=True):
+        if pointer is not None and pointer.stamp_as(None):
+            message = f"hides the committed leaf {leaf.path}, which only listing=True reads"
+            yield Finding(name, Problem(("ranges",), message, "stale"))
+
+
+def _stale_levels(catalog: Catalog) -> Iterator[Finding]:
+    for name, why in stale_objects(catalog):
+        yield Finding(name, Problem((), f"is stale: {why}", "stale"))
+
+
+def check_hive(root: Store, *, listable: bool) -> Generator[Finding, None, list[str]]:
+    """Check what lies at a hive's root; return its leaves, if they cannot be listed."""
+    try:
+        catalog = read_catalog(root)
+        catalog = catalog.changed(window=catalog.manifest.schedule and ALL_TIME)
+        has_pyramid = len(catalog.levels) > 1
+    except FormatError as error:
+        yield from_error(root.name, error, "invalid_value")
+        return []
+    leaves = [] if listable else catalog.leaves_at(catalog.shards(catalog.everything))
+    yield from _absent_leaves(catalog)
+    yield from _hidden_leaves(catalog) if listable else ()
+    try:
+        yield from _stale_levels(catalog) if has_pyramid else ()
+    except FormatError as error:
+        yield warning(root.name, f"its pyramid could not be held against its leaves: {error}")
+    return [leaf.path for leaf in leaves]
