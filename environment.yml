@@ -22,6 +22,7 @@ dependencies:
   - s3fs
   - tqdm
   - xarray
+  - yarl
   - zarr>=3.1.6
   - zstandard
   # The extras: plot, geo, hdf5 and dask.
