@@ -130,14 +130,11 @@ def _write_leaves(root):
 def _write_years(root):
     for year in YEARS:
         lon, lat, z = _photons(FIRST_SHARD, LEAF_POINTS // 2, int(year))
-        single = root.with_name(year)
-        lc.write_hive(single, lon, lat, z, field=FIELD)
-        (leaf,) = lc.open_hive(single).leaves()
-        shutil.copytree(single / leaf.path, root / leaf.path.replace(".zarr", f"_{year}.zarr"))
-    manifest = json.loads((single / "morton_hive.json").read_text())
-    manifest |= {"spec": "morton-hive/2", "temporal": {"schedule": "yearly"}}
-    _store(root / "morton_hive.json", manifest)
-    shutil.copy(single / "coverage.moc", root)
+        with_times = {
+            "times": np.full(z.size, np.datetime64(f"{year}-06-01")),
+            "schedule": "yearly",
+        }
+        lc.write_hive(root, lon, lat, z, field=FIELD, **with_times)
 
 
 def level_quantiles(root):

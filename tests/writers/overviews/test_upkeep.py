@@ -60,6 +60,44 @@ def test_a_later_write_keeps_it_fresh(root, place, options):
     assert str(lc.build_overviews(root)).startswith("Up to date")
 
 
+def test_a_new_field_reaches_every_base_cell(root):
+    write(root, 2, 2)
+    write(root, 0, 3, field="other", times=np.full(200, np.datetime64("2020-01-01")))
+    assert hashes(root) == rebuilt(root)
+
+
+def test_windows_that_come_later(tmp_path):
+    def write_year(place, year):
+        times = np.datetime64(f"{year}-03-01") + np.arange(200).astype("m8[D]")
+        write(root, place, year, times=times, schedule="yearly")
+
+    root = tmp_path / "hive"
+    write_year(0, 2019)
+    lc.build_overviews(root)
+    write_year(0, 2020)
+    write_year(1, 2021)
+    assert hashes(root) == rebuilt(root)
+    assert total(root) == 600
+    for leaf in root.glob("**/run-*/7/h_tdigest/c"):  # only the pyramid can answer now
+        shutil.rmtree(leaf)
+    for window, count in {"all": 600, "2020": 200}.items():
+        coarse = lc.open_hive(root, window=window).select(order=2)
+        assert coarse.cell_metrics("h_tdigest", "weight")["weight"].sum() == count
+
+
+def test_a_narrow_declared_count_is_kept_but_never_wraps(root):
+    def declare(dtype):
+        manifest = json.loads((root / "morton_hive.json").read_text())
+        manifest["pyramid"]["overview"]["fields"]["count"]["dtype"] = dtype
+        (root / "morton_hive.json").write_text(json.dumps(manifest))
+        lc.build_overviews(root, force=True)
+
+    declare("int32")
+    assert total(root) == 400
+    with pytest.raises(lc.FormatError, match="too large for int8"):
+        declare("int8")
+
+
 class Killed(BaseException):
     pass
 

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import morton, pool, shard
+from leafcube.errors import FormatError
 from leafcube.formats import compression, vlen
 from leafcube.formats.hive import checksums, composition, datum
 from leafcube.formats.hive.checksums import CRC_KEY, OWN_KEY
 from leafcube.formats.hive.hashes import ContentHash
 from leafcube.formats.hive.leaf_documents import cell_group
+from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.hive.pyramid import COMPOSITION, DIGEST, Fold
 from leafcube.formats.hive.ragged import RAGGED_SPEC
 from leafcube.formats.zarr import nodes
@@ -150,8 +152,13 @@ def encode(
                 for own, (attributes, rows) in _digest_columns(name, fold, runs, traits).items():
                     arrays.append(_Array(f"{order}/{own}", attributes, chunk, rows, "", lengths))
             else:
-                values = np.full(length, fold.fill, fold.dtype)
-                values[slab.dense[name].cells - first] = slab.dense[name].values
+                values, (cells, given, _) = np.full(length, fold.fill, fold.dtype), slab.dense[name]
+                values[cells - first] = given
+                if values.dtype != given.dtype and (values[cells - first] != given).any():
+                    raise FormatError(
+                        f"{name} at order {order} under {node} is too large for {fold.dtype}, which "
+                        f"the pyramid declares; declare int64 in {MANIFEST}"
+                    )
                 attributes = _dense_attributes(fold)
                 arrays.append(_Array(f"{order}/{name}", attributes, chunk, values, fold.fill))
         words = morton.from_nested(np.arange(first, first + length), order)

@@ -37,7 +37,10 @@ def no_digests(fold: Fold) -> Runs:
 
 
 def no_values(fold: Fold) -> Values:
-    return Values(np.empty(0, np.int64), np.empty(0, fold.dtype))
+    """Narrow integers are folded as int64, so that a sum that outgrows them can be told."""
+    dtype = np.dtype(fold.dtype)
+    is_narrow = dtype.kind in "iu" and dtype.itemsize < 8
+    return Values(np.empty(0, np.int64), np.empty(0, np.int64 if is_narrow else dtype))
 
 
 def joined_values(parts: Sequence[Values]) -> Values:

@@ -125,7 +125,9 @@ class Source:
         if array is None:
             return
         if not isinstance(array, RaggedArray):
-            if fold.method == DIGEST or not np.can_cast(array.meta.dtype, np.dtype(fold.dtype)):
+            if fold.method == DIGEST or not np.can_cast(
+                array.meta.dtype, slabs.no_values(fold).values.dtype
+            ):
                 raise FormatError(f"{array.name} is not what the pyramid declares: {fold.record}")
             return
         element = array.element

@@ -107,6 +107,7 @@ def _rebuild(store: Store, changed: Sequence[Site], threads: int) -> None:
     leaves = sorted({*find_leaves(recipe), *changed})
     if undeclared_fields(recipe):
         recipe = declare(store, [*changed, *leaves], Wishes())
+        changed = leaves
     builder = Builder(recipe, by_window(leaves), threads)
     for stage in stages(recipe, changed):
         overlaps = store.waits or threads > 1
