@@ -156,8 +156,8 @@ def encode(
                 values[cells - first] = given
                 if values.dtype != given.dtype and (values[cells - first] != given).any():
                     raise FormatError(
-                        f"{name} at order {order} under {node} is too large for {fold.dtype}, which "
-                        f"the pyramid declares; declare int64 in {MANIFEST}"
+                        f"{name} at order {order} under {node} is too large for {fold.dtype}, "
+                        f"which the pyramid declares; declare int64 in {MANIFEST}"
                     )
                 attributes = _dense_attributes(fold)
                 arrays.append(_Array(f"{order}/{name}", attributes, chunk, values, fold.fill))
