@@ -58,7 +58,7 @@ def by_hand(dtype, chunk, **members):
             ("<M8[D]", 5),
             (">m8[us]", "NaT"),
             (RECORD, (1, 2.5, b"x")),
-            (RECORD, None),
+            (np.dtype(RECORD.descr[:2]), None),
         ],
     ],
     ids=str,

@@ -55,7 +55,8 @@ def _row(path: str, document: Any) -> tuple[str, ...]:
         with warnings.catch_warnings(action="ignore"):
             facts = _facts(document, "it")
     except FormatError as error:
-        return path, "", "", "", f"unreadable: {error}"
+        shape = document.get("shape") if isinstance(document, dict) else None
+        return path, "", str(tuple(shape)) if isinstance(shape, list) else "", "", str(error)
     return path, facts["data type"], facts["shape"], facts["chunks"], facts["codecs"]
 
 
