@@ -58,9 +58,13 @@ class Contents:
         def among(found: Indices) -> Any:
             return slice(None) if cells is None else ranges.overlaps(cells, found, found + 1)
 
+        def picked(batch: Digests) -> Digests:
+            if cells is not None and len(cells) == 1:
+                return batch.part(*batch.cells.searchsorted(cells[0]))
+            return batch if cells is None else batch.picked(among(batch.cells))
+
         for name, batches in other.digests.items():
-            picked = (b if cells is None else b.picked(among(b.cells)) for b in batches)
-            self.digests.setdefault(name, []).extend(filter(None, picked))
+            self.digests.setdefault(name, []).extend(filter(None, map(picked, batches)))
         for name, columns in other.dense.items():
             for found, values, weights in columns:
                 kept = among(found)
@@ -154,7 +158,10 @@ class Decoder:
         """Return one digest for each cell, sorted by mean and then by weight."""
         if not batches:
             return Digests.from_arrays([])
-        if not (np.diff(np.concatenate([batch.cells for batch in batches])) > 0).all():
+        cells = (
+            batches[0].cells if len(batches) == 1 else np.concatenate([b.cells for b in batches])
+        )
+        if (cells[1:] <= cells[:-1]).any():
             return Digests.pooled(batches)
         if not self.as_stored and not all(batch.ties_are_sorted for batch in batches):
             return Digests.pooled(batches)

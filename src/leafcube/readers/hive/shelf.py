@@ -1,7 +1,7 @@
 """Random access to a scan's cells, for halos and patches, through bounded caches."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -49,10 +49,10 @@ class Shelf:
         self._nodes: Cache[_Node] = Cache(nbytes // 2)
         self._slots: Cache[Slot] = Cache(nbytes // 4)
         self._decoded: Cache[Contents] = Cache(nbytes // 4)
-        self._node_bytes = 4**depth // 4 + 32 * _OVERHEAD
+        self._node_bytes = min(4**depth // 4 + 32 * _OVERHEAD, 2**20)
 
     def _node(self, node: int, known: Visit | None = None) -> _Node:
-        entry = self._nodes.put(node, _Node(), min(self._node_bytes, 2**20))
+        entry = self._nodes.get(node) or self._nodes.put(node, _Node(), self._node_bytes)
         with entry.busy:
             if not entry.is_open:
                 if (visit := known or self._open_node(node)) is not None:
@@ -68,10 +68,20 @@ class Shelf:
     def slots(self, cells: Ranges, known: Visit | None = None) -> list[Slot]:
         """Return the pieces that hold any of ``cells``. ``known`` is an open node."""
         found = []
-        for node in ranges.expanded(ranges.coarsened(cells, self._depth)).tolist():
+        is_run, shift = len(cells) == 1, 2 * self._depth  # as a patch is, which must be quick
+        low, high = cells[0].tolist() if is_run else (0, 0)
+        nodes: Iterable[int] = range(low >> shift, (high - 1 >> shift) + 1)
+        for node in (
+            nodes if is_run else ranges.expanded(ranges.coarsened(cells, self._depth)).tolist()
+        ):
             entry = self._node(node, known if known is not None and known.node == node else None)
             size = entry.pieces[0].stop - entry.pieces[0].start if entry.pieces else 0
-            for at in np.flatnonzero(ranges.overlaps(cells, entry.starts, entry.starts + size)):
+            places: Iterable[int] = range(*entry.starts.searchsorted([low - size + 1, high]))
+            if not is_run:
+                places = np.flatnonzero(
+                    ranges.overlaps(cells, entry.starts, entry.starts + size)
+                ).tolist()
+            for at in places:
                 piece, key = entry.pieces[at], (entry.token, at)
                 found.append(self._slots.put(key, Slot(piece, key), piece.nbytes + _OVERHEAD))
         return found
@@ -79,7 +89,9 @@ class Shelf:
     @staticmethod
     def fill(slots: Sequence[Slot]) -> None:
         """Fetch together those that no other thread is fetching, and wait for the rest."""
-        mine: list[Slot] = []
+        slots, mine = [slot for slot in slots if slot.piece.encoded is None], list[Slot]()
+        if not slots:
+            return
         try:
             mine.extend(s for s in slots if s.piece.encoded is None and s.busy.acquire(False))
             # Bridging a gap would fetch chunks that a later halo has to fetch again.
@@ -92,7 +104,8 @@ class Shelf:
             # After Ctrl-C a lock may never be released, and fetching twice is harmless.
             if slot.piece.encoded is None and slot.busy.acquire(timeout=5):
                 slot.busy.release()
-            (slot.piece,) = fetch([slot.piece])
+            if slot.piece.encoded is None:
+                (slot.piece,) = fetch([slot.piece])
 
     def contents(self, slots: Sequence[Slot], cells: Ranges) -> Contents:
         """Return what some filled slots hold of ``cells``."""
