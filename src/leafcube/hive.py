@@ -356,7 +356,7 @@ class Hive:
         ``rh(percentile, y, x)`` holds the relative heights, each percentile less the ground; they
         may be negative. Heights are in metres, and NaN where there is no data. ``total_weight``
         says how much data each rests on. The default ground is a low percentile, which is far off
-        on waveforms, under noise and on slopes; `pixel_metrics` finds the ground instead.
+        on waveforms and under noise, and then warns; `pixel_metrics` finds the ground instead.
 
         Parameters
         ----------
@@ -392,9 +392,10 @@ class Hive:
         )
         scan = requests.scan_of(self._catalog, field, Where(bbox, geometry, ids))
         base = requests.ground_of([scan], ground_percentile, ground)
-        return result(
-            {"": scan}, Canopy.checked(base, top_percentile, percentiles, min_count), grid
-        )
+        measure = Canopy.checked(base, top_percentile, percentiles, min_count)
+        maps = result({"": scan}, measure, grid)
+        measure.warn_if_misleading(maps.attrs["weights"])
+        return maps
 
     def pixel_metrics(
         self,

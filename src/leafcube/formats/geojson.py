@@ -17,7 +17,7 @@ Reproject = Callable[[Ring, Any], Ring]
 
 _WITHOUT_AREA = ("Point", "MultiPoint", "LineString", "MultiLineString", "LinearRing")
 # WGS84 in two and three dimensions, and NAD83 and ETRS89, which are within about 2 m of it.
-_DEGREES = re.compile(r"CRS84|\b(4326|4979|4269|4258)$", re.IGNORECASE)
+_DEGREES = re.compile(r"[\w:./]*(CRS84h?|\b(4326|4979|4269|4258))", re.IGNORECASE)
 
 
 def load(data: bytes, name: str) -> Any:
@@ -41,7 +41,7 @@ def declared_crs(value: Any) -> Any:
 
 def is_degrees(crs: Any) -> bool:
     """Whether positions in ``crs`` are known to be WGS84 longitude and latitude already."""
-    return crs is None or bool(_DEGREES.search(str(crs)))
+    return crs is None or bool(_DEGREES.fullmatch(str(crs)))
 
 
 def _members(record: Mapping[str, Any], key: str) -> Any:

@@ -34,15 +34,18 @@ def _selected(scan: Scan, catalog: Catalog, node: int) -> Ranges:
     return cells if (wanted := scan.wanted(node)) is None else ranges.intersection(cells, wanted)
 
 
+def few_of(cells: Ranges) -> Indices:
+    """Return a spread of some cells."""
+    return np.asarray(cells[:: len(cells) // 64 + 1] - [0, 1], np.int64).ravel()
+
+
 def landmarks(scan: Scan) -> Indices:
     """Return a few cells that show where the selected shards lie."""
     catalog, nodes = _all_time(scan)
     if nodes.size > _LANDMARKS:
         return nodes << 2 * (scan.order - scan.node_order)
     spans = (_selected(scan, catalog, node) for node in nodes.tolist())
-    return np.concatenate(
-        [ranges.NOTHING, *(s[:: len(s) // 64 + 1] - [0, 1] for s in spans)]
-    ).ravel()
+    return np.concatenate([nodes[:0], *map(few_of, spans)])
 
 
 def ever_observed(scan: Scan) -> list[Ranges]:

@@ -33,10 +33,6 @@ _HELD_BYTES = 512 * 2**20
 """Up to this many encoded bytes are kept between deriving the height axis and filling it."""
 
 
-def _landmarks(cells: Ranges) -> Indices:
-    return np.ravel(cells[:: len(cells) // 64 + 1] - [0, 1])
-
-
 def _inside(scan: Scan, outlines: tuple[Outline, ...]) -> Scan:
     assert scan.selection is not None
     return replace(scan, selection=Selection(scan.order, scan.selection.areas + outlines))
@@ -71,7 +67,7 @@ class _Surveyor:
         if periods.is_part_of_time(self.scan):
             return periods.landmarks(self.scan)
         if len(self.batch) < _NODES_AT_ONCE:
-            spans = (_landmarks(visit.cells) for visit in self.batch)
+            spans = (periods.few_of(visit.cells) for visit in self.batch)
             return np.concatenate([np.empty(0, np.int64), *spans])
         return self._nodes << 2 * (self.scan.order - self.scan.node_order)
 
@@ -105,7 +101,7 @@ def _plane(surveyors: list[_Surveyor], frame: list[Ranges], options: GridOptions
     scan = _speaker(surveyor.scan for surveyor in surveyors)
     if options.template is not None:
         return options.template.plane(scan.order, scan.latitude)
-    marks = map(_landmarks, frame) if frame else (s.landmarks() for s in surveyors)
+    marks = map(periods.few_of, frame) if frame else (s.landmarks() for s in surveyors)
     cells = np.concatenate(list(marks))
     if options.projected:
         return ProjectedPlane.around(

@@ -46,8 +46,9 @@ def _variables(request: Request) -> dict[str, Variable]:
 
 def _columns(request: Request, arrays: Mapping[str, NDArray[Any]], doubt: float) -> _Columns:
     """Give each step of a variable's axis a column of its own."""
-    labels, columns, described = request.measure.coordinates(), {}, {}
-    variables = _variables(request)
+    labels, variables = request.measure.coordinates(), _variables(request)
+    columns: Arrays = {}
+    described: dict[str, dict[str, Any]] = {}
     for name, values in arrays.items():
         variable, names = variables[name], [name]
         if variable.axis is not None:

@@ -33,7 +33,7 @@ def centre_boxes(cells: Indices, depth: int, order: int, latitude: str) -> NDArr
     corners = np.array([last // 3 * 2, 0, last // 3, last] if depth else [0])
     words = morton.from_nested((cells << 2 * depth)[:, None] + corners, order)
     lon, lat = morton.to_lonlat(words, latitude=latitude)
-    return np.where([True, False, True, False], lon, lat)
+    return np.asarray(np.where([True, False, True, False], lon, lat))
 
 
 @dataclass(frozen=True, eq=False)
