@@ -12,9 +12,8 @@ def encoding_of(data: bytes) -> str:
     """Name the codec of a whole file, or of a start that ends between two characters."""
     matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=100)
     # Whatever its score, text is not valid UTF-8 beyond ASCII by chance.
-    best = next(
-        (m for m in matches if m.encoding == "utf_8" and m.multi_byte_usage), matches.best()
-    )
+    wide = (m for m in matches if m.encoding == "utf_8" and not data.isascii())
+    best = next(wide, matches.best())
     return best.encoding if best else "utf_8"
 
 

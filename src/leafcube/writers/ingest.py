@@ -59,7 +59,8 @@ def _noting(source: PointSource, notes: list[str], shown: bool) -> Iterator[Poin
     yield from source.batches()
     notes.append(f"{source.file.name}: {source.tally}")
     if shown:
-        tqdm.write(notes[-1], file=sys.stderr)
+        # In a log, tqdm would draw a bar that is meant to stay hidden.
+        (tqdm.write if sys.stderr.isatty() else print)(notes[-1], file=sys.stderr)
 
 
 def ingest(

@@ -10,7 +10,8 @@ import leafcube as lc
 from leafcube.readers.points import hdf5
 from tests.readers.points.support import COARSE, array_attributes, digests, heights, save
 from tests.support import needs
-from tests.writers.support import run
+from tests.writers.hive.support import as_format_1
+from tests.writers.support import SMALL, run
 
 FILL = np.finfo("f4").max
 
@@ -173,3 +174,13 @@ def test_real_windows_cells_and_weights_are_zaggs(tmp_path):
         ours = digests(root, window=year)
         assert {lc.morton.to_decimal(w): rows[:, 1].sum() for w, rows in ours.items()} == counts
         assert moczarr.open_hive(str(root), window=year)["count"].sum() == sum(counts.values())
+
+
+@pytest.mark.filterwarnings("ignore:.*times")
+def test_a_granule_that_the_first_release_took_whole_is_not_added_again(tmp_path):
+    flags = {"quality_ph": [0, 1, 2, 0, 0, 0, 0, 0], "podppd_flag": [0, 0, 2, 0]}
+    path, root = save(tmp_path / "a.h5", photons(**flags)), as_format_1(tmp_path / "hive")
+    lc.write_hive(root, [10] * 8, [20] * 8, range(8), orders=SMALL)
+    with pytest.warns(UserWarning, match="already has these points"):
+        lc.ingest(path, root, orders=SMALL, if_exists="append")
+    assert [rows[:, 0].tolist() for rows in digests(root).values()] == [list(range(8))]

@@ -15,7 +15,7 @@ from leafcube.readers.points.options import GEDI_BEAMS, ICESAT2_BEAMS, UsageErro
 from leafcube.readers.points.source import BATCH_POINTS, Tally
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
-DAMAGE = (KeyError, RuntimeError)
+DAMAGE = (KeyError, RuntimeError, TypeError, ValueError)
 """What h5py raises for a broken object, besides ``OSError``."""
 
 # What only that product has under a beam.

@@ -1,6 +1,7 @@
 """Airborne point clouds in LAS and LAZ, through laspy."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,16 @@ CLASSES = {
 _BATCH_BYTES = 64 * 2**20
 
 
+def _check_record_counts(path: Path) -> None:
+    """laspy makes as many variable-length records as the header claims, even past the end."""
+    with path.open("rb") as file:
+        header = file.read(247)
+    plain = int.from_bytes(header[100:104], "little")
+    extended = int.from_bytes(header[243:247], "little") if header[25:26] >= b"\4" else 0
+    if 54 * plain + 60 * extended > path.stat().st_size:
+        raise FormatError(f"its LAS header is damaged: it claims {plain + extended:,} records")
+
+
 class Las(PointSource):
     takes = ("classes", "keep_flagged", "crs", "z_unit", "vertical_datum", "date")
 
@@ -63,6 +74,7 @@ class Las(PointSource):
         laspy = _checks.optional_module("laspy", "las", "Reading LAS and LAZ")
         layers = laspy.DecompressionSelection
         needed = layers.base() | layers.Z | layers.CLASSIFICATION | layers.FLAGS | layers.GPS_TIME
+        _check_record_counts(self.file.path)
         try:
             return laspy.open(self.file.path, decompression_selection=needed)
         except OSError:
@@ -104,6 +116,7 @@ class Las(PointSource):
                 times = None
                 if has_dates and self.reads_times:
                     times = clocks.from_adjusted_gps(records["gps_time"][kept])
+                    times = None if np.isnat(times).all() else times
                 z = in_metres(z, z_unit, self.options.is_fill)
                 yield Points(*self.projection.to_degrees(x, y), z, times=times)
 

@@ -75,7 +75,8 @@ class Projection:
         self._is_checked = False
 
     def __str__(self) -> str:
-        return str(self.crs.name) + f", in {unit_name(self.unit)}" * self.crs.is_projected
+        unit = f", in {unit_name(self.unit)}" if self.crs.is_projected else ""
+        return f"{self.crs.name}{unit}"
 
     def to_degrees(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
         """Return longitudes and latitudes, in new arrays."""

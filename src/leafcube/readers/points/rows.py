@@ -77,7 +77,7 @@ class _Block:
             padded = padded[(first == ord(" ")) | (first == ord('"'))]
             places[padded] += 1
         letters = np.stack([data[places + i] for i in range(3)], axis=1) | np.uint8(0x20)
-        return letters.view("S3").ravel()
+        return np.asarray(letters.view("S3").ravel())
 
 
 class Rows:
@@ -126,14 +126,14 @@ class Rows:
         )
 
     def _frame(self, data: bytes) -> Any:
-        cells = {*self.header.columns.values(), self.dialect.time} - {None}
+        cells = {at for at in (*self.header.columns.values(), self.dialect.time) if at is not None}
         kinds = dict.fromkeys(self.mark_columns, "category")
         if self.dialect.time is not None and not self._has_seconds:
             kinds[self.dialect.time] = "object"
         return self._parse(
             data.replace(b"\n", f"{self.header.separator}{_MARK}\n".encode()),
             self.mark_columns.stop,
-            sorted({*cells, *self.mark_columns}),  # type: ignore[type-var, arg-type]
+            sorted({*cells, *self.mark_columns}),
             dtype=kinds,
             na_values=dict.fromkeys(cells, (*USUAL_GAPS, _MARK)),
             decimal=self.decimal,
@@ -284,7 +284,7 @@ class Rows:
                 at, fault = faults[row]
                 problem = f"the cell under {self.header.names[at]!r} {fault}"
                 warn(f"{self.name}: {block.error(row, problem)}, so the row is taken for a total")
-        first = -1 if self._has_begun else kept.argmax() if kept.any() else kept.size
+        first = -1 if self._has_begun else int(kept.argmax()) if kept.any() else kept.size
         for row in np.flatnonzero(~kept).tolist():
             if row not in totals and self._holds_point(block, row, faults.get(row), row > first):
                 kept[row], first = True, min(first, row)
