@@ -165,7 +165,7 @@ def ingest(
         | {"keep_degraded": keep_degraded, "keep_flagged": keep_flagged, "date": date}
         | {"crs": crs, "z_unit": z_unit, "vertical_datum": vertical_datum, "decimal": decimal}
         | {"lon": lon, "lat": lat, "z": z, "weights": weights, "time": time}
-        | {"times": times if schedule is None else True}
+        | {"times": times if schedule is None else True, "threads": threads}
         | {"is_fill": functools.partial(is_fill, nodata=WriteOptions(nodata=nodata).nodata)}
     )
     with tempfile.TemporaryDirectory(prefix="leafcube-") as scratch:

@@ -10,7 +10,6 @@ import leafcube as lc
 from leafcube.readers.points import hdf5
 from tests.readers.points.support import COARSE, array_attributes, digests, heights, save
 from tests.support import needs
-from tests.writers.hive.support import as_format_1
 from tests.writers.support import SMALL, run
 
 FILL = np.finfo("f4").max
@@ -179,7 +178,10 @@ def test_real_windows_cells_and_weights_are_zaggs(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*times")
 def test_a_granule_that_the_first_release_took_whole_is_not_added_again(tmp_path):
     flags = {"quality_ph": [0, 1, 2, 0, 0, 0, 0, 0], "podppd_flag": [0, 0, 2, 0]}
-    path, root = save(tmp_path / "a.h5", photons(**flags)), as_format_1(tmp_path / "hive")
+    own = {"format": 1, "chunk_order": SMALL[1], "latitude": "authalic-wgs84", "fields": {}}
+    manifest = {"spec": "morton-hive/1", "shard_order": SMALL[0], "cell_order": SMALL[2]}
+    root = {"morton_hive.json": json.dumps(manifest | {"leafcube": own}).encode()}
+    path = save(tmp_path / "a.h5", photons(**flags))
     lc.write_hive(root, [10] * 8, [20] * 8, range(8), orders=SMALL)
     with pytest.warns(UserWarning, match="already has these points"):
         lc.ingest(path, root, orders=SMALL, if_exists="append")

@@ -1,5 +1,6 @@
 """LAS and LAZ, in any CRS and unit."""
 
+import multiprocessing
 import zipfile
 
 import laspy
@@ -123,6 +124,13 @@ def test_gps_time_is_utc_and_a_week_needs_a_date(tmp_path):
         heights(undated, schedule="yearly")
     done = lc.ingest(undated, {}, orders=COARSE, schedule="yearly", date="2010-06-01")
     assert done.windows == ("2010",)
+
+
+def test_laz_is_read_in_a_process_forked_after_use(tmp_path):
+    path = cloud(tmp_path / "a.laz", point_format=1, z=range(3))
+    assert heights(path) == [0, 1, 2]
+    with multiprocessing.get_context("fork").Pool(1) as workers:
+        assert workers.apply_async(heights, [path]).get(300) == [0, 1, 2]
 
 
 def test_tiles_are_read_from_an_archive_or_a_pattern(tmp_path):

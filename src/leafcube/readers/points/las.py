@@ -1,5 +1,6 @@
 """Airborne point clouds in LAS and LAZ, through laspy."""
 
+import multiprocessing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -75,8 +76,11 @@ class Las(PointSource):
         layers = laspy.DecompressionSelection
         needed = layers.base() | layers.Z | layers.CLASSIFICATION | layers.FLAGS | layers.GPS_TIME
         _check_record_counts(self.file.path)
+        # lazrs's threads do not survive a fork, and it would wait for them for ever.
+        is_serial = self.options.threads == 1 or multiprocessing.parent_process() is not None
+        backend = laspy.LazBackend.Lazrs if is_serial else None
         try:
-            return laspy.open(self.file.path, decompression_selection=needed)
+            return laspy.open(self.file.path, laz_backend=backend, decompression_selection=needed)
         except OSError:
             raise
         except Exception as error:  # laspy passes on whatever a bad header provokes

@@ -74,6 +74,7 @@ class ReadOptions:
     date: Any = None
     times: bool | None = None
     """Whether the points' times are required, or not wanted. None takes those that are there."""
+    threads: int | None = None
     is_fill: IsFill = np.isnan
     """Tells the values that the writer drops, which must reach it as they are."""
 
