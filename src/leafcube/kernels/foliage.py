@@ -40,6 +40,17 @@ def _under(means: Floats, running: Floats, height: float, step: float) -> float:
     return float(whole + (running[at] - whole) * ((height - means[at]) / step + 0.5))
 
 
+@inline
+def _between(means: Floats, running: Floats, low: float, high: float, step: float) -> float:
+    return _under(means, running, high, step) - _under(means, running, low, step)
+
+
+@inline
+def _raised(height: float, relief: float) -> float:
+    """Undo `stand.flattened`."""
+    return (height + math.hypot(height, 2 * relief)) / 2
+
+
 @kernel
 def cover_above(
     offsets: Counts,
@@ -52,24 +63,32 @@ def cover_above(
 ) -> None:
     """Fill the zeroed ``out[d, m]`` with the cover that lies over ``m`` metres above the ground.
 
-    ``step`` is the spacing of a smoothed waveform, and 0 for photons.
+    ``step`` is the spacing of a smoothed waveform, and 0 for photons. A ground pulse's upper
+    half is taken to mirror its lower one.
     """
     for d in range(ground.size):
         heights, weight = means[offsets[d] : offsets[d + 1]], running[offsets[d] : offsets[d + 1]]
-        plants, whole = weight[-1], 0.0
-        for metres in range(out.shape[1]):
+        if step:
+            ground_weight = (1 + _UPPER_HALF) * _under(heights, weight, ground[d], step)
+        else:
+            ground_weight = _under(heights, weight, ground[d] + _raised(_LITTER, relief[d]), step)
+        plants = weight[-1] - ground_weight
+        if plants <= 0:
+            continue
+        cover, above = plants / (plants + _REFLECTANCE * ground_weight), 0.0
+        for metres in range(int(min(heights[-1] - ground[d], out.shape[1] - 1.0)), -1, -1):
+            low, high = float(metres), metres + 1.0 if metres < out.shape[1] - 1 else math.inf
+            if not step:
+                low, high = _raised(max(low, _LITTER), relief[d]), _raised(high, relief[d])
+            layer = _between(heights, weight, ground[d] + low, ground[d] + high, step)
             if step:
-                mirrored = _UPPER_HALF * _under(heights, weight, ground[d] - metres, step)
-                lower = _under(heights, weight, ground[d] + metres, step) + mirrored
-            else:
-                level = max(metres, _LITTER)
-                level = (level + math.hypot(level, 2 * relief[d])) / 2  # undoes `flattened`
-                lower = _under(heights, weight, ground[d] + level, step)
-            plants = min(plants, weight[-1] - lower)
-            if plants <= 0:
-                break
-            whole = whole or plants + _REFLECTANCE * (weight[-1] - plants)
-            out[d, metres] = plants / whole
+                layer -= _UPPER_HALF * _between(
+                    heights, weight, ground[d] - high, ground[d] - low, step
+                )
+            above = out[d, metres] = above + max(layer, 0.0)
+        for metres in range(1, out.shape[1] if above > 0 else 0):
+            out[d, metres] *= cover / above
+        out[d, 0] = cover
 
 
 @kernel

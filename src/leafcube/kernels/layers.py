@@ -172,14 +172,14 @@ def _score(counts: Floats, layer: Floats, signal: float, noise: float, score: Fl
     # A confidence filter hides the rate of noise, but leaves some of it close to a thin layer.
     hidden = min(signal, _USUAL) * min(0.001 * (2 * thinness) ** 5, 0.017)
     noise = max(1.05 * noise, hidden, 1e-4) * _STEP
-    plants = (0.008 + 0.48 * max(thinness - 0.7, 0.0)) * signal * _STEP
+    plants = (0.008 + 0.4 * max(thinness - 0.7, 0.0)) * signal * _STEP
     by_plants = math.log1p(plants / noise)
-    by_ground = math.log1p(0.07 * signal / _SLAB / (noise + plants))
+    by_ground = math.log1p(0.055 * signal / _SLAB / (noise + plants))
     # More photons than this make a slab no likelier, or a dense crown would pass for the ground.
     enough = 0.2 * min(signal, _USUAL) + 0.7
     filled, gap = 0.0, -math.inf
     for b in range(BINS - 1, _SLAB - 1, -1):
-        gap = max(gap, filled - 3.6)
+        gap = max(gap, filled - 4.5)
         filled = max(filled + counts[b] * by_plants - plants, gap - 2.0)
         if b > _BELOW + 8:
             filled, gap = max(filled, 0.0), -math.inf
@@ -216,7 +216,8 @@ def profiles(
             place = (means[i] - base) / _STEP
             if 0 <= place < BINS:
                 counts[int(place)] += weights[i] * scale
-        _score(counts, layer, layer[SIGNAL] * scale, layer[NOISE] * scale, score)
+        signal = max(layer[SIGNAL] * scale, 0.0 if layer[NOISE] > 0 else 8.0)
+        _score(counts, layer, signal, layer[NOISE] * scale, score)
 
         # The terrain is no plane, so a good score reaches a little way up and down.
         fall, reach, peak = 3.0 * _STEP, -math.inf, 0
@@ -237,7 +238,7 @@ def profiles(
 def _last_signal(means: Floats, weights: Floats, first: int, way: int, noise: float) -> int:
     """Return the last centroid, going one way from ``first``, of those denser than noise."""
     score = best = 0.0
-    last, extra = first, 2.0 * noise + 0.03
+    last, extra = first, 2.0 * noise + 0.15
     for i in range(first + way, means.size if way > 0 else -1, way):
         score = max(score - extra * abs(means[i] - means[i - way]), best - 4.0)
         score += weights[i] * math.log1p(extra / noise)

@@ -77,7 +77,7 @@ def _lay_out(points: Floats, rows: Counts, centre: Floats, size: float, local: F
     for axis in range(3):
         local[-2, axis] = cosine * east[axis] + sine * north[axis]
         local[-1, axis] = cosine * north[axis] - sine * east[axis]
-    return bool((xx + yy - math.hypot(xx - yy, 2 * xy)) / 2 / rows.size > (0.55 * size) ** 2)
+    return bool((xx + yy - math.hypot(xx - yy, 2 * xy)) / 2 / rows.size > (0.6 * size) ** 2)
 
 
 @kernel
@@ -170,13 +170,21 @@ def _add_up(
 
 @kernel
 def _expect(scores: Sums, best: int, warmth: float) -> tuple[float, float]:
-    """Return the mean and the deviation of the bin, if the scores are its log-likelihood."""
-    total = moment = square = 0.0
+    """Return the likely bin and its deviation, if the scores are its log-likelihood.
+
+    The mean is of the bins near the best, since halfway to a rival lies nothing.
+    """
+    peak = 0
+    while scores[peak] < best:
+        peak += 1
+    total = square = close = moment = 0.0
     for b in range(SUMS):
         if scores[b] > best - 8 * warmth:
             chance = math.exp((scores[b] - best) / warmth)
-            total, moment, square = total + chance, moment + chance * b, square + chance * b * b
-    return moment / total, math.sqrt(max(square / total - (moment / total) ** 2, 0.0))
+            total, square = total + chance, square + chance * (b - peak) ** 2
+            if abs(b - peak) <= 8:
+                close, moment = close + chance, moment + chance * (b - peak)
+    return peak + moment / close, math.sqrt(max(square / total - (moment / close) ** 2, 0.0))
 
 
 @kernel
@@ -223,9 +231,9 @@ def search(
             for axis in range(3):
                 usual_x += plane[SLOPE + axis] * local[-2, axis]
                 usual_y += plane[SLOPE + axis] * local[-1, axis]
-            at, firmness = (plane[HEIGHT] - origin) / _STEP, _STEP / (1 + 0.09 * plane[DOUBT])
+            at, firmness = (plane[HEIGHT] - origin) / _STEP, _STEP / (1 + 0.05 * plane[DOUBT])
             for b in range(SUMS):
-                work[0, b] = max(7.0 - max(0.5 * (at - b), 1.0 * (b - at)) * firmness, 0.0) * _NAT
+                work[0, b] = max(7.0 - max(0.6 * (at - b), 0.8 * (b - at)) * firmness, 0.0) * _NAT
         guesses = (usual_x, usual_y), (peaks_x, peaks_y), (layer_x, layer_y)
 
         best, best_x, best_y = -(2**30), usual_x, usual_y
@@ -310,12 +318,18 @@ def settle(
     near: Counts,
     planes: Floats,
 ) -> None:
-    """Move each plane from the lower edge of the ground's photons to their middle."""
+    """Move each plane to the middle of the photons that lie on it."""
     for n in range(len(centres)):
         plane, rows = planes[n], near[starts[n] : starts[n + 1]]
         slope = math.sqrt(plane[SLOPE] ** 2 + plane[SLOPE + 1] ** 2 + plane[SLOPE + 2] ** 2)
-        plane[HEIGHT] += 0.25 * size * max(slope - 0.15, 0.0)
-        reach = math.hypot(0.6, 0.8 * size * slope)
+        # A search finds the lower edge on a slope, and on the level takes in some undergrowth.
+        plane[HEIGHT] += 0.4 * size * max(slope - 0.1, 0.0) - 0.12
+        reach = math.hypot(0.6, 0.6 * size * slope)
+        inertia = 0.0  # of the search, which is worth less where it had few photons
+        for j in rows:
+            inertia += (
+                0.5 * min(offsets[j + 1] - offsets[j], 20) * min(rows.size, 3) / 3 / rows.size
+            )
         for _ in range(3):
             total = moment = 0.0
             for j in rows:
@@ -324,10 +338,10 @@ def settle(
                 while i < offsets[j + 1] and means[i] < height + reach:
                     weight = weights[i] * (1 - ((means[i] - height) / reach) ** 2)
                     held, lean, i = held + weight, lean + weight * (means[i] - height), i + 1
-                say = 1 / (1 + _square(centres[n], points[j]) / (1.5 * size) ** 2) ** 2
+                say = 1 / (1 + _square(centres[n], points[j]) / size**2) ** 2
                 say /= 1 + held / 15
                 total, moment = total + say * held, moment + say * lean
-            plane[HEIGHT] += moment / (total + 10)
+            plane[HEIGHT] += moment / (total + inertia)
             plane[SUPPORT] = total
         plane[FRINGE] = 0
         for j in rows:

@@ -96,8 +96,8 @@ class Photons:
         return out
 
     @once
-    def _planes(self) -> tuple[Floats, Floats]:
-        """The ground of each wanted site, and what the coarse search made of it."""
+    def _planes(self) -> Floats:
+        """The ground of each wanted site."""
         sites, points = self._sites, self._sites.points
         wanted = sites.near(_FINE[0], centres := points[self._wanted])
         close = points[wanted.everyone]
@@ -120,21 +120,32 @@ class Photons:
         prior[wanted.everyone] = self._blend(lattice, rough, close, nodes, _COARSE[1])
         local[wanted.everyone] = search(close, fine, _FINE, prior[wanted.everyone])
         found = self._blend(points, local, centres, wanted, _FINE[1])
+        prior, layer, doubt = (
+            prior[self._wanted],
+            self._layers[self._wanted],
+            found[:, planes.DOUBT],
+        )
+        # With its few photons the fine search may sink into noise, or climb onto a thin layer.
+        off = np.nan_to_num(prior[:, planes.HEIGHT] - found[:, planes.HEIGHT])
+        thinness = np.clip(4 * (layer[:, layers.THINNESS] - 0.66), 0, 0.5)
+        found[:, planes.HEIGHT] += 0.3 * off.clip(0, 9) + thinness * off.clip(-3, 0)
         planes.settle(*self._photons, points, sites.size, centres, *wanted, found)
-        found[self._layers[self._wanted, layers.EVIDENCE] < layers.CLEAR] = np.nan
-        return found, prior[self._wanted]
+        is_guess = (prior[:, planes.DOUBT] > 5.5) & (found[:, planes.SUPPORT] < 1) & (doubt > 2)
+        is_guess &= layer[:, layers.NOISE] > 0
+        found[is_guess | (layer[:, layers.EVIDENCE] < layers.CLEAR)] = np.nan
+        return found
 
     def ground(self) -> Found:
-        found, prior = (each[self._owners] for each in self._planes)
+        found, size = self._planes[self._owners], self._sites.size
         height, slope = found[:, planes.HEIGHT].copy(), places.slopes(found)
-        self.debug = found, prior, self._layers[self._wanted[self._owners]]
-        error = found[:, planes.DOUBT]
+        variance = 0.64 * found[:, planes.DOUBT] ** 2 + 0.25 / (found[:, planes.SUPPORT] + 0.5)
+        variance += (0.3 * size * slope) ** 2 + (0.02 * max(size - 25, 0)) ** 2
         if self._sites.levels:
             steps = places.centres(self._batch.cells, self._batch.order)
             steps -= self._sites.points[self._wanted[self._owners]]
             for axis in range(3):
                 height += found[:, planes.SLOPE + axis] * steps[:, axis]
-        return Found.sloping(height, 1 / (1 + (error / 2) ** 2), slope, self._batch.order)
+        return Found.sloping(height, 1 / (1 + variance / 1.2**2), slope, self._batch.order)
 
     def is_in_noise(self, low: Floats, high: Floats) -> NDArray[np.bool_]:
         """Return whether each cell has noise, and one of two heights at or past its layer's rim."""
@@ -151,7 +162,7 @@ class Photons:
         limits = layer[:, [layers.NOISE, layers.BOTTOM, layers.CEILING, layers.MIDDLE]].T.copy()
         if found is not None:
             # What lies under the ground is the noise that a confidence filter has left.
-            left = np.minimum(self._planes[0][self._owners, planes.FRINGE], 0.25)
+            left = np.minimum(self._planes[self._owners, planes.FRINGE], 0.25)
             limits[0] = np.where(limits[0] > 0, limits[0], left)
             limits[1] = found.height - 2 * found.relief - 3
         limits[0] *= digests.totals / self._sites.digests.totals[sites]

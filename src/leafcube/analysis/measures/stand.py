@@ -22,7 +22,7 @@ LAYER = 5
 def flattened(heights: Floats, relief: Floats) -> Floats:
     """Take out of heights above a cell's centre what the slope adds to them.
 
-    Within the relief they may all be bare ground. Spreads add in squares, so tall trees lose little.
+    Within the relief all may be bare ground. Spreads add in squares, so tall trees lose little.
     """
     beyond = np.abs(heights) > relief
     return np.where(beyond, heights - relief**2 / np.where(beyond, heights, 1), 0 * heights + 0.0)
