@@ -10,11 +10,15 @@ import argparse
 import collections
 import contextlib
 import dataclasses
+import functools
+import importlib
 import multiprocessing
 import multiprocessing.connection
 import random
+import re
 import time
 import traceback
+import uuid
 import warnings
 
 import numpy as np
@@ -100,18 +104,50 @@ class Worker:
         self.connection.close()
 
 
-def keys_under(store):
+def _keys_under(store):
     for name, is_folder in store.list().items():
-        yield from (
-            (f"{name}/{key}" for key in keys_under(store.child(name))) if is_folder else [name]
-        )
+        below = _keys_under(store.child(name)) if is_folder else [None]
+        yield from (name if key is None else f"{name}/{key}" for key in below)
+
+
+def _check(done, cut_off):
+    for field in {write.field for write in done}:
+        found = weights(done[0].root, done[0].storage_options, field)
+        needed = {write.height for write in done if write.field == field}
+        allowed = needed | {write.height for write in cut_off if write.field == field}
+        assert needed <= found.keys() <= allowed, f"{field} has {found}, and needs {needed}"
+        assert set(found.values()) == {POINTS}, f"{field} has {found}"
+
+
+def _judge(done, killed):
+    """Check the hive as the race left it, and again once the killed writers' work is finished."""
+    _check(done, killed)
+    # A further write to a leaf clears what a killed one left of it.
+    lons = {write.lon for write in killed}
+    further = [dataclasses.replace(done[0], height=9 + n, lon=lon) for n, lon in enumerate(lons)]
+    for write in [*killed, *further]:
+        write()
+    everyone = [*done, *killed, *further]
+    if killed:
+        _check(everyone, [])
+    store = open_store(done[0].root, done[0].storage_options)
+    keys, leaves = list(_keys_under(store)), len({write.lon for write in everyone})
+    versions = {found[0] for key in keys if (found := re.match(".*/run-[^/]*", key))}
+    assert len(versions) == leaves, f"versions are left over: {versions}"
+    assert not [key for key in keys if key.endswith(".partial")], keys
+    arrays = collections.Counter(key.split("/")[-2] for key in keys if key.endswith("/zarr.json"))
+    assert all(arrays[write.field] == leaves for write in everyone), arrays
+    store.delete("")
 
 
 class Races:
     def __init__(self, root, storage_options=None, *, most=8, seed=0):
         self.root, self.storage_options, self.most = root, storage_options, most
-        self.random, self.tally = random.Random(seed), collections.Counter()
+        self.random = random.Random(seed)
+        self.tallies = {race: collections.Counter() for race in RACES}
         self.workers, self.seconds = {}, 0.05
+        Write(warm := {}, None, 0, 10)()  # so that no forked process loads the kernels anew
+        weights(warm, None, FIRST)
 
     def close(self):
         for worker in self.workers.values():
@@ -122,7 +158,7 @@ class Races:
             self.workers[name] = Worker()
         self.workers[name].connection.send(job)
 
-    def _run(self, writes, read):
+    def _run(self, writes, read, tally):
         """Run the writes at once, kill some, and return those that were cut off."""
         began, running, killed = time.monotonic(), set(writes), []
         doomed = [name for name in writes if self.random.random() < 0.2]
@@ -138,7 +174,7 @@ class Races:
                 running.remove(name)
                 deaths.pop(name, None)
                 if name == "reader":
-                    self.tally["reads" if seen else "reads that raised"] += 1
+                    tally["reads" if seen else "reads that raised"] += 1
                     read = dataclasses.replace(read, least=seen or read.least)
                     if running:
                         self._start(name, read)
@@ -151,54 +187,23 @@ class Races:
         self.seconds = 0.8 * (time.monotonic() - began)
         return killed
 
-    def _check(self, place, done, cut_off):
-        for field in {write.field for write in done}:
-            found = weights(*place, field)
-            needed = {write.height for write in done if write.field == field}
-            allowed = needed | {write.height for write in cut_off if write.field == field}
-            assert needed <= found.keys() <= allowed, f"{field} has {found}, and needs {needed}"
-            assert set(found.values()) == {POINTS}, f"{field} has {found}"
+    def _call(self, job):
+        self._start("judge", job)
+        self.workers["judge"].result()
 
     def trial(self, race):
-        place = f"{self.root}/{self.tally['trials']}", self.storage_options
-        first = Write(*place, 0, 10)
-        first()
-        writes = {
-            n: Write(
-                *place,
-                n,
-                10 + {"one leaf": 0, "other leaves": 20 * n, "other fields": 20 * (n % 3)}[race],
-                f"field{n}" if race == "other fields" else FIRST,
-            )
-            for n in range(1, 1 + self.random.randint(2, self.most))
-        }
-        killed = self._run(writes, Read(*place, frozenset([0])))
-        self._check(place, [first, *(w for w in writes.values() if w not in killed)], killed)
-
-        # Running the killed ones again finishes their work, and a last write clears the rest.
-        everyone = [first, *writes.values()]
-        sweeps = [Write(*place, 9 + n, lon) for n, lon in enumerate({w.lon for w in killed})]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*not added again")
-            for write in [*killed, *sweeps]:
-                write()
-        self._check(place, everyone + sweeps, [])
-        store = open_store(*place)
-        keys = list(keys_under(store))
-        versions = {
-            key.partition("/run-")[0] + key.partition("/run-")[2][:41]
-            for key in keys
-            if "/run-" in key
-        }
-        leaves = {write.lon for write in everyone}
-        assert len(versions) == len(leaves), f"versions are left over: {versions}"
-        assert not [key for key in keys if key.endswith(".partial")], keys
-        arrays = collections.Counter(
-            key.split("/")[-2] for key in keys if key.endswith("/zarr.json")
-        )
-        assert all(arrays[write.field] == len(leaves) for write in everyone), arrays
-        store.delete("")
-        self.tally.update(trials=1, writers=len(writes), killed=len(killed))
+        place = f"{self.root}/{uuid.uuid4().hex}", self.storage_options
+        first, writes = Write(*place, 0, 10), {}
+        self._call(first)
+        for n in range(1, 1 + self.random.randint(2, self.most)):
+            leaf = {"one leaf": 0, "other leaves": n, "other fields": n % 3}[race]
+            field = f"field{n}" if race == "other fields" else FIRST
+            writes[n] = Write(*place, n, 10 + 20 * leaf, field)
+        tally = self.tallies[race]
+        killed = self._run(writes, Read(*place, frozenset([0])), tally)
+        done = [first, *(write for write in writes.values() if write not in killed)]
+        self._call(functools.partial(_judge, done, killed))
+        tally.update(trials=1, writers=len(writes), killed=len(killed))
 
 
 def main():
@@ -206,15 +211,19 @@ def main():
     parser.add_argument("root")
     parser.add_argument("--endpoint-url")
     parser.add_argument("--trials", type=int, default=100)
-    parser.add_argument("--race", choices=RACES, action="append")
+    parser.add_argument("--writers", type=int, default=8, choices=range(2, 9))
     arguments = parser.parse_args()
+    if "://" in arguments.root:
+        importlib.import_module("s3fs")  # once, for every process
     options = arguments.endpoint_url and {"endpoint_url": arguments.endpoint_url}
-    for race in arguments.race or RACES:
-        root = f"{arguments.root}/{race.replace(' ', '-')}"
-        with contextlib.closing(Races(root, options)) as races:
-            for _ in range(arguments.trials):
+    with contextlib.closing(Races(arguments.root, options, most=arguments.writers)) as races:
+        for trial in range(1, arguments.trials + 1):
+            for race in RACES:
                 races.trial(race)
-        print(f"{race}:", ", ".join(f"{n} {what}" for what, n in races.tally.items()), flush=True)
+            for race, tally in races.tallies.items():
+                if trial % 10 == 0 or trial == arguments.trials:
+                    counts = ", ".join(f"{n} {what}" for what, n in sorted(tally.items()))
+                    print(f"{race}: {counts}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pytest
 
 import leafcube as lc
 from tests.support import needs
+from tests.writers.hive.support import write
 from tests.writers.support import (
     SMALL,
     Fuse,
@@ -21,10 +22,6 @@ from tests.writers.support import (
 
 HERE, ELSEWHERE = cloud(1, 300, spread=1), cloud(2, 300, centre=(-60, -30), spread=1)
 AGAIN = cloud(3, 300, spread=1)
-
-
-def write(root, points, **options):
-    return lc.write_hive(root, *points, **{"orders": SMALL} | options)
 
 
 def alone(tmp_path, *clouds):

@@ -1,0 +1,153 @@
+"""Writers at once: real processes, and rivals that strike at each step of a write."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import leafcube as lc
+from benchmarks import harness, races
+from leafcube.errors import ConflictError
+from leafcube.store import Store
+from tests.writers.hive.support import write
+from tests.writers.support import Fuse, cloud, committed, files
+
+forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="the writers are forked")
+
+
+@forks
+@pytest.mark.parametrize("race", races.RACES)
+def test_processes_on_a_disk_all_land(tmp_path, race):
+    with contextlib.closing(races.Races(str(tmp_path))) as running:
+        for _ in range(3):
+            running.trial(race)
+    assert running.tallies[race]["trials"] == 3
+
+
+@forks
+@pytest.mark.exhaustive
+def test_processes_on_s3_all_land(bucket):
+    options = ["--endpoint-url", bucket.endpoint, "--trials", "1", "--writers", "3"]
+    command = [sys.executable, "-m", "benchmarks.races", bucket.url, *options]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=harness.REPOSITORY)
+    assert result.stdout.count(" 1 trials") == 3, result.stderr
+
+
+def add(store, height, lon=10, field=races.FIRST):
+    races.Write(store, None, height, lon, field)()
+
+
+class Rivalled(dict):
+    """A store in which another write runs from start to end just after the n-th put."""
+
+    def __init__(self, objects, puts, rival):
+        super().__init__(objects)
+        self.puts, self.rival = puts, rival
+
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value)
+        self.puts -= 1
+        if self.puts == 0:
+            self.rival(self)
+
+
+@pytest.mark.parametrize("exclusion", ["conditional", "none"])
+@pytest.mark.parametrize(
+    ("is_new", "ours", "theirs"),
+    [
+        (False, {}, {}),
+        (True, {}, {}),
+        (False, {"lon": 50}, {"lon": 90}),
+        (False, {"lon": 50, "field": "a"}, {"lon": 90, "field": "b"}),
+    ],
+)
+def test_a_rival_at_any_step_costs_nothing(monkeypatch, exclusion, is_new, ours, theirs):
+    monkeypatch.setattr(Store, "exclusion", exclusion)
+    monkeypatch.setattr("leafcube.writers.hive.racing._FIRST_PAUSE", 0)
+    start = {}
+    if not is_new:
+        add(start, 0)
+    alone = Fuse(start)
+    add(alone, 1, **ours)
+    # The objects of one version are all alike to a rival.
+    steps = [n for n, key in enumerate(alone.log, 1) if "/5/" not in key and key in alone]
+    for puts in {1, *steps}:
+        store = Rivalled(start, puts, lambda store: add(store, 2, **theirs))
+        add(store, 1, **ours)
+        if store.puts > 0:
+            continue
+        fields = json.loads(store["morton_hive.json"])["leafcube"]["fields"]
+        found = [item for field in fields for item in races.weights(store, None, field).items()]
+        assert sorted(found) == [(height, races.POINTS) for height in range(is_new, 3)]
+        for leaf in lc.open_hive(store).leaves():
+            stamp = json.loads(store[f"{leaf.path}/zarr.json"])["attributes"]["morton_hive_commit"]
+            assert {f"5/{field}" for field in fields} <= stamp["content_hashes"]["arrays"].keys()
+            statistics = json.loads(store[f"{leaf.path.rpartition('/')[0]}/stats.json"])
+            assert statistics["content_hashes"] == stamp["content_hashes"]
+            versions = {key[len(leaf.path) :].split("/")[1] for key in store if leaf.path in key}
+            assert versions == {"zarr.json", stamp["current"]}
+
+
+def test_with_no_exclusion_a_lost_update_keeps_the_old_data(monkeypatch):
+    """The rival commits between our last look at the stamp and our put."""
+
+    class Blind(dict):
+        is_due = False
+
+        def __setitem__(self, key, value):
+            if self.is_due and key.endswith(".zarr/zarr.json"):
+                self.is_due = False
+                add(self, 2)
+            super().__setitem__(key, value)
+
+    monkeypatch.setattr(Store, "exclusion", "none")
+    store = Blind()
+    add(store, 0)
+    store.is_due = True
+    add(store, 1)
+    assert races.weights(store, None, races.FIRST) == {0: races.POINTS, 1: races.POINTS}
+
+
+def test_a_commit_whose_reply_is_lost_is_not_undone(monkeypatch):
+    store, put = {}, Store.write
+
+    def lossy(self, key, data, **condition):
+        put(self, key, data, **condition)
+        if condition:
+            raise ConflictError("the retry met the first attempt")
+
+    monkeypatch.setattr(Store, "write", lossy)
+    add(store, 0)
+    add(store, 1)
+    assert races.weights(store, None, races.FIRST) == {0: races.POINTS, 1: races.POINTS}
+
+
+def test_what_killed_writers_left_is_cleared(tmp_path):
+    write(tmp_path, cloud(spread=0.01))
+    (leaf,) = committed(tmp_path).values()
+    count = len(files(tmp_path))
+    (leaf / f"run-{'0' * 32}-00000200").mkdir()
+    for path in (
+        leaf / f"run-{'0' * 32}-00000200" / ".0.abc.partial",
+        leaf / ".zarr.json.abc.partial",
+        leaf.with_name(".stats.json.abc.partial"),
+        tmp_path / ".morton_hive.json.abc.partial",
+        tmp_path / ".coverage.moc.abc.partial",
+    ):
+        path.write_bytes(b"half")
+    write(tmp_path, cloud(1, spread=0.01), if_exists="append")
+    assert len(files(tmp_path)) == count
+
+
+def test_leaves_committed_before_a_failure_are_listed(tmp_path):
+    west, east = cloud(spread=0.01), cloud(centre=(10, -60), spread=0.01)
+    write(tmp_path, east)
+    next(tmp_path.glob("**/h_tdigest/c/0")).unlink()
+    both = [[*one, *other] for one, other in zip(west, east, strict=True)]
+    both[2][-1] = 0.0
+    with pytest.raises(lc.FormatError, match="missing"):
+        write(tmp_path, both, if_exists="append", threads=1)
+    assert len(lc.open_hive(tmp_path).leaves()) == 2
