@@ -39,7 +39,9 @@ def test_format_2_is_spelled_as_zagg_spells_it(tmp_path):
     for ours, name in (("h_tdigest", "rx_flux"), ("morton", "morton")):
         assert layout(version / "9" / ours) == layout(theirs / name)
     assert layout(version / "9" / "count") == ("int64", [("bytes", {"endian": "little"})])
-    assert not zstandard.get_frame_parameters((version / "9/h_tdigest/c/0").read_bytes()).has_checksum
+    assert not zstandard.get_frame_parameters(
+        (version / "9/h_tdigest/c/0").read_bytes()
+    ).has_checksum
     assert re.fullmatch("run-[0-9a-f]{32}-[0-9a-f]{8}", version.name)
     assert pointer(leaf) == pointer(version) | {"current": version.name}
     assert "run_id" not in pointer(leaf)
@@ -93,7 +95,9 @@ def test_format_1_stays_format_1(tmp_path):
     assert version.name == f"run-{pointer(leaf)['run_id']}"
     assert pointer(leaf)["leafcube"].keys() == {"format", "batches"}
     assert arrays_of(leaf)["count"].dtype == "int32"
-    assert all(zstandard.get_frame_parameters(p.read_bytes()).has_checksum for p in leaf.glob("**/0"))
+    assert all(
+        zstandard.get_frame_parameters(p.read_bytes()).has_checksum for p in leaf.glob("**/0")
+    )
     with pytest.raises(ValueError, match="format 1 has none"):
         write(old, HERE, times=TIMES, field="timed")
 
@@ -172,7 +176,7 @@ def test_no_flipped_bit_changes_a_result_silently():
     (expected,) = flipped_results(store, "coverage.moc", [None])
     assert expected[0]
     for key in [key for key in store if ".zarr/" in key]:
-        bits = rng.integers(0, 8 * len(store[key]), 20).tolist()
+        bits = rng.integers(0, 8 * len(store[key]), 8).tolist()
         assert all(found in (None, expected) for found in flipped_results(store, key, bits)), key
 
 

@@ -1,5 +1,6 @@
 """Times for each centroid, and leaves for each time window, against zagg's own hives."""
 
+import contextlib
 import json
 import zipfile
 
@@ -73,7 +74,7 @@ def test_moczarr_opens_each_window(tmp_path):
         for name in ("morton", "count", "h_tdigest_signal", "h_tdigest_noise"):
             assert found[name].values.tolist() == expected[name].values.tolist()
     assert moczarr.verify_arrays(ours, "433", window="2020")["match"]
-    when = {"when": ("2021-01-01", "2022-01-01")}
+    when = {"when": ("2020-01-01", "2020-01-02"), "window": "2020"}
     assert [*moczarr.candidate_shards(ours, **when)] == [*moczarr.candidate_shards(theirs, **when)]
 
 
@@ -139,10 +140,8 @@ def test_a_cut_off_append_is_never_missed_by_a_time_filter():
     write(start, HERE, times="2019-06-01")
     for changes in range(100):
         store = Fuse(start, changes)
-        try:
+        with contextlib.suppress(OSError):
             unbroken = write(store, HERE, times="2021-06-01", if_exists="append")
-        except OSError:
-            pass
         (leaf,) = lc.open_hive(store).leaves()
         held = sum(len(rows) for _, rows in lc.read_ragged(leaf.store, "h_tdigest"))
         (word,) = json.loads(store["coverage.moc"])["temporal"]["shards"].values()
@@ -161,7 +160,9 @@ def test_points_and_fields_with_and_without_times(tmp_path):
         write(tmp_path, HERE + 0.01, times=TIMES, field="plain", if_exists="append")
     file = Source("file", [Points(*HERE[:, :9], times=TIMES[:9])])
     with pytest.warns(UserWarning, match="keeps no times"):
-        write_sources(tmp_path, [file], WriteOptions(field="plain", orders=SMALL, if_exists="append"))
+        write_sources(
+            tmp_path, [file], WriteOptions(field="plain", orders=SMALL, if_exists="append")
+        )
     assert sum(counts(tmp_path).values()) == 129
 
 

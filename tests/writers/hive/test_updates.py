@@ -10,7 +10,6 @@ import leafcube as lc
 from tests.support import needs
 from tests.writers.hive.support import write
 from tests.writers.support import (
-    SMALL,
     Fuse,
     arrays_of,
     cloud,

@@ -204,8 +204,8 @@ class _Write:
 
     def _invalidate(self, keys: list[LeafKey]) -> None:
         """Withdraw overviews that were built while these leaves were not listed."""
-        root = self.root.reread()
-        if parse_pyramid(root.document, root.store.name) is not None:
+        root = self.root
+        if keys and parse_pyramid(root.reread().document, root.store.name) is not None:
             sites = [(root.shard_id(key.shard), key.window) for key in keys]
             root.store.overlap(lambda site: upkeep.invalidate(root.store, *site), sites)
 
@@ -214,10 +214,9 @@ class _Write:
         keys = [self.waiting.popleft() for _ in range(len(self.waiting))]
         listed = self.root.listed() if keys else None
         unlisted = [] if listed is None else [key for key in keys if key.shard not in listed]
-        if unlisted:
-            self._invalidate(unlisted)
-            self.root.cover({key.shard for key in unlisted})
-            self._invalidate(unlisted)
+        self._invalidate(unlisted)
+        self.root.cover({key.shard for key in keys})
+        self._invalidate(unlisted)
         return bool(unlisted)
 
     def spread_fields(self) -> bool:
@@ -237,7 +236,9 @@ class _Write:
                 return str(error)
             return None
 
-        faults = pool.ordered(complete, sorted(keys), waits=True, ahead=_UPLOADS)
+        faults = pool.ordered(
+            complete, sorted(keys), threads=self.threads, waits=root.store.waits, ahead=_UPLOADS
+        )
         for fault in filter(None, faults):
             warn(f"a damaged leaf was not given the hive's new field: {fault}")
         if root.spreading:
