@@ -72,3 +72,16 @@ def test_names_stay_text(lab):
     assert name in lab.legend.inner_text()
     assert lab.map.locator("option").inner_text().replace("\xa0", " ") == name
     assert not lab.page.locator("#made, .leaflet-container mjx-container").count()
+
+
+def test_a_hive_near_a_pole_is_drawn_and_answers_a_click(lab):
+    lab.show(
+        "lc.write_hive(root := {}, [100, 100.01, 100.01], [87.3] * 3, [1.0, 2.0, 3.0])\n"
+        "lc.plot.explore(lc.open_hive(root), basemap=None)"
+    )
+    rows, columns = np.nonzero((lab.screenshot()[:, 260:-260] == (0x2C, 0x7F, 0xB8)).all(axis=2))
+    # Going east at 100°E is going up the screen.
+    upper = rows < (rows.min() + rows.max()) / 2
+    for half, weight in ((upper, 2), (~upper, 1)):
+        lab.map.click(position={"x": 260 + columns[half].mean(), "y": rows[half].mean()})
+        lab.panel.get_by_role("row", name=f"weight {weight}").wait_for()

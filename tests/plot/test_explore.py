@@ -236,7 +236,7 @@ def test_a_hive_shows_its_leaves_from_afar_and_its_cells_close_up(tmp_path):
         assert browser.click(20, 50) == {"leaf": cell[:10], "cell": cell, "weight": "2"}
         assert "<img" in browser.panel
         browser.look(20, 50, 8)
-        assert browser.click(20, 50)["cell"] == cell
+        assert browser.click(20.03, 50)["cell"] == cell
         assert not browser.click(22, 50)
 
 
@@ -246,3 +246,34 @@ def test_a_narrowed_hive_shows_only_what_was_selected(forest):
     browser.look(-76.555, 38.908, 14)
     assert (browser.colours_at([-76.555, -76.565], [38.908] * 2)[:, 2] == 0xB8).tolist() == [1, 0]
     assert len(browser.click(-76.555, 38.908)["cell"]) == 17
+
+
+@pytest.mark.parametrize("method", ["pixel_metrics", "cell_metrics"])
+def test_metrics_on_a_grid_and_in_a_table(forest, method):
+    area, names = (-76.556, 38.908, -76.554, 38.909), ["cover", "ground", "top", "pavd"]
+    cell = forest.cell_metrics(FIELD, names, area).iloc[20]
+    browser = Browser(getattr(forest, method)(FIELD, names, area))
+    assert {"cover", "pavd_5"} <= set(browser.menu.options)
+    values = browser.click(cell.lon, cell.lat)
+    assert (values["top"], values.get("id", cell.id)) == (f"{cell.top:.2f} m", cell.id)
+    assert "<img" in browser.panel
+    assert "pavd" not in browser.panel
+
+
+@pytest.mark.parametrize("grid", [{}, {"pixel_size": 200}, {"order": 15}])
+def test_the_hive_gives_the_profile_of_the_whole_pixel(forest, monkeypatch, grid):
+    coarse, options = forest.select(order=grid.get("order")), {"pixel_size": grid.get("pixel_size")}
+    browser = Browser(coarse.pixel_metrics(FIELD, "weight", BBOX, **options), hive=forest)
+    drawn = []
+    monkeypatch.setattr(
+        "matplotlib.axes.Axes.stairs", lambda _, bins, *__, **___: drawn.append(bins)
+    )
+    weight = float(browser.click(-76.555, 38.908)["weight"].replace(",", ""))
+    assert drawn[0].sum() == pytest.approx(weight, rel=0.03 if "pixel_size" in grid else 0)
+
+
+def test_a_hive_of_dense_variables():
+    hive = lc.open_hive(needs.data("hive", "serc_hive"))
+    cell = hive.cell_metrics(None, ["count"]).iloc[5]
+    values = Browser(hive).click(cell.lon, cell.lat)
+    assert (values["cell"], values["count"]) == (cell.id, f"{cell['count']:,.0f}")

@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -29,6 +30,15 @@ _CHROMIUM_FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+
+
+def _address(runtime):
+    """Return the server's URL, once it has both noted it and begun to listen."""
+    with contextlib.suppress(OSError, ValueError):
+        (noted,) = (json.loads(path.read_text()) for path in runtime.glob("jpserver-*.json"))
+        socket.create_connection(("127.0.0.1", noted["port"])).close()
+        return noted["url"]
+    return None
 
 
 @contextlib.contextmanager
@@ -56,12 +66,11 @@ def _server(folder, token):
         server = subprocess.Popen(command, env=environment, stdout=file, stderr=file)
     try:
         deadline = time.monotonic() + PATIENCE
-        while "is running at" not in log.read_text():
+        while not (url := _address(Path(homes["JUPYTER_RUNTIME_DIR"]))):
             assert server.poll() is None, log.read_text()
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
-        (described,) = Path(homes["JUPYTER_RUNTIME_DIR"]).glob("jpserver-*.json")
-        yield json.loads(described.read_text())["url"]
+        yield url
     finally:
         server.terminate()
         server.wait(PATIENCE)

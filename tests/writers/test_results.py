@@ -103,6 +103,13 @@ def test_bands_are_named_and_large_counts_stay_whole(hive, cube, tmp_path):
         assert (file.read(2) == 2**24 + 1).all()
 
 
+def test_a_lone_variable_names_no_bounds_that_it_lacks(cube, tmp_path):
+    lc.write_result(weight := cube.weight, tmp_path / "weight.nc")
+    saved = xr.load_dataarray(tmp_path / "weight.nc")
+    assert (saved.dims, "bounds" in saved.z.attrs) == (("z", "y", "x"), False)
+    assert (weight.z.bounds, "zlib" in weight.encoding) == ("z_bounds", False)
+
+
 def test_one_pixel_and_coarsened_pixels_keep_their_place(cube, tmp_path):
     for part, side in [
         (cube.isel(y=[2], x=[4]), 30),

@@ -29,11 +29,12 @@ def _names(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) 
 
 def _listed_points(path: str) -> tuple["pd.DataFrame", Any, Any]:
     """Return a CSV's rows as they are written, and their positions."""
-    import charset_normalizer
     import pandas as pd
 
+    from leafcube.formats.text import decode
+
     source = open_object(path)
-    text = str(charset_normalizer.from_bytes(bytes(source.read())).best() or "")
+    text = decode(bytes(source.read()))
     separator = max(",;\t", key=text.partition("\n")[0].count)
     rows = pd.read_csv(
         io.StringIO(text), sep=separator, dtype=str, na_filter=False, index_col=False

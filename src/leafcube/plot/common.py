@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Data = xr.Dataset | xr.DataArray
-Result = Data | pd.DataFrame
+Result: TypeAlias = Data | pd.DataFrame
 
 VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Matplotlib would otherwise read text between dollar signs as a formula."""
@@ -58,8 +58,12 @@ def where_observed(data: xr.Dataset, name: str) -> xr.DataArray:
     array, mask = data[name], re.sub("^(total_weight|weight|clipped|n_cells)", "mask", name)
     if mask == name and array.attrs.get("nodata") == 0 and "flag_meanings" not in array.attrs:
         mask = "mask"
-    is_total = mask != name and mask in data and "z" not in array.dims
-    return array.where(data[mask] > 0) if is_total else array
+    if mask == name or "z" in array.dims:
+        return array
+    if mask in data:
+        return array.where(data[mask] > 0)
+    is_unmasked = array.attrs.get("nodata") == 0 and not array.isnull().any()
+    return array.where(array != 0) if is_unmasked else array
 
 
 def chosen(data: Data, variable: str | None, *defaults: Sequence[str]) -> list[xr.DataArray]:

@@ -8,9 +8,8 @@ from leafcube import _checks, morton
 from leafcube import cells as ranges
 from leafcube._cache import Cache
 from leafcube.cells import Ranges, cell_size
-from leafcube.plot import maps
 from leafcube.plot.pixels import Floats, Indices, Point, cells_under
-from leafcube.plot.scenes import LEAST_POINTS, Legend, Pick, heights_in, values_of
+from leafcube.plot.scenes import CLICK_RADIUS, LEAST_POINTS, Legend, Pick, heights_in, values_of
 from leafcube.plot.screen import Screen
 from leafcube.readers.hive.batch import Needs
 from leafcube.readers.hive.scan import Scan
@@ -23,7 +22,9 @@ _MOST_OPENED = 16
 """With more leaves on the screen, none is opened."""
 _KEPT_BYTES = 256 * 2**20
 _NOTHING = np.empty((0, 2), np.int64)
-_STATES = ["a leaf", "observed cells"]
+_STATES = {"a leaf": "#f08c00d0", "a leaf, opened": "#f08c0030", "observed cells": "#2c7fb8"}
+_MOST_SEARCHED = 4
+"""Of the leaves near a click."""
 
 
 class CoverageScene:
@@ -64,52 +65,60 @@ class CoverageScene:
         if self._nodes.size > _MOST_OPENED:
             return self._places(self._nodes, self._scan.node_order)
         cells = self._cells_of(self._nodes)
-        some = ranges.expanded(cells) if ranges.size(cells) < 10**6 else np.ravel(cells - [0, 1])
+        some = (
+            ranges.expanded(cells)
+            if ranges.size(cells) < 10**6
+            else np.r_[cells[:, 0], cells[:, 1] - 1]
+        )
         return self._places(some, self._scan.order)
 
     def legend(self, choice: str, style: dict[str, Any]) -> Legend:
-        return Legend("Coverage", maps.mask_colours({}), _STATES)
+        from matplotlib.colors import ListedColormap
+
+        colours = {"cmap": ListedColormap([*_STATES.values()]), "vmin": 0.5, "vmax": 3.5}
+        return Legend("Coverage", colours, [*_STATES])
 
     def _order_for(self, screen: Screen) -> int:
         """Return the finest order whose cells are large enough to see."""
         least = LEAST_POINTS * screen.metres[1]
         return max(n for n in range(self._scan.order + 1) if n == 0 or cell_size(n) >= least)
 
+    def _nodes_under(self, blocks: Indices, order: int) -> Indices:
+        seen = ranges.at_order(ranges.merged(blocks, blocks + 1), order, self._scan.node_order)
+        return self._nodes[ranges.overlaps(seen, self._nodes, self._nodes + 1)]
+
     def picture(self, choice: str, screen: Screen) -> Floats:
         scan, order = self._scan, self._order_for(screen)
         under = cells_under(*screen.lonlat(), order, scan.latitude)
-        cells, owners = np.unique(under, return_inverse=True)
-        leaves = ranges.at_order(
-            ranges.merged(self._nodes, self._nodes + 1), scan.node_order, order
-        )
-        states = np.where(ranges.overlaps(leaves, cells, cells + 1), 1.0, np.nan)
-        seen = ranges.at_order(ranges.merged(cells, cells + 1), order, scan.node_order)
-        nodes = self._nodes[ranges.overlaps(seen, self._nodes, self._nodes + 1)]
+        blocks, owners = np.unique(under, return_inverse=True)
+        nodes = self._nodes_under(blocks, order)
+        leaves = ranges.at_order(ranges.merged(nodes, nodes + 1), scan.node_order, order)
+        states = np.where(ranges.overlaps(leaves, blocks, blocks + 1), 1.0, np.nan)
         if nodes.size <= _MOST_OPENED:
             observed = ranges.at_order(self._cells_of(nodes), scan.order, order)
-            states[ranges.overlaps(observed, cells, cells + 1)] = 2
+            states += 1 + ranges.overlaps(observed, blocks, blocks + 1)
         return states[owners].reshape(screen.shape)
+
+    def _id_of(self, node: int) -> str:
+        return str(morton.to_decimal(morton.from_nested(node, self._scan.node_order)))
 
     def pick(self, choice: str, place: Point, screen: Screen) -> Pick | None:
         scan, depth = self._scan, 2 * (self._scan.order - self._scan.node_order)
-        cell = int(
-            cells_under(np.array(place[:1]), np.array(place[1:]), scan.order, scan.latitude)[0]
-        )
-        # Of the observed cells in the block that was drawn there, one near the click.
-        size = 4 ** (scan.order - self._order_for(screen))
-        start = cell // size * size
-        nodes = self._nodes[(self._nodes >= start >> depth) & (self._nodes << depth < start + size)]
-        if not nodes.size:
+        shift = 2 * (scan.order - (order := self._order_for(screen)))
+        cells = cells_under(*screen.near(place, CLICK_RADIUS), scan.order, scan.latitude)
+        if not (nodes := self._nodes_under(cells >> shift, order)).size:
             return None
-        node = nodes[np.abs(nodes - (cell >> depth)).argmin()]
-        values = [("leaf", str(morton.to_decimal(morton.from_nested(node, scan.node_order))))]
-        block = np.array([[start, start + size]])
-        if not len(near := ranges.intersection(self._cells_of(np.array([node])), block)):
-            return Pick(place, [*values, ("cell", "not observed")])
-        nearest = np.clip(cell, near[:, 0], near[:, 1] - 1)
-        word = morton.from_nested(nearest[np.abs(nearest - cell).argmin()], scan.order)
+        nodes = nodes[np.abs(nodes - (cells[0] >> depth)).argsort()[:_MOST_SEARCHED]]
+        observed, starts = self._cells_of(np.sort(nodes)), cells >> shift << shift
+        if not (hits := ranges.overlaps(observed, starts, starts + (1 << shift))).any():
+            return Pick(place, [("leaf", self._id_of(nodes[0])), ("cell", "not observed")])
+        # The block that was drawn nearest to the click, and then one of its cells.
+        aim, start = cells[hits.argmax()], starts[hits.argmax()]
+        near = ranges.intersection(observed, np.array([[start, start + (1 << shift)]]))
+        nearest = np.clip(aim, near[:, 0], near[:, 1] - 1)
+        word = morton.from_nested(cell := nearest[np.abs(nearest - aim).argmin()], scan.order)
         lon, lat = morton.to_lonlat(word, latitude=scan.latitude)
-        values.append(("cell", str(morton.to_decimal(word))))
+        values = [("leaf", self._id_of(cell >> depth)), ("cell", str(morton.to_decimal(word)))]
         if not self._digests:
             return Pick((lon, lat), values + values_of(self._hive.variables(ids=[word])))
         heights = heights_in(self._hive, choice, ids=[word])

@@ -45,7 +45,7 @@ def _legend_html(title: str, legend: Legend, colours: Any) -> str:
     from matplotlib.colors import to_hex
 
     body = "".join(
-        f'<div><span style="color:{to_hex(colours.to_rgba(value))}">■</span> '
+        f'<div><span style="color:{to_hex(colours.to_rgba(value), keep_alpha=True)}">■</span> '
         f"{html.escape(name)}</div>"
         for value, name in enumerate(legend.states, 1)
     )
@@ -193,8 +193,8 @@ class _Explorer:
     def _show(self, coordinates: tuple[float, float]) -> None:
         plane = self._screen.plane
         u, v = plane.from_leaflet(*coordinates)
-        lon, lat = plane.inverse(u, v)
-        pick = self._scene.pick(self._choice, (float(lon), float(lat)), self._screen)
+        lon, lat = map(float, plane.inverse(u, v))
+        pick = self._scene.pick(self._choice, (lon, lat), self._screen)
         others = tuple(layer for layer in self.map.layers if layer is not self._marker)
         if pick is None:
             self.map.layers = others

@@ -68,12 +68,13 @@ def surface(data: common.Data, variable: str | None) -> tuple[xr.DataArray, str]
     elif third is not None:
         raise ValueError(
             f"a map shows one {third}, and {array.name or 'data'} has {array.sizes[third]}: "
-            f"choose one, as in .sel({third}={array[third].to_numpy()[-1]})"
+            f"choose one, as in .sel({third}={array[third][-1].item()!r})"
         )
     name = common.name_of(array)
     for level in ("quantile", "percentile", "layer"):
         if level in array.coords:
             name += f", {level}" * (not name.endswith(level)) + f" {array[level].item():g}"
+    name += f", {array['lane'].item()}" if "lane" in array.coords else ""
     return array, common.label_of(array, name)
 
 

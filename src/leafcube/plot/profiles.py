@@ -15,12 +15,14 @@ if TYPE_CHECKING:
 
 _FAMILIES = {
     "rh": (r"rh([\d.]+)", "percentile", "relative height"),
-    "height": (r"p([\d.]+)", "percentile", "height"),
+    "height": (r"p([\d.]+)", "p", "height"),
     "pavd": (r"pavd_([\d.]+)", "layer", "plant area volume density"),
 }
 """Metrics that make a profile together: how they are named, their axis, and what they are."""
+_PERCENTILE = {"long_name": "percentile of the weight", "units": "percent"}
 _AXES = {
-    "percentile": {"long_name": "percentile of the weight", "units": "percent"},
+    "percentile": _PERCENTILE,
+    "p": _PERCENTILE,
     "layer": {"long_name": "height above the ground", "units": "m"},
 }
 
@@ -32,7 +34,8 @@ def with_profiles(data: common.Data) -> common.Data:
             continue
         found = filter(None, (re.fullmatch(pattern, str(key)) for key in data))
         if levels := dict(sorted((float(match[1]), match[0]) for match in found)):
-            stack = xr.Variable.concat([data.variables[key] for key in levels.values()], axis)
+            stack = data[list(levels.values())].to_dataarray(axis).variable
+            stack.attrs = dict(data[next(iter(levels.values()))].attrs)
             stack.attrs["long_name"] = what
             data = data.assign({name: stack}).assign_coords({axis: (axis, [*levels], _AXES[axis])})
     return data

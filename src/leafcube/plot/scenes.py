@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from leafcube import morton
 from leafcube.cells import cell_size
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 LEAST_POINTS = 4
 """A cell that is narrower on the screen is drawn larger than it is."""
-_DOT_RADIUS, _CLICK_RADIUS = 2, 8
+CLICK_RADIUS = 8
+_DOT_RADIUS = 2
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Scene(Protocol):
     def pick(self, choice: str, place: Point, screen: Screen) -> Pick | None: ...
 
 
-def _spread(image: Floats) -> Floats:
+def _spread(image: NDArray[Any]) -> NDArray[Any]:
     """Return the sum over a square round each point."""
     for _ in range(2):
         padded = np.pad(image, ((_DOT_RADIUS, _DOT_RADIUS), (0, 0)))
@@ -193,7 +195,7 @@ class ResultScene:
             us, vs = screen.plane.forward(
                 self._lon[layer.filled], self._lat[layer.filled], float(u)
             )
-            if (distances := np.hypot(us - u, vs - v)).min() <= _CLICK_RADIUS * screen.step:
+            if (distances := np.hypot(us - u, vs - v)).min() <= CLICK_RADIUS * screen.step:
                 return int(layer.filled[distances.argmin()])
         return pixel
 
@@ -203,6 +205,7 @@ class ResultScene:
         if isinstance(self._pixels, ProjectedPixels) and self.metres > 2 * cell_size(order):
             ring = self._pixels.outline(pixel).tolist()
             area = {"geometry": {"type": "Polygon", "coordinates": [ring]}}
+        hive = hive.select(order=min(order, hive.cell_order))
         return heights_in(hive, self._data.attrs["field"].split(", "), **area)
 
     def pick(self, choice: str, place: Point, screen: Screen) -> Pick | None:

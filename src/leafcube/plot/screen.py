@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from leafcube.plot.pixels import EQUATORIAL_RADIUS, Floats, Indices, unbroken, wrapped
+from leafcube.plot.pixels import EQUATORIAL_RADIUS, Floats, Indices, Point, unbroken, wrapped
 
 MOST_ZOOM = 24
 _WORLD = 256
@@ -31,7 +31,7 @@ class Mercator:
     def inverse(self, u: Any, v: Any) -> tuple[Floats, Floats]:
         return u * 360 / _WORLD, np.degrees(np.arctan(np.sinh(v * -math.tau / _WORLD)))
 
-    def to_leaflet(self, u: float, v: float) -> tuple[float, float]:
+    def to_leaflet(self, u: Any, v: Any) -> tuple[float, float]:
         lon, lat = self.inverse(u, v)
         return float(lat), float(lon)
 
@@ -59,7 +59,7 @@ class Polar:
         lon = np.degrees(np.arctan2(u, self.sign * v))
         return lon, self.sign * (90 - np.hypot(u, v) * 360 / _WORLD)
 
-    def to_leaflet(self, u: float, v: float) -> tuple[float, float]:
+    def to_leaflet(self, u: Any, v: Any) -> tuple[float, float]:
         return -float(v), float(u)
 
     def from_leaflet(self, first: float, second: float) -> tuple[float, float]:
@@ -134,6 +134,13 @@ class Screen:
         """Return the place of each point's centre, in arrays that broadcast to the screen."""
         down, across = ((np.arange(count) + 0.5) * self.step for count in self.shape)
         return self.plane.inverse(self.left + across[None, :], self.top + down[:, None])
+
+    def near(self, place: Point, radius: int) -> tuple[Floats, Floats]:
+        """Return a place, and then those within ``radius`` points of it, the nearest first."""
+        offsets = np.indices((2 * radius + 1,) * 2).reshape(2, -1) - radius
+        order = (distances := np.hypot(*offsets)).argsort()[: (distances <= radius).sum()]
+        (u, v), (across, down) = self.plane.forward(*place), offsets[:, order] * self.step
+        return self.plane.inverse(u + across, v + down)
 
     def points(self, lon: Floats, lat: Floats) -> Indices:
         """Return the flat index of the point at each place, or -1."""

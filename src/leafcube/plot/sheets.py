@@ -16,7 +16,8 @@ def png(layers: xr.Dataset) -> bytes:
 
     names = [str(name) for name in layers]
     rows, columns = -(-len(names) // _ACROSS), min(len(names), _ACROSS)
-    figure = Figure((7 * columns, 5.5 * rows), dpi=150, layout="compressed")
+    figure = Figure((7 * columns, 5.5 * rows), dpi=150)
+    figure.set_layout_engine("compressed", hspace=0.08)
     titles = [
         f"{common.name_of(layers[name])}\n{common.source_of(layers)}".strip() for name in names
     ]

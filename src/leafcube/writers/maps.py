@@ -10,7 +10,7 @@ from leafcube import _checks
 _MOST_BANDS = 2**16 - 1
 
 
-def _layers(name: str, array: xr.DataArray) -> dict[str, xr.Variable]:
+def _layers(name: str, array: xr.DataArray) -> dict[str, Any]:
     others = [str(dim) for dim in array.dims if dim not in ("y", "x")]
     if not others:
         return {name: array.variable}
@@ -64,7 +64,7 @@ def _north_up(result: xr.Dataset) -> xr.Dataset:
     return result.assign_coords(spatial_ref=result["spatial_ref"].assign_attrs(placement))
 
 
-def _band_type(bands: list[xr.Variable]) -> np.dtype[Any]:
+def _band_type(bands: list[Any]) -> np.dtype[Any]:
     """Return float32, unless the bands are all integers or it would round a count."""
     if all(band.dtype.kind in "iub" for band in bands):
         return np.result_type(np.uint8, *(band.dtype for band in bands))
@@ -112,7 +112,7 @@ def geotiff(result: xr.Dataset) -> bytes:
 
 def netcdf(result: xr.Dataset) -> bytes:
     """Return the result compressed, with y and x last, where GDAL looks for them."""
-    result = _north_up(result) if "spatial_ref" in result.coords else result.copy()
+    result = (_north_up(result) if "spatial_ref" in result.coords else result).copy()
     for name, variable in list(result.variables.items()):
         if {"y", "x"} <= set(variable.dims):
             kept = {
@@ -121,4 +121,6 @@ def netcdf(result: xr.Dataset) -> bytes:
             ordered = variable.transpose(..., "y", "x")
             ordered.encoding = kept | {"zlib": True, "complevel": 1}
             result[name] = ordered
+        elif variable.attrs.get("bounds", name) not in result.variables:
+            del variable.attrs["bounds"]  # a lone DataArray cannot carry them
     return bytes(result.to_netcdf(engine="h5netcdf"))

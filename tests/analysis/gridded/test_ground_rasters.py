@@ -122,3 +122,26 @@ def test_a_compound_crs_places_the_raster_and_gives_its_unit(hive, tmp_path, crs
         np.testing.assert_allclose(grounds(hive, ground), [100, 200])
         if isinstance(ground, xr.DataArray):
             np.testing.assert_allclose(grounds(hive, ground.drop_attrs(deep=False)), [100, 200])
+
+
+@pytest.mark.parametrize("method", ["canopy", "cube", "pixel_metrics", "cell_metrics"])
+def test_a_raster_above_a_geoid_warns_under_an_ellipsoidal_hive(hive, tmp_path, method):
+    for ground in routes(geotiff(tmp_path / "geoid.tif", halves(100, 100, "f4"), "EPSG:4326+3855")):
+        with pytest.warns(
+            UserWarning, match="ground is EGM2008 and the field's is WGS84 ellipsoid"
+        ):
+            getattr(hive, method)(FIELD, ground=ground)
+
+
+@pytest.mark.filterwarnings("error:the vertical datum")
+def test_only_datums_that_are_known_to_differ_warn(hive, tmp_path):
+    for crs in ("EPSG:4326", "EPSG:4979"):
+        hive.canopy(FIELD, ground=geotiff(tmp_path / "dem.tif", halves(100, 100, "f4"), crs))
+    lc.write_hive(root := {}, [WEST], [38.89], [90.0], vertical_datum="NAVD88")
+    earlier = lc.open_hive(root).canopy(FIELD, crs="auto", pixel_size=5)
+    assert (earlier.vertical_datum, earlier.height_reference) == ("NAVD88", "above NAVD88")
+    lc.write_result(earlier[["ground"]], tmp_path / "ground.tif")
+    lc.open_hive(root).canopy(FIELD, ground=tmp_path / "ground.tif")
+    for ground in (earlier.ground, tmp_path / "ground.tif"):
+        with pytest.warns(UserWarning, match="ground is NAVD88"):
+            lc.pair(hive, FIELD, hive, FIELD, ground=ground)

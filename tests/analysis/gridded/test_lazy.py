@@ -191,3 +191,12 @@ def test_a_hive_reopened_after_an_append_is_not_taken_for_the_old_one(tmp_path, 
         assert kept.compute() == 1
         write(tmp_path, [-76.56] * 2, [38.89] * 2, [2.0, 3.0], if_exists="append")
         assert dask.compute(total(server.url), kept) == (3, 1)
+
+
+def test_the_backend_offers_metrics_and_variables(root):
+    hive, names = lc.open_hive(root), ["ground", "pavd", "count"]
+    opened = xr.open_dataset(root, engine="leafcube", kind="metrics", names=names, chunks={})
+    xr.testing.assert_identical(opened.compute(), hive.pixel_metrics(FIELD, names))
+    opened = xr.load_dataset(root, engine="leafcube", kind="variables", order=hive.cell_order - 2)
+    xr.testing.assert_identical(opened, hive.select(order=hive.cell_order - 2).variables())
+    assert opened["count"].sum() == hive.cube(FIELD).weight.sum()

@@ -57,7 +57,7 @@ def _attributes(survey: Survey) -> dict[str, Any]:
     return {name + survey.suffix: value for name, value in found.items()}
 
 
-def _declared(variable: Variable, values: Any, attrs: dict[str, Any]) -> xr.Variable:
+def _declared(variable: Variable, values: Any, attrs: dict[str, Any]) -> tuple[Any, ...]:
     """Return the values with their no-data value declared.
 
     xarray would turn a total's zeros into NaN on reading if 0 were its ``_FillValue``. It leaves
@@ -66,9 +66,7 @@ def _declared(variable: Variable, values: Any, attrs: dict[str, Any]) -> xr.Vari
     is_nan = np.isnan(variable.fill)
     attrs = ({} if is_nan else {"nodata": variable.fill}) | variable.attrs | attrs
     attrs |= {"comment": _FOR_A_GIS} if variable.axis == "z" else {}
-    return xr.Variable(
-        dimensions(variable), values, attrs, {"_FillValue": np.nan if is_nan else None}
-    )
+    return dimensions(variable), values, attrs, {"_FillValue": np.nan if is_nan else None}
 
 
 def _label_heights(dataset: xr.Dataset, cube: Cube, datums: set[str | None]) -> None:

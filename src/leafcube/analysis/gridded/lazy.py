@@ -178,7 +178,7 @@ class _TiledArray(BackendArray):
         return out.reshape([pick.size for pick in picks if pick.ndim])
 
 
-class _FreshlyNamed(xr.Variable):
+class _FreshlyNamed(xr.Variable):  # type: ignore[type-arg]
     """A variable whose Dask chunks get a name that no other opening has.
 
     xarray names them by the path and its modification time, which a URL lacks and an append need
