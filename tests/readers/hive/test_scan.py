@@ -83,7 +83,8 @@ def test_a_map_opens_each_leaf_once_however_many_there_are(tmp_path):
         for read in (hive.cube, hive.canopy):
             server.requests.clear()
             assert (read(FIELD, ground=0).mask == 2).sum() == 70
-            assert len(server.requests) <= 10 * 70 + 5
+            assert sum(key.endswith("/coverage.moc") for key, _ in server.requests) == 70
+            assert len(server.requests) <= 10 * 70 + 12  # the first leaf also speaks for the hive
 
 
 def test_a_cell_too_large_to_hold_is_merged_as_it_is_read(plot, monkeypatch):
