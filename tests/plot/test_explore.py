@@ -126,6 +126,15 @@ def test_a_lone_cell_is_seen_and_hit_at_every_zoom(zoom):
     assert browser.click(lon + 2 * 360 / 256 / 2**zoom, lat)["height"] == "7 m"
 
 
+def test_an_empty_cell_among_small_ones_stays_blank():
+    medians = disc(10, 0).quantiles(FIELD, 0.5).height
+    middle = tuple(side // 2 for side in medians.shape)
+    medians[middle] = np.nan
+    browser, place = Browser(medians), (medians.lon[middle].item(), medians.lat[middle].item())
+    browser.look(*place, 15)
+    assert browser.colours_at(*place)[3] == 0
+
+
 def test_across_the_antimeridian_in_either_copy_of_the_world():
     browser = Browser(disc(180, -17).quantiles(FIELD, 0.5), cmap="bwr")
     assert (browser.map.center[1] % 360, browser.map.zoom) == (pytest.approx(180, abs=1e-3), 16)

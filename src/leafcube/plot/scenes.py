@@ -180,8 +180,11 @@ class ResultScene:
                 np.bincount(points, weights, image.size + 1)[1:].reshape(image.shape)
                 for weights in (None, layer.values[layer.filled])
             )
-            for count, total in ((counts, sums), (_spread(counts), _spread(sums))):
-                np.divide(total, count, out=image, where=np.isnan(image) & (count > 0))
+            np.divide(sums, counts, out=image, where=np.isnan(image) & (counts > 0))
+            # Dots grow only into the open, so that a gap in dense data stays a gap.
+            known, around = np.isfinite(image), _spread(counts)
+            is_open = ~known & (2 * _spread(known.astype(np.int64)) < (2 * _DOT_RADIUS + 1) ** 2)
+            np.divide(_spread(sums), around, out=image, where=is_open & (around > 0))
         return image
 
     def _pixel_at(self, layer: _Layer, place: Point, screen: Screen) -> int:
