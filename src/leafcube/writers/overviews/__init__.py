@@ -1,12 +1,15 @@
 """Building a hive's pyramid: a column beside each leaf, and overviews above them."""
 
+import contextlib
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from leafcube import _checks, pool
+from leafcube.errors import ObjectChangedError
 from leafcube.readers.hive.catalog import read_catalog
-from leafcube.store import StorageOptions, StoreLike, open_store
-from leafcube.writers.export.runners import open_runner
+from leafcube.store import StorageOptions, Store, StoreLike, open_store
+from leafcube.writers.export.runners import Runner, open_runner
 from leafcube.writers.overviews import upkeep
 from leafcube.writers.overviews.builder import Builder, stages
 from leafcube.writers.overviews.recipe import Recipe, Wishes
@@ -48,6 +51,24 @@ def _wishes(
         None if orders is None else tuple(orders),
         None if fields is None else tuple(fields),
         None if delta is None else _checks.integer("delta", delta, 1, 2**20),
+    )
+
+
+def _build(
+    store: Store, wishes: Wishes, run: Runner, threads: int, force: bool, progress: bool
+) -> OverviewReport:
+    recipe = upkeep.declare(store, upkeep.find_leaves(Recipe.read(store)), wishes)
+    # A leaf that came just before the declaration had no pyramid to keep fresh.
+    leaves = upkeep.find_leaves(recipe)
+    builder, plan = (
+        Builder(recipe, upkeep.by_window(leaves), threads, force),
+        stages(recipe, leaves),
+    )
+    with progress_bar("Overviews", sum(map(len, plan)), "nodes", shown=progress) as done:
+        columns, *overviews = (sum(run(builder, stage, done)) for stage in plan)
+    assert recipe.pyramid is not None
+    return OverviewReport(
+        tuple(recipe.pyramid.levels), tuple(recipe.folds), columns, sum(overviews)
     )
 
 
@@ -120,14 +141,8 @@ def build_overviews(
     store = read_catalog(open_store(root, storage_options), product).store
     store.require_writable()
     with open_runner(scheduler, waits=store.waits or count > 1) as run:
-        recipe = upkeep.declare(store, upkeep.find_leaves(Recipe.read(store)), wishes)
-        # A leaf that came before the declaration had no pyramid to keep fresh.
-        leaves = upkeep.find_leaves(recipe)
-        builder = Builder(recipe, upkeep.by_window(leaves), count, bool(force))
-        plan = stages(recipe, leaves)
-        with progress_bar("Overviews", sum(map(len, plan)), "nodes", shown=progress) as done:
-            built = [sum(run(builder, stage, done)) for stage in plan]
-    assert recipe.pyramid is not None
-    return OverviewReport(
-        tuple(recipe.pyramid.levels), tuple(recipe.folds), built[0], sum(built[1:])
-    )
+        build = functools.partial(_build, store, wishes, run, count, bool(force), bool(progress))
+        for _ in range(upkeep.ATTEMPTS - 1):
+            with contextlib.suppress(ObjectChangedError):  # such as by a writer of a new field
+                return build()
+        return build()

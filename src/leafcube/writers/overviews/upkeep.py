@@ -20,7 +20,7 @@ from leafcube.writers.overviews.recipe import (
 from leafcube.writers.overviews.sources import Group, Place
 
 _COLUMN_ENDING = ".pyramid.zarr"
-_ATTEMPTS = 4
+ATTEMPTS = 4
 _SITES_AHEAD = 4
 
 
@@ -124,7 +124,7 @@ def refresh(
     """
     changed = [Site(*leaf) for leaf in leaves]
     try:
-        for _ in range(_ATTEMPTS if changed else 0):
+        for _ in range(ATTEMPTS if changed else 0):
             with contextlib.suppress(ObjectChangedError):
                 return _rebuild(store, changed, pool.thread_count(threads))
     except ValueError as error:
