@@ -181,7 +181,9 @@ def _feature(value: Any) -> dict[str, Any]:
             "polygons must be shapely geometries, a GeoDataFrame, GeoJSON or the path of a "
             f"vector file, got {type(value).__name__}"
         )
-    if value is None or value.get("type") != "Feature":
+    if value is not None and "type" not in value:
+        raise ValueError(f"the polygons are not GeoJSON: {value!r:.60} has no type")
+    if value is None or value["type"] != "Feature":
         return {"geometry": value, "properties": {}}
     identity = {"id": value["id"]} if "id" in value else {}
     return {
@@ -192,11 +194,15 @@ def _feature(value: Any) -> dict[str, Any]:
 
 def read_frame(geometry: Geometry) -> "GeoDataFrame":
     """Return a row for each feature or shape, with its attributes and in its own system."""
+    import pandas as pd
+
     geopandas, value = _geopandas(), _loaded(geometry)
     if isinstance(value, geopandas.GeoDataFrame):
         return value
     if isinstance(value, geopandas.GeoSeries):
         return geopandas.GeoDataFrame(geometry=value)
+    if isinstance(value, pd.Series):
+        return read_frame(list(value)).set_axis(value.index)
     crs, value = geojson.declared_crs(value), getattr(value, "__geo_interface__", value)
     if isinstance(value, Mapping) and value.get("type") == "FeatureCollection":
         value = value.get("features")

@@ -198,3 +198,10 @@ def test_a_vertical_datum_is_never_claimed_nor_mixed_in_silence(tmp_path):
         warnings.simplefilter("always")
         orbit.cell_metrics(FIELD, "rh50", ground=ground.rio.write_crs("EPSG:32618+5703"))
     assert any("NAVD88" in str(warning.message) for warning in caught)
+
+
+def test_like_a_saved_result(site, tmp_path):
+    needs.peer("h5netcdf")
+    hive, _ = site()
+    (first := hive.pixel_metrics(FIELD, NAMES, pixel_size=300)).to_netcdf(tmp_path / "first.nc")
+    xr.testing.assert_equal(hive.pixel_metrics(FIELD, NAMES, like=tmp_path / "first.nc"), first)

@@ -247,3 +247,11 @@ def test_many_rows_read_each_chunk_once(site, rows):
 def test_bad_arguments_are_named(site, call, error, message):
     with pytest.raises(error, match=message):
         call(site()[0])
+
+
+def test_a_series_of_shapes_keeps_its_index(site, stands):
+    hive, shapes = site()[0], stands.to_crs(4326).geometry
+    table = hive.polygon_metrics(FIELD, pd.Series(list(shapes), list("abc")), NAMES)
+    assert table.n_cells.to_dict() == dict(
+        zip("abc", hive.polygon_metrics(FIELD, shapes, NAMES).n_cells, strict=True)
+    )

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -66,6 +67,9 @@ class Template:
         """Take the grid of a ``DataArray``, a ``Dataset``, an open raster or a raster's path."""
         if isinstance(like, xr.DataArray | xr.Dataset):
             return cls._of_array(like)
+        if isinstance(like, str | os.PathLike) and Path(like).suffix.lower() in (".nc", ".zarr"):
+            with xr.open_dataset(like) as saved:  # GDAL gives one of several variables no grid
+                return cls._of_array(saved)
         if isinstance(like, str | os.PathLike):
             rasterio = _checks.optional_module("rasterio", "geo", "Reading like= from a file")
             with rasterio.open(like) as raster:
