@@ -69,7 +69,7 @@ def _timed_reads(patches, seed, barrier, times) -> None:
 class PairedPatches:
     """ICESat-2 at order 19 beside GEDI: at the same order, and at its own order of 18."""
 
-    params = (["fork", "spawn"], [19, 18])
+    params = (["fork"], [19]) if harness.QUICK else (["fork", "spawn"], [19, 18])
     param_names = ("workers", "gedi_order")
     timeout = 600
 
