@@ -116,7 +116,7 @@ def _photons(shard, size, seed):
     rows, cols = (axis[(cols >= 0) & (cols < 1024)] for axis in (rows, cols))
     words = lc.morton.from_nested(shard * 4**10 + lc.rowcol_to_rank(rows, cols, 10), 19)
     lon, lat = lc.morton.to_lonlat(words)
-    at = np.sort(rng.integers(0, min(words.size, size // 40), size))
+    at = np.sort(rng.integers(0, min(words.size, size // 10), size))
     ground = 100 + 20 * np.sin(rows / 150) + 15 * np.cos(cols / 90)
     above = np.where(rng.random(size) < 0.4, rng.normal(0, 0.3, size), rng.gamma(4, 4, size))
     return lon[at], lat[at], ground[at] + above
