@@ -170,7 +170,7 @@ COMPARISONS = (
     harness.Comparison("asdf: whole image", whole, 1.3),
     harness.Comparison("asdf: open the DKIST tree, one array", dkist_tree, 4),
     harness.Comparison("asdf: 1,000 tiles against a bare NumPy loop", many_tiles_against_numpy),
-    harness.Comparison("asdf: 1,000 tiles, one call each", tiles_one_by_one),
+    harness.Comparison("asdf: 1,000 tiles, one call each", tiles_one_by_one, 1),
     harness.Comparison("asdf: whole lz4 image", lambda: whole("lz4"), rounds=2),
     harness.Comparison("asdf: whole Fortran-ordered image", lambda: whole(order="F"), rounds=2),
     harness.Comparison("asdf: write an lz4 image", write_lz4, rounds=2),

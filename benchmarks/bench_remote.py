@@ -4,10 +4,12 @@ import atexit
 import functools
 import subprocess
 import sys
+import time
 
 import leafcube as lc
 from benchmarks import harness
 from benchmarks.bench_tensors import FIELD, ONE_BLOCK, WIDE, consume, leaf_path
+from leafcube.store import open_store
 from tests.support.webserver import WebServer
 
 LEAVES = 1 if harness.QUICK else 16
@@ -22,13 +24,17 @@ with WebServer(sys.argv[1], float(sys.argv[2]), lists=True) as server:
 
 
 @functools.cache
-def served_hive(delay):
-    """Return the URL of the hive, served by another process so that it shares no GIL."""
-    command = [sys.executable, "-c", _SERVE, harness.synthetic_hive("atl03", LEAVES), str(delay)]
+def served(folder, delay):
+    """Return the URL of ``folder``, served by another process so that it shares no GIL."""
+    command = [sys.executable, "-c", _SERVE, folder, str(delay)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     server = subprocess.Popen(command, cwd=harness.REPOSITORY, text=True, **pipes)
     atexit.register(server.communicate)
     return server.stdout.readline().strip()
+
+
+def served_hive(delay):
+    return served(harness.synthetic_hive("atl03", LEAVES), delay)
 
 
 def sweep(url):
@@ -102,3 +108,33 @@ class Traffic:
         return self.server.bytes_sent
 
     track_requests.unit, track_bytes.unit = "requests", "bytes"
+
+
+class SmallRequests:
+    """Many small objects at 30 ms each, as in a pyramid. The web server also plays S3."""
+
+    params = (["http", "s3"],)
+    param_names = ("protocol",)
+    timeout = 300
+    count = 64 if harness.QUICK else 15_000
+
+    def setup(self, protocol):
+        url = served_hive(LATENCY)
+        self.keys = [f"{lc.open_hive(url).leaves()[0].path}/zarr.json"] * self.count
+        if protocol == "http":
+            self.store = open_store(url)
+        else:
+            hive = harness.synthetic_hive("atl03", LEAVES)
+            options = {"endpoint_url": served(hive.parent, LATENCY), "key": "a", "secret": "b"}
+            self.store = open_store(f"s3://{hive.name}", options)
+        assert all(self.store.overlap(self.store.read, self.keys[:64]))
+
+    def track_seconds(self, protocol):
+        return harness.seconds(lambda: self.store.overlap(self.store.read, self.keys))
+
+    def track_cpu_for_each(self, protocol):
+        start = time.process_time()
+        self.store.overlap(self.store.read, self.keys[:2000])
+        return (time.process_time() - start) / len(self.keys[:2000]) * 1e6
+
+    track_seconds.unit, track_cpu_for_each.unit = "seconds", "microseconds"

@@ -32,3 +32,27 @@ jobs:
         with:
           micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
       - run: PATH="$RUNNER_TEMP/bin:$PATH" .ci/run ${{ matrix.stages }}
+
+  # leafcube has only been run on Linux so far; this job is where the other two get their trial.
+  other-systems:
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - os: macos-latest
+            tests: tests
+          # Much of the suite forks, sends signals or writes over a mapped file.
+          - os: windows-latest
+            tests: tests/store tests/formats tests/writers/test_asdf.py
+    env:
+      LEAFCUBE_TEST_DATA: no-test-data
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install ".[test]" asdf
+      - run: leafcube demo
+      - run: python -m pytest -q -n 2 -m "not exhaustive" ${{ matrix.tests }}

@@ -25,7 +25,8 @@ class MappedFile:
     """A file's bytes as read-only memory. They stay as they were if a rename replaces it."""
 
     def __init__(self, descriptor: int) -> None:
-        self.data = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
+        mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+        self.data, self.length_now = memoryview(mapping), mapping.size
         self.descriptor = os.dup(descriptor)
         """Open for as long as this object lives."""
         weakref.finalize(self, os.close, self.descriptor)

@@ -195,7 +195,10 @@ class S3(_Server):
         direct = None if version_id else self._direct_to(bucket)
         if direct is None:
             return self._ask_s3fs(path, question)
-        answer = direct.ask(key, question)
+        try:
+            answer = direct.ask(key, question)
+        except TransientError:
+            return self._ask_s3fs(path, question)  # which waits out a longer break
         if answer is None or 300 <= answer.status <= 401 or _blames_the_signature(answer):
             answer = self._ask_s3fs(path, question)
             if answer.status < 300:  # so botocore knows something about this bucket

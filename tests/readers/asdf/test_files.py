@@ -19,7 +19,7 @@ import pytest
 import leafcube as lc
 from leafcube.readers.asdf import check_asdf, elements, is_asdf
 from leafcube.store import open_store
-from tests.readers.asdf.support import block, file_bytes, lz4_block, node, opened
+from tests.readers.asdf.support import assert_same, block, file_bytes, lz4_block, node, opened
 from tests.support import needs
 from tests.support.webserver import WebServer
 
@@ -250,3 +250,33 @@ def test_validation_passes_sound_files_and_leaves_other_things_alone(path):
     for sample in needs.data("asdf", "standard").rglob("*.asdf"):
         if "1.6.0" in sample.parts:
             assert check_asdf(open_store(sample), deep=True).problems == [], sample
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [None, "f8", np.int8])
+def test_tile_after_tile_gives_what_a_first_tile_would(tmp_path, dtype):
+    values = np.arange(200, dtype=">i2").reshape(10, 20)
+    text = node("int16", (20, 10), byteorder="big", offset=38, strides=[-2, 40])
+    (path := tmp_path / "a.asdf").write_bytes(file_bytes(f"a: {text}", block(values.tobytes())))
+    file, expected = lc.open_asdf(path), values.T[::-1]
+    array = file.get_ndarray("a")
+    for origin in [(0, 0), [1, 1], (17, 4), np.array([5, 2], "u1")]:
+        y, x = map(int, origin)
+        tile = array.read_tile(origin, (3, 2), dtype)
+        assert_same(tile, expected[y : y + 3, x : x + 2].astype(dtype or "i2"))
+    for origin, error in {
+        (18, 0): IndexError, (0, -1): IndexError, (0,): ValueError, (0.0, 0): TypeError
+    }.items():  # fmt: skip
+        with pytest.raises(error):
+            array.read_tile(origin, (3, 2), dtype)
+    if dtype is np.int8:
+        with pytest.raises(OverflowError):
+            array.read_tile((0, 8), (3, 2), dtype)
+        assert array.read_tile((0, 8), (3, 2), dtype, overflow="clamp").min() == 127
+    for other in (path.read_bytes()[::-1], b""):
+        path.write_bytes(other)
+        with pytest.raises(OSError, match="rewritten"):
+            array.read_tile((0, 0), (3, 2), dtype)
+    file.close()
+    with pytest.raises(ValueError, match="closed"):
+        array.read_tile((0, 0), (3, 2), dtype)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 Overflow = Literal["raise", "clamp"]
 Out = NDArray[Any] | None
+_SIMPLE = (str, type(None), type, np.dtype)
+"""Spellings of a dtype that can be a key."""
 
 
 class AsdfArray:
@@ -196,11 +198,16 @@ class AsdfArray:
         overflow: Overflow = "raise",
     ) -> NDArray[Any]:
         """Return the tile of ``shape`` at ``origin``. Both give the slowest axis first."""
+        is_plain = out is None and overflow in ("raise", "clamp") and isinstance(dtype, _SIMPLE)
+        if is_plain and (tile := self._elements.cut_again(origin, shape, dtype)) is not None:
+            return tile
         corner, lengths = self._per_axis("origin", origin), self._per_axis("shape", shape, 0)
         self._check_inside(corner, lengths)
-        return self._read(
-            Cutout(corner, lengths, (1,) * len(lengths)), lengths, dtype, out, overflow
-        )
+        box = Cutout(corner, lengths, (1,) * len(lengths))
+        tile = self._read(box, lengths, dtype, out, overflow)
+        if is_plain and self._masker is None:
+            self._elements.expect_more(tile, dtype)
+        return tile
 
     def read_tiles(
         self,

@@ -15,6 +15,7 @@ from leafcube.formats.asdf.layout import BlockHeader, Buffer
 from leafcube.readers.asdf.source import ByteSource, pieces
 from leafcube.store.objects import LOCAL_GAP, REMOTE_GAP, REQUEST_BYTES
 from leafcube.tiles import slabs
+from leafcube.tiles.cutter import Cutter
 from leafcube.tiles.slabs import CopyPlan, Window
 
 T = TypeVar("T")
@@ -61,6 +62,9 @@ class Block:
         self, source: ByteSource, header: BlockHeader, label: str, settings: Settings
     ) -> None:
         self.header = header
+        self.cutter: tuple[object, Cutter | None] = None, None
+        """For the latest kind of tile. Kept here, so that closing the file lets go of its map."""
+        self.check_unchanged, self.check_length = source.check, source.check_length
         self._source = source
         self._label = label
         self._settings = settings
@@ -79,10 +83,6 @@ class Block:
         if self.header.compression is None:
             return self.stored_parts()
         return self._decoded(self._chunks_until(None), lambda chunk, data: data)
-
-    def check_unchanged(self) -> None:
-        """Raise if the file was written to, which may have torn what was just read."""
-        self._source.check()
 
     def check_compression(self) -> None:
         """Check what can be without decoding: the codec, and the lengths of its chunks."""

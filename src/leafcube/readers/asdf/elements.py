@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,14 @@ from leafcube.formats.asdf.ndarray import View, c_strides
 from leafcube.readers.asdf.block import Block, place_from_memory
 from leafcube.readers.asdf.document import Document
 from leafcube.tiles.copy import convert_tiles
+from leafcube.tiles.cutter import Cutter
 from leafcube.tiles.indexing import Cutout
 from leafcube.tiles.slabs import CopyPlan
 
 _FIELDS = ("source", "data", "datatype", "byteorder", "shape", "offset", "strides")
+_LISTS = (tuple, list, np.ndarray)
+_CUT_BYTES = 2**19
+"""A larger tile is worth sharing among threads."""
 
 
 class Elements:
@@ -26,6 +31,7 @@ class Elements:
 
     def __init__(self, document: Document, node: Any) -> None:
         self.document = document
+        self._last_kind: tuple[tuple[int, ...], Hashable] | None = None
         if isinstance(node, dict):
             node = {key: node[key] for key in _FIELDS if key in node}
         self.description = ndarray.describe(
@@ -78,6 +84,30 @@ class Elements:
         else:
             threads = self.document.settings.threads
             place_from_memory(self.inline_bytes, plan, stored.itemsize, nbytes, put, threads)
+
+    def expect_more(self, tile: NDArray[Any], dtype: Hashable) -> None:
+        """Note that ``tile`` was read as ``dtype``. A second one like it readies a cutter."""
+        kind, stored = (self, tile.shape, dtype), self.description.dtype
+        previous, self._last_kind = self._last_kind, kind[1:]
+        is_real = stored.kind in "iuf" and tile.dtype.kind in "iuf"
+        if previous != kind[1:] or not is_real or not 0 < tile.nbytes <= _CUT_BYTES:
+            return
+        if (block := self.block()) and (data := block.in_memory()) is not None:
+            block.cutter = kind, Cutter(data, stored, self.view, tile.shape, tile.dtype)
+
+    def cut_again(self, origin: Any, shape: Any, dtype: Hashable) -> NDArray[Any] | None:
+        """Return a tile like the last ones at little cost, or None to have it read as usual."""
+        if self._last_kind is None or not isinstance(origin, _LISTS):
+            return None
+        if not isinstance(shape, _LISTS) or (block := self.block()) is None:
+            return None
+        kind, cutter = block.cutter
+        if cutter is None or kind != (self, tuple(shape), dtype):
+            return None
+        block.check_length()
+        tile = cutter.cut(origin)
+        block.check_unchanged()
+        return tile
 
     @functools.cached_property
     def inline_bytes(self) -> bytes:

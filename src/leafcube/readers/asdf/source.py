@@ -82,6 +82,11 @@ class ByteSource:
                 return
         raise ObjectChangedError(f"{self.stored.name} was rewritten while it was open")
 
+    def check_length(self) -> None:
+        """Make sure, more quickly, that no mapped page was cut off the file."""
+        if self._mapped and self._mapped.length_now() != self.size:
+            self.check()
+
     def _afresh(self, position: int, nbytes: int) -> memoryview:
         if self._mapped:
             return self._mapped.data[position : position + nbytes]
