@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 import tarfile
 import zipfile
 from pathlib import Path
@@ -224,3 +226,29 @@ def test_a_folder_is_a_folder_where_opening_it_is_not_permitted(folder, monkeypa
         open_store(folder).read("group")
     with pytest.raises(IsADirectoryError):
         lc.open_asdf(folder)
+
+
+FORKING = """
+import gc, multiprocessing, sys
+from leafcube.store import open_store
+
+def use():
+    store = open_store(sys.argv[1], {"endpoint_url": sys.argv[2]})
+    store.write("key", b"value")
+    assert store.overlap(store.read, ["key"] * 4) == [b"value"] * 4
+    gc.collect()
+
+use()
+child = multiprocessing.get_context("fork").Process(target=use)
+child.start()
+child.join()
+use()
+sys.exit(child.exitcode)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="nothing forks here")
+def test_a_forked_child_leaves_its_parents_connections_alone(bucket):
+    command = [sys.executable, "-W", "ignore", "-c", FORKING, bucket.url, bucket.endpoint]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=45)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -22,6 +22,7 @@ from yarl import URL
 
 from leafcube.store import web
 from leafcube.store.answers import Answer, Question
+from leafcube.store.filesystems import kept_by_children
 
 _PLAIN_OPTIONS: dict[str, Any] = {
     **dict.fromkeys(["anon", "key", "secret", "token", "profile", "requester_pays"]),
@@ -96,7 +97,8 @@ class DirectBucket:
 
     def __init__(self, filesystem: Any, bucket: str, credentials: Any) -> None:
         self._filesystem, self._bucket, self._credentials = filesystem, bucket, credentials
-        self._http = fsspec.filesystem("http", client_kwargs={"auto_decompress": False})
+        http = fsspec.filesystem("http", client_kwargs={"auto_decompress": False})
+        self._http = kept_by_children(http)
         region = filesystem.s3.meta.region_name
         self._aim("us-east-1" if region in (None, "aws-global") else region)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,6 +15,25 @@ from leafcube.store.backend import Backend, Buffer, Exclusion, Reply
 from leafcube.store.faults import ForbiddenError
 
 _WITHOUT_HANDLES = (LocalFileSystem, MemoryFileSystem)
+
+_connected: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_at_fork: list[Any] = []
+_inherited: list[Any] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _at_fork.extend(ref() for ref in _connected.valuerefs()),
+        after_in_parent=_at_fork.clear,
+        after_in_child=lambda: _inherited.extend(_at_fork),
+    )
+
+
+def kept_by_children(filesystem: Any) -> Any:
+    """Return ``filesystem``, which a forked child will never free.
+
+    Freeing it would take its sockets out of the poll that the two share, and hang the parent.
+    """
+    _connected[id(filesystem)] = filesystem
+    return filesystem
 
 
 def _unsafe_part(filesystem: Any) -> Any:
@@ -43,7 +63,7 @@ class Fsspec(Backend):
     """A path that was read, which shows whether a later 403 is about one key or about all."""
 
     def __init__(self, filesystem: Any) -> None:
-        self._opened = filesystem
+        self._opened = kept_by_children(filesystem)
         self._kind = type(filesystem)
         self._arguments = filesystem.storage_args
         self._options = dict(filesystem.storage_options)
@@ -63,7 +83,7 @@ class Fsspec(Backend):
         if self._process != os.getpid():
             with locks.among_threads(f"opening {id(self)}"):
                 if self._process != os.getpid():
-                    self._opened = self._open()
+                    self._opened = kept_by_children(self._open())
                     self._process = os.getpid()
         return self._opened
 

@@ -31,9 +31,9 @@ class Cutter:
         self._axes = list(zip(lasts, array.strides, strict=True))
         target_strides = np.empty(shape, dtype).strides
         self._plan = np.array([(0, 0, *shape, *array.strides, *target_strides)], np.int64)
-        self._cast = None if array.dtype == dtype else tuple(copy._cast(array.dtype, dtype))
+        self._cast = None if array.dtype == dtype else copy._cast(array.dtype, dtype)
 
-    def cut(self, origin: Sequence[Any]) -> NDArray[Any] | None:
+    def cut(self, origin: Sequence[Any] | NDArray[Any]) -> NDArray[Any] | None:
         """Return the tile at ``origin``, or None if it is not inside or a value does not fit."""
         if len(origin) != len(self._axes):
             return None

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Overflow = Literal["raise", "clamp"]
 Out = NDArray[Any] | None
 _SIMPLE = (str, type(None), type, np.dtype)
-"""Spellings of a dtype that can be a key."""
+"""Spellings of a dtype that are quick to compare."""
 
 
 class AsdfArray:

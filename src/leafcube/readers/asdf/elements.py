@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ class Elements:
 
     def __init__(self, document: Document, node: Any) -> None:
         self.document = document
-        self._last_kind: tuple[tuple[int, ...], Hashable] | None = None
+        self._last_kind: tuple[tuple[int, ...], object] | None = None
         if isinstance(node, dict):
             node = {key: node[key] for key in _FIELDS if key in node}
         self.description = ndarray.describe(
@@ -85,7 +84,7 @@ class Elements:
             threads = self.document.settings.threads
             place_from_memory(self.inline_bytes, plan, stored.itemsize, nbytes, put, threads)
 
-    def expect_more(self, tile: NDArray[Any], dtype: Hashable) -> None:
+    def expect_more(self, tile: NDArray[Any], dtype: object) -> None:
         """Note that ``tile`` was read as ``dtype``. A second one like it readies a cutter."""
         kind, stored = (self, tile.shape, dtype), self.description.dtype
         previous, self._last_kind = self._last_kind, kind[1:]
@@ -95,7 +94,7 @@ class Elements:
         if (block := self.block()) and (data := block.in_memory()) is not None:
             block.cutter = kind, Cutter(data, stored, self.view, tile.shape, tile.dtype)
 
-    def cut_again(self, origin: Any, shape: Any, dtype: Hashable) -> NDArray[Any] | None:
+    def cut_again(self, origin: Any, shape: Any, dtype: object) -> NDArray[Any] | None:
         """Return a tile like the last ones at little cost, or None to have it read as usual."""
         if self._last_kind is None or not isinstance(origin, _LISTS):
             return None
