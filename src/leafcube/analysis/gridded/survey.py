@@ -124,9 +124,8 @@ def _surveyed(
     plane = _plane(surveyors, frame, options)
     if summary is not None and isinstance(plane, ProjectedPlane):
         plane = plane.keeping_cells_whole()
-    boxes = np.array([box_around(plane, c, first.node_order) for c in frame], np.int64).reshape(
-        -1, 4
-    )
+    framed = [box_around(plane, cells, first.node_order) for cells in frame]
+    boxes = np.array(framed, np.int64).reshape(-1, 4)
     while True:
         for surveyor in surveyors:
             surveyor.advance(plane)
