@@ -49,7 +49,10 @@ def fitted(patch: int, project: Callable[[NDArray[np.uint64]], Floats], within: 
 def places(cells: Indices, order: int, offsets: Floats, terms: Callable[[int], Floats]) -> Floats:
     """Return (2, offsets, cells): some places in each cell, by the `fitted` terms of its patch."""
     depth = order - PATCH_ORDER
-    patches, owners = np.unique(cells >> 2 * depth, return_inverse=True)
+    above = cells >> 2 * depth
+    begins = np.ones(cells.size, bool)
+    begins[1:] = above[1:] != above[:-1]
+    patches, owners = above[begins], begins.cumsum() - 1
     rows, columns = np.empty((2, cells.size), np.int64)
     ranks = as_input((cells & 4**depth - 1).view(np.uint64), np.uint64)
     deinterleave(ranks, rows.view(np.uint64), columns.view(np.uint64))
