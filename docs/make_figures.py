@@ -20,9 +20,11 @@ def new_figure(width, height):
     return Figure((width, height), dpi=100, layout="compressed")
 
 
-def canopy_map(hive):
+def canopy_map(_):
     figure = new_figure(7, 5.2)
-    lc.plot.map(hive.canopy(FIELD), ax=figure.subplots(), cmap="YlGn", vmin=0)
+    lc.write_demo_hive(store := {}, scene="rugged")
+    heights = lc.open_hive(store).pixel_metrics(FIELD)
+    lc.plot.map(heights, "canopy_height", ax=figure.subplots(), cmap="YlGn", vmin=0, vmax=35)
     return figure
 
 

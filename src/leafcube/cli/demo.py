@@ -7,13 +7,14 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 
 from leafcube import _checks
 from leafcube.hive import open_hive
 from leafcube.store import open_store
-from leafcube.writers.demo import DemoHive, write_demo_hive
+from leafcube.writers.demo import DemoHive, demo_surfaces, write_demo_hive
 from leafcube.writers.export import export_tensors
 
 _HIVE, _TENSORS, _PICTURE = "hive", "tensors.npz", "canopy.png"
@@ -59,6 +60,28 @@ class _Folder:
         self._note(name, _fingerprint(self._path / name))
 
 
+def _draw_rugged_track(ax: Any) -> None:
+    """Show the ground that is found along a daytime track, beside the truth and a percentile."""
+    store: dict[str, bytes] = {}
+    demo = write_demo_hive(store, scene="rugged")
+    west, south, east, north = demo.bbox
+    strip = west + 0.3 * (east - west), south, west + 0.45 * (east - west), north
+    cells = open_hive(store).cell_metrics(demo.field, ["ground", "top", "p5", "weight"], strip)
+    # Daytime tracks lean 5° to the east, and their cells hold the most photons.
+    along = (cells.lat - south) * 111_020
+    across = (cells.lon - west) * 86_630 - 0.0875 * along
+    chosen = (across - across[cells.weight.idxmax()]).abs() < 12
+    track = cells.assign(along=along)[chosen].sort_values("along")
+    truth = demo_surfaces(track.lon, track.lat, "rugged")[0]
+    ax.plot(track.along, track.p5, ".", color="0.6", markersize=3, label="5th percentile")
+    ax.plot(track.along, track.top, ".", color="seagreen", markersize=3, label="top")
+    ax.plot(track.along, track.ground, ".", color="saddlebrown", markersize=4, label="ground")
+    ax.plot(track.along, truth, color="black", linewidth=0.5, label="true ground")
+    ax.set(xlabel="Distance (m)", ylabel="Height (m)")
+    ax.set_title("The rugged scene: one sparse track over steep hills, in daylight noise")
+    ax.legend(ncols=4, loc="lower right")
+
+
 def _picture(root: Path, demo: DemoHive) -> bytes:
     from matplotlib.figure import Figure
 
@@ -71,10 +94,10 @@ def _picture(root: Path, demo: DemoHive) -> bytes:
         return west + across * (east - west), south + up * (north - south)
 
     start, end, cell = place(0.15, 0.95), place(0.42, 0.2), place(0.42, 0.699)
-    canopy, cube = hive.canopy(demo.field), hive.cube(demo.field)
-    figure = Figure((11, 8.5), dpi=120, layout="constrained")
+    canopy, cube = hive.pixel_metrics(demo.field, "canopy_height"), hive.cube(demo.field)
+    figure = Figure((11, 11), dpi=120, layout="constrained")
     figure.suptitle("A made-up forest, from a million photons in four leaves", size="x-large")
-    axes = figure.subplot_mosaic("MP;TT", width_ratios=(2, 1), height_ratios=(2, 1))
+    axes = figure.subplot_mosaic("MP;TT;RR", width_ratios=(2, 1), height_ratios=(2.4, 1, 1))
     plot.map(canopy, ax=axes["M"], title="Canopy height (grey: no photons)", cmap="YlGn", vmin=0)
     axes["M"].set_facecolor("0.55")
     axes["M"].plot(*zip(start, end, strict=True), color="crimson")
@@ -83,6 +106,7 @@ def _picture(root: Path, demo: DemoHive) -> bytes:
         axes["M"].text(lon, lat, name, ha="center", va="center", bbox=box)
     plot.profile(cube, cell, ax=axes["P"], title="The cell at C", color="seagreen")
     plot.transect(cube, start, end, width=40, ax=axes["T"], title="The cube from A to B")
+    _draw_rugged_track(axes["R"])
     figure.savefig(picture := io.BytesIO(), format="png")
     return picture.getvalue()
 
@@ -90,7 +114,7 @@ def _picture(root: Path, demo: DemoHive) -> bytes:
 def _next_steps(root: Path, field: str, *, can_draw: bool) -> str:
     word, text = shlex.quote(str(root)), json.dumps(str(root), ensure_ascii=False)
     save = f"tensors {word} {field} -o counts.npz --binning histogram"
-    draw = f"canopy {word} {field} -o ground.png --variable ground"
+    draw = f"metrics {word} {field} -o ground.png --variable ground"
     show = 'lc.plot.map(cube).figure.savefig("cube.png")' if can_draw else "print(cube)"
     return f"""
 Try next:
@@ -133,5 +157,5 @@ def command(output: Path) -> None:
         return
     with folder.making(_PICTURE) as path:
         open_store(path).write("", _picture(root, demo))
-    click.echo(f"{path}: a canopy map, a transect and one cell's profile")
+    click.echo(f"{path}: a canopy map, a transect, one cell's profile, and a noisy track")
     click.echo(_next_steps(root, demo.field, can_draw=True))

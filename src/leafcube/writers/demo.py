@@ -1,7 +1,8 @@
 """A small made-up landscape, as ICESat-2 and GEDI might see it.
 
 The scene is 3 km square and lies where four production-sized leaves meet, in Maryland. It has
-rolling ground, a river, forest of two ages, and clearings. Nothing in it was measured.
+rolling ground, a river, forest of two ages, and clearings. The rugged scene puts that forest on steep
+hills, and sees it as the missions do: along sparse tracks, and through noise. Nothing was measured.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,8 @@ Floats = NDArray[np.float64]
 _CENTRE = (-76.5527, 38.9032)
 _METRES_PER_DEGREE = (111_320 * np.cos(np.radians(_CENTRE[1])), 111_020)
 _HALF_SIDE = 1500.0
+_FOOTPRINT = 2.75
+"""The deviation of ICESat-2's, in metres. GEDI's is twice that."""
 # Each clearing is (east, north, half width, half height) in metres.
 _CLEARINGS = ((-850, 900, 330, 210), (760, -880, 240, 330), (-500, -1150, 200, 130))
 _YOUNG_STAND = (850, 950, 380, 300)
@@ -40,10 +43,13 @@ def _inside(east: Floats, north: Floats, plot: tuple[int, int, int, int]) -> NDA
     return (np.abs(east - plot[0]) < plot[2]) & (np.abs(north - plot[1]) < plot[3])
 
 
-def _surfaces(east: Floats, north: Floats) -> tuple[Floats, Floats]:
+def _surfaces(east: Floats, north: Floats, rugged: bool = False) -> tuple[Floats, Floats]:
     from_river = np.abs(north - 260 * np.sin(east / 420) - 0.15 * east)
     hills = 6 * np.sin(east / 610 + 1) * np.cos(north / 730) + 2 * np.sin((east + north) / 290)
     ground = 12 + hills * np.tanh(from_river / 400) + 9 * np.tanh(from_river / 600)
+    if rugged:
+        ridges = 1.2 + np.sin(east / 170 + np.sin(north / 450)) * np.cos(north / 210)
+        ground += 80 * ridges * np.tanh(from_river / 500) ** 2
     stands = 5 * np.sin(east / 230 + 2 * np.sin(north / 370)) * np.cos(north / 190)
     crowns = 1.5 * np.sin(east / 23 + north / 41) * np.sin(north / 29)
     canopy = (22 + stands + crowns) * np.clip((from_river - 45) / 110, 0, 1)
@@ -53,10 +59,11 @@ def _surfaces(east: Floats, north: Floats) -> tuple[Floats, Floats]:
     return ground, canopy
 
 
-def demo_surfaces(lon: ArrayLike, lat: ArrayLike) -> tuple[Floats, Floats]:
+def demo_surfaces(lon: ArrayLike, lat: ArrayLike, scene: str = "plain") -> tuple[Floats, Floats]:
     """Return the scene's true ground height, and its canopy's height above that, in metres."""
     east = (np.asarray(lon, np.float64) - _CENTRE[0]) * _METRES_PER_DEGREE[0]
-    return _surfaces(east, (np.asarray(lat, np.float64) - _CENTRE[1]) * _METRES_PER_DEGREE[1])
+    north = (np.asarray(lat, np.float64) - _CENTRE[1]) * _METRES_PER_DEGREE[1]
+    return _surfaces(east, north, scene == "rugged")
 
 
 def _shots(
@@ -86,6 +93,36 @@ def demo_photons(seed: int = 0) -> tuple[Floats, Floats, Floats]:
     return np.repeat(lon, 3), np.repeat(lat, 3), z.T.reshape(-1)
 
 
+def _rugged_photons(seed: int) -> tuple[Floats, Floats, Floats]:
+    """Return a photon or none for each shot of a weak beam, and by day two of noise for each."""
+    rng = np.random.default_rng(seed)
+    east, north = _shots(rng, heading=5, apart=150, step=0.7)
+    ground, canopy = _surfaces(*(rng.normal(axis, _FOOTPRINT) for axis in (east, north)), True)
+    is_crown = rng.random(east.size) < 0.85
+    z = ground + is_crown * canopy * np.cbrt(rng.random(east.size)) + rng.normal(0, 0.15, east.size)
+    seen = np.flatnonzero(rng.random(east.size) < 0.9)
+    by_day = np.repeat(np.arange(east.size // 2), 2)  # the rising tracks
+    noise = ground[by_day] + rng.uniform(-150, 150, by_day.size)
+    shots = np.concatenate([seen, by_day])
+    return *_lonlat(east[shots], north[shots]), np.concatenate([z[seen], noise])
+
+
+def _rugged_waveforms(seed: int) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return the samples over three deviations of noise, with the ground smeared by its slope."""
+    rng = np.random.default_rng(seed)
+    east, north = _shots(rng, heading=42, apart=150, step=60)
+    ground, canopy = (surface[:, None] for surface in _surfaces(east, north, True))
+    rises = (_surfaces(east + x, north + 1 - x, True)[0][:, None] - ground for x in (0, 1))
+    width = np.hypot(1, 2 * _FOOTPRINT * np.hypot(*rises))
+    above = np.arange(-25, 50, 0.15) + rng.uniform(0, 0.15, ground.shape)
+    cover, depth = np.minimum(canopy / 28, 0.8), np.hypot(width, 0.17 * canopy)
+    flux = (1 - cover) * np.exp(-0.5 * (above / width) ** 2) / width
+    flux += cover * np.exp(-0.5 * ((above - 0.65 * canopy) / depth) ** 2) / depth
+    flux = 400 * flux + rng.normal(0, 2, flux.shape)
+    shot, sample = np.nonzero(flux > 6)
+    return *_lonlat(east[shot], north[shot]), (ground + above)[shot, sample], flux[shot, sample]
+
+
 def _waveforms(seed: int) -> tuple[Floats, Floats, Floats, Floats]:
     """Return the position, height and flux of each sample that stands above the noise."""
     rng = np.random.default_rng(seed)
@@ -104,6 +141,7 @@ def write_demo_hive(
     root: StoreLike,
     *,
     sensor: str = "atl03",
+    scene: str = "plain",
     seed: int = 0,
     if_exists: str = "error",
     storage_options: StorageOptions = None,
@@ -114,6 +152,10 @@ def write_demo_hive(
     gives the same ground as waveform flux in ``rx_flux``, at order 18. One ``seed`` always gives
     the same arrays. ``if_exists`` and the errors are those of `write_hive`.
 
+    The ``"plain"`` scene is kinder than any real one: gentle ground, photons in nearly every cell,
+    and no noise. It suits cubes and tensors. The ``"rugged"`` one has slopes of up to 30°, tracks
+    150 m apart, a closed canopy and daylight noise. Judge heights on that one.
+
     Examples
     --------
     >>> import leafcube as lc
@@ -123,7 +165,10 @@ def write_demo_hive(
     """
     is_gedi = _checks.choice("sensor", sensor, ("atl03", "gedi")) == "gedi"
     seed = _checks.integer("seed", seed, 0)
-    lon, lat, z, weights = _waveforms(seed) if is_gedi else (*demo_photons(seed), None)
+    is_rugged = _checks.choice("scene", scene, ("plain", "rugged")) == "rugged"
+    photons = _rugged_photons if is_rugged else demo_photons
+    waveforms = _rugged_waveforms if is_rugged else _waveforms
+    lon, lat, z, weights = waveforms(seed) if is_gedi else (*photons(seed), None)
     written = write_hive(
         root,
         lon,
