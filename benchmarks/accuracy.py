@@ -76,6 +76,7 @@ def gedi(site, **options):
         .join(_shots(l2a, {"true_ground": "elev_lowestmode", "rh": "rh"}), how="inner")
         .join(_shots(l2b, {f"true_{k}": dataset for k, dataset in plants.items()}), how="inner")
     )
+    nasa = nasa[nasa.true_cover >= 0].copy()  # L2B has fill where it failed
     nasa["true_height"] = [rh[98] for rh in nasa.rh]
     nasa.index = _ids(nasa.x.to_numpy(), nasa.y.to_numpy(), 18)
     return _measured(store, "rx_flux", SHOTS).join(nasa, how="inner")

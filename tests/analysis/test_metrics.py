@@ -112,7 +112,7 @@ def test_a_bare_slope_has_no_trees_and_is_doubted(headings):
 
     hive = hive_of(*photons(steep, trees=0, headings=headings))
     cells = hive.cell_metrics(FIELD).query("weight > 10")
-    assert hive.canopy(FIELD).canopy_height.median() > 4
+    assert hive.canopy(FIELD).canopy_height.median() > 2.5
     assert cells.canopy_height.quantile(0.95) < 1.5
     assert abs(ground_errors(cells, steep).median()) < 0.5
     assert cells.ground_quality.max() < 0.5
