@@ -108,6 +108,19 @@ def test_a_thousand_points_of_a_vast_array_take_little_memory():
     assert peak < 3 * rows.nbytes
 
 
+def test_many_indices_on_each_axis_take_little_more_than_the_result():
+    meta = document([2**14] * 2, "uint8", chunks=[2**10] * 2, fill=7)
+    array, every_fourth = (
+        lc.open_array({"zarr.json": json.dumps(meta).encode()}),
+        np.r_[: 2**14 : 4],
+    )
+    tracemalloc.start()
+    found = array[np.ix_(every_fourth, every_fourth)]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (found.shape, (found == 7).all(), peak < 3 * found.nbytes) == ((4096, 4096), True, True)
+
+
 @pytest.mark.parametrize("count", [2, 20_000])
 def test_only_the_chunks_that_hold_points_are_fetched(tmp_path, count):
     values = numbered((200, 200), "int32")

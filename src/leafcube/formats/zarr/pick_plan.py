@@ -49,11 +49,13 @@ class PickPlan(NamedTuple):
         out.transpose(self.order)[target] = values
 
 
-def is_dense(grid: Sequence[Axis], points: Points) -> bool:
-    """Say whether their box has few other elements and no other chunk, and so is quicker read."""
+def is_dense(grid: Sequence[Axis], points: Points, box: Sequence[int]) -> bool:
+    """Say whether a selection's ``box`` holds few elements and no chunk besides these points'.
+
+    It is then quicker to read the box than to sort the points.
+    """
     count = len(points.coordinates[0])
-    lengths = [int(places.max() - places.min()) + 1 for places in points.coordinates]
-    if count < _DENSE_FROM or math.prod(lengths) > _DENSE_ONE_IN * count:
+    if count < _DENSE_FROM or math.prod(box) > _DENSE_ONE_IN * count:
         return False
     chunks, total = np.zeros(count, np.int64), 1
     for axis, places in zip(*points, strict=True):

@@ -70,8 +70,17 @@ def _hidden_leaves(catalog: Catalog) -> Iterator[Finding]:
 
 
 def _stale_levels(catalog: Catalog) -> Iterator[Finding]:
-    for name, why in stale_objects(catalog):
-        yield Finding(name, Problem((), f"is stale: {why}", "stale"))
+    try:
+        if len(catalog.levels) == 1:
+            return
+    except FormatError as error:
+        yield from_error(catalog.store.name, error, "invalid_value")
+        return
+    try:
+        for name, why in stale_objects(catalog):
+            yield Finding(name, Problem((), f"is stale: {why}", "stale"))
+    except FormatError as error:  # the damaged stamp is reported where it lies
+        yield warning(catalog.store.name, f"its pyramid could not be checked: {error}")
 
 
 def check_hive(root: Store, *, listable: bool) -> Generator[Finding, None, list[str]]:
@@ -79,15 +88,11 @@ def check_hive(root: Store, *, listable: bool) -> Generator[Finding, None, list[
     try:
         catalog = read_catalog(root)
         catalog = catalog.changed(window=catalog.manifest.schedule and ALL_TIME)
-        has_pyramid = len(catalog.levels) > 1
     except FormatError as error:
         yield from_error(root.name, error, "invalid_value")
         return []
     leaves = [] if listable else catalog.leaves_at(catalog.shards(catalog.everything))
     yield from _absent_leaves(catalog)
     yield from _hidden_leaves(catalog) if listable else ()
-    try:
-        yield from _stale_levels(catalog) if has_pyramid else ()
-    except FormatError as error:
-        yield warning(root.name, f"its pyramid could not be held against its leaves: {error}")
+    yield from _stale_levels(catalog)
     return [leaf.path for leaf in leaves]

@@ -167,7 +167,10 @@ def _datum(fields: Sequence[ArrayInfo], dataset: str | None = None) -> str:
 
 
 def _levels(catalog: Catalog) -> str:
-    levels = catalog.levels
+    try:
+        levels = catalog.levels
+    except FormatError as error:
+        return f"{catalog.manifest.cell_order} (leaves); the pyramid is unreadable: {error}"
     # Without a root coverage, looking for them would list the whole hive.
     looked = len(levels) > 1 and catalog.listed is not None
     built = catalog.built_levels() if looked else [level.cell_order for level in levels]

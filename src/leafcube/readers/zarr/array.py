@@ -186,7 +186,9 @@ class ZarrArray:
         points: list[Points] = []
         if np.ndarray in map(type, taken):
             grid = self._layout.inner_grid
-            points, taken = split_points(box, taken, lambda some: not is_dense(grid, some))
+            points, taken = split_points(
+                box, taken, lambda some: not is_dense(grid, some, box.shape)
+            )
         return self._read_points(ranges, points), taken
 
     def _read_points(self, ranges: list[range], points: list[Points]) -> NDArray[Any]:
