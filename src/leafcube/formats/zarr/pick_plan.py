@@ -76,7 +76,7 @@ def _cut_range(layout: Layout, axis: int, part: range) -> _Cuts:
     return _Cuts((axis,), np.array([homes]), list(sources), list(targets))
 
 
-def _cut_points(layout: Layout, points: Points, trailing: int) -> _Cuts:
+def _cut_points(layout: Layout, points: Points, trailing: int, *, alone: bool) -> _Cuts:
     """Group points by chunk. Their index arrays leave room for ``trailing`` more sets of points."""
     found = [layout.inner_grid[axis].find_all(places) for axis, places in zip(*points, strict=True)]
     keys = [numbers - numbers.min() for numbers, _, _ in found]
@@ -92,7 +92,8 @@ def _cut_points(layout: Layout, points: Points, trailing: int) -> _Cuts:
     spans = list(map(slice, firsts.tolist(), [*firsts[1:].tolist(), None]))
     order, rest = order.reshape(shape), [0] * (len(points.axes) - 1)
     sources = [tuple([inside[span] for inside in insides]) for span in spans]
-    targets = [(order[span], *rest) for span in spans]
+    in_order = alone and bool((np.diff(order) == 1).all())  # a slice is the quicker target
+    targets = [(span if in_order else order[span], *rest) for span in spans]
     return _Cuts(points.axes, np.array(homes).transpose(0, 2, 1), sources, targets)
 
 
@@ -101,7 +102,8 @@ def plan_picks(layout: Layout, ranges: Sequence[range], points: Sequence[Points]
 
     The output has all the array's axes. A set of points runs along the first of its own.
     """
-    cuts = [_cut_points(layout, some, len(points) - 1 - i) for i, some in enumerate(points)]
+    last = len(points) - 1
+    cuts = [_cut_points(layout, some, last - i, alone=not last) for i, some in enumerate(points)]
     picked = {axis for some in points for axis in some.axes}
     cuts += [_cut_range(layout, i, part) for i, part in enumerate(ranges) if i not in picked]
     choices = np.indices([len(each.sources) for each in cuts]).reshape(len(cuts), -1)

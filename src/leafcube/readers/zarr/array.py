@@ -137,8 +137,7 @@ class ZarrArray:
         items = selection if type(selection) is tuple else (selection,)
         if len(items) == len(self._axes) > 0 and (found := within_one_chunk(items, self._axes)):
             return self._read_within(*found)
-        values, taken = self._read_selected(*select(selection, self.shape))
-        return values[taken]
+        return self._read_selected(*select(selection, self.shape))
 
     @property
     def oindex(self) -> Indexer:
@@ -175,13 +174,12 @@ class ZarrArray:
         return values[tuple(0 if axis in outer.dropped else slice(None) for axis, _ in parts)]
 
     def _read_vectorised(self, selection: Any) -> Any:
-        values, taken = self._read_selected(*select(selection, self.shape))
-        return values[None][0, *taken]  # NumPy counts the integer among the index arrays
+        return self._read_selected(*select(selection, self.shape), points_first=True)
 
     def _read_selected(
-        self, box: Cutout, taken: tuple[Any, ...]
-    ) -> tuple[NDArray[Any], tuple[Any, ...]]:
-        """Read what a selection needs of its box; return that, and the selection to take of it."""
+        self, box: Cutout, taken: tuple[Any, ...], *, points_first: bool = False
+    ) -> Any:
+        """Return what is ``taken`` of a box, reading no more of it than that needs."""
         ranges = [range(at, at + n * step, step) for at, n, step in zip(*box, strict=True)]
         points: list[Points] = []
         if np.ndarray in map(type, taken):
@@ -189,7 +187,13 @@ class ZarrArray:
             points, taken = split_points(
                 box, taken, lambda some: not is_dense(grid, some, box.shape)
             )
-        return self._read_points(ranges, points), taken
+        values = self._read_points(ranges, points)
+        if points_first:
+            return values[None][0, *taken]  # NumPy counts the integer among the index arrays
+        picks = [item for item in taken if isinstance(item, int | np.ndarray)] if points else ()
+        if len(picks) == 1 and np.ndim(picks[0]) == 1:  # they are in place already: save a copy
+            taken = tuple(slice(None) if item is picks[0] else item for item in taken)
+        return values[taken]
 
     def _read_points(self, ranges: list[range], points: list[Points]) -> NDArray[Any]:
         """Read ``ranges``, but for the axes of each set of points, which run along their first."""
