@@ -61,6 +61,7 @@ def test_netcdf_holds_what_python_returns(hive):
     xr.testing.assert_identical(xr.load_dataset("m.nc"), expected)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("command", "words", "titles"),
     [

@@ -35,6 +35,7 @@ def drawn(ax):
     return x.mean(axis=1)[known], y[known, 0]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("lon", "lat", "bearing"), [(-76.5, 38.9, 5), (179.8, -17, 40), (20, 87.5, 80), (10, 0, 90)]
 )

@@ -173,7 +173,6 @@ def test_points_and_polygons_come_back_whole(tmp_path, suffix):
     points.attrs = {"definition": "as it was", "variables": {"top": {"units": "m"}}}
     lc.write_result(points, path)
     if suffix == ".parquet":
-        assert pd.read_parquet(path).attrs == points.attrs
         assert read_back(path)["geometry"].tolist() == [7] * 10
     lc.write_result(points := points.drop(columns="geometry"), path)
     saved = read_back(path)
@@ -192,6 +191,16 @@ def test_points_and_polygons_come_back_whole(tmp_path, suffix):
     saved = read_back(path)
     assert (saved["stand"].tolist(), saved["top"].tolist()) == (["b", "a"], [1.5, 2.5])
     assert (saved.crs.to_epsg(), saved.area.tolist()) == (32618, [1, 5])
+
+
+@pytest.mark.exhaustive
+def test_a_tables_attributes_go_into_its_file(hive, tmp_path):
+    cells = hive.cell_metrics(FIELD, "p50")
+    lc.write_result(cells, tmp_path / "cells.parquet")
+    assert pd.read_parquet(tmp_path / "cells.parquet").attrs == cells.attrs
+    lc.write_result(cells, tmp_path / "cells.gpkg")
+    described = gdal.run("ogrinfo", "-so", tmp_path / "cells.gpkg", "metrics")
+    assert "vertical_datum=WGS84 ellipsoid" in described
 
 
 @pytest.mark.exhaustive

@@ -115,6 +115,7 @@ def test_declarations_in_doubt_warn(hive):
         grounds(hive, dem.assign_attrs(nodata="void"))
 
 
+@pytest.mark.filterwarnings("ignore:the vertical datum")
 @pytest.mark.parametrize("crs", ["EPSG:6347+6360", "EPSG:4326+6360"])
 def test_a_compound_crs_places_the_raster_and_gives_its_unit(hive, tmp_path, crs):
     feet = halves(100, 200, "f8") * 3937 / 1200
