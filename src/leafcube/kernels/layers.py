@@ -179,7 +179,7 @@ def _score(counts: Floats, layer: Floats, signal: float, noise: float, score: Fl
     enough = 0.2 * min(signal, _USUAL) + 0.7
     filled, gap = 0.0, -math.inf
     for b in range(BINS - 1, _SLAB - 1, -1):
-        gap = max(gap, filled - 4.5)
+        gap = max(gap - 0.01, filled - 4.0)
         filled = max(filled + counts[b] * by_plants - plants, gap - 2.0)
         if b > _BELOW + 8:
             filled, gap = max(filled, 0.0), -math.inf

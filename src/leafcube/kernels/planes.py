@@ -233,7 +233,9 @@ def search(
                 usual_y += plane[SLOPE + axis] * local[-1, axis]
             at, firmness = (plane[HEIGHT] - origin) / _STEP, _STEP / (1 + 0.05 * plane[DOUBT])
             for b in range(SUMS):
-                work[0, b] = max(7.0 - max(0.6 * (at - b), 0.8 * (b - at)) * firmness, 0.0) * _NAT
+                # Its hold weakens with distance, since a coarse plane may cut through a ridge.
+                cost = 0.7 * abs(b - at) * firmness
+                work[0, b] = -min(cost, 4.5 + 0.3 * cost) * _NAT
         guesses = (usual_x, usual_y), (peaks_x, peaks_y), (layer_x, layer_y)
 
         best, best_x, best_y = -(2**30), usual_x, usual_y

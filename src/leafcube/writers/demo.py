@@ -1,8 +1,8 @@
 """A small made-up landscape, as ICESat-2 and GEDI might see it.
 
 The scene is 3 km square and lies where four production-sized leaves meet, in Maryland. It has
-rolling ground, a river, forest of two ages, and clearings. The rugged scene puts that forest on steep
-hills, and sees it as the missions do: along sparse tracks, and through noise. Nothing was measured.
+rolling ground, a river, forest of two ages, and clearings. The rugged scene puts that forest on
+steep hills, seen along sparse tracks and through noise. Nothing in either was measured.
 """
 
 from typing import NamedTuple

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class once(Generic[T]):  # noqa: N801 (a decorator)
+class once(Generic[T]):
     """Python 3.11's ``cached_property`` has one lock for all instances, so threads take turns."""
 
     def __init__(self, make: Callable[[Any], T]) -> None:

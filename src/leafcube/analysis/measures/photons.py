@@ -128,7 +128,8 @@ class Photons:
         # With its few photons the fine search may sink into noise, or climb onto a thin layer.
         off = np.nan_to_num(prior[:, planes.HEIGHT] - found[:, planes.HEIGHT])
         thinness = np.clip(4 * (layer[:, layers.THINNESS] - 0.66), 0, 0.5)
-        found[:, planes.HEIGHT] += 0.3 * off.clip(0, 9) + thinness * off.clip(-3, 0)
+        lean = 0.3 * off.clip(0, 9) + thinness * off.clip(-3, 0)
+        found[:, planes.HEIGHT] += np.where(doubt > 7, off, lean)
         planes.settle(*self._photons, points, sites.size, centres, *wanted, found)
         is_guess = (prior[:, planes.DOUBT] > 5.5) & (found[:, planes.SUPPORT] < 1) & (doubt > 2)
         is_guess &= layer[:, layers.NOISE] > 0

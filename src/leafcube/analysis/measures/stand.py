@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 
 from leafcube.analysis.measures import waveforms
 from leafcube.analysis.measures.ground import Ground
-from leafcube.analysis.measures.photons import Photons
 from leafcube.analysis.measures.once import once
+from leafcube.analysis.measures.photons import Photons
 from leafcube.analysis.measures.sites import Found
 from leafcube.cells import Indices
 from leafcube.kernels import foliage
