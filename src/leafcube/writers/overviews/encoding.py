@@ -170,5 +170,5 @@ def encode(
         objects |= own_objects
         hashes[array.path] = content_hash
     finest = groups[max(groups)]
-    cells = [field.cells for fields in finest for field in fields.values()]
-    return Encoded(objects, dict(sorted(hashes.items())), np.unique(np.concatenate(cells)).size)
+    filled = [field.cells for fields in finest for field in fields.values()]
+    return Encoded(objects, dict(sorted(hashes.items())), np.unique(np.concatenate(filled)).size)
