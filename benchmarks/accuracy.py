@@ -241,8 +241,8 @@ def _plants_row(name, shots):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seeds", type=int, default=3, help="How often to draw the tracks.")
-    seeds = range(100, 100 + parser.parse_args().seeds)
+    parser.add_argument("--seeds", type=int, default=4, help="How often to draw the tracks.")
+    seeds = range(200, 200 + parser.parse_args().seeds)
     warnings.simplefilter("ignore", UserWarning)
 
     shots = {site: gedi(site) for site in GEDI}

@@ -17,7 +17,7 @@ from leafcube.tdigest.batch import Counts, Digests, Floats
 
 _LAYER = 30.0
 """Metres over which the noise is measured."""
-_FINE, _COARSE = (21.0, 9.5), (65.0, 38.0)
+_FINE, _COARSE = (21.0, 9.5), (65.0, 46.0)
 """The radius of each search, and the deviation of its weights, in metres."""
 _LATTICE = 17
 """The order of the cells that each get one coarse search."""
@@ -118,7 +118,10 @@ class Photons:
             lattice[nodes.everyone], coarse, _COARSE, rough[nodes.everyone]
         )
         prior[wanted.everyone] = self._blend(lattice, rough, close, nodes, _COARSE[1])
-        local[wanted.everyone] = search(close, fine, _FINE, prior[wanted.everyone])
+        # Low growth hides little ground, so there the fine search is freer to follow a knoll.
+        loose, thinness = prior[wanted.everyone], self._layers[wanted.everyone, layers.THINNESS]
+        loose[:, planes.DOUBT] += np.clip(300 * (thinness - 0.54), 0, 40)
+        local[wanted.everyone] = search(close, fine, _FINE, loose)
         found = self._blend(points, local, centres, wanted, _FINE[1])
         prior, layer, doubt = (
             prior[self._wanted],
