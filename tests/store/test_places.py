@@ -252,3 +252,16 @@ def test_a_forked_child_leaves_its_parents_connections_alone(bucket):
     command = [sys.executable, "-W", "ignore", "-c", FORKING, bucket.url, bucket.endpoint]
     done = subprocess.run(command, capture_output=True, text=True, timeout=45)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.skipif(not hasattr(os, "preadv"), reason="the system cannot read into a buffer")
+def test_runs_of_a_file_are_read_into_a_buffer_or_left_alone(tmp_path):
+    (store := open_store(tmp_path)).write("a", b"0123456789")
+    stored, out = store.object("a"), memoryview(bytearray(6))
+    stored.tail(1)
+    assert (stored.read_into([(1, 3), (6, 9)], out), out) == (True, b"12678\0")
+    assert not stored.read_into([(6, 9)], out, margin=2)
+    assert not stored.read_into([(0, 9)], out)
+    store.write("a", b"9876543210")
+    with pytest.raises(OSError, match="replaced"):
+        stored.read_into([(1, 3)], out)

@@ -1,6 +1,5 @@
 """What each kind of storage must provide, and the two kinds that need no library."""
 
-import builtins
 import contextlib
 import errno
 import hashlib
@@ -149,8 +148,20 @@ def _read_span(descriptor: int, start: int, stop: int | None) -> bytes:
     return data
 
 
-def _read_spans(descriptor: int, spans: Iterable[Sequence[int]]) -> list[bytes]:
-    return [_pread(descriptor, stop - start, start) for start, stop in spans]
+def read_spans(descriptor: int, spans: Sequence[Sequence[int]]) -> list[bytes] | None:
+    """Read each ``(start, stop)`` with one system call; None if any comes back short."""
+    parts = [_pread(descriptor, stop - start, start) for start, stop in spans]
+    return parts if sum(map(len, parts)) == sum([stop - start for start, stop in spans]) else None
+
+
+def read_spans_into(descriptor: int, spans: Sequence[Sequence[int]], out: memoryview) -> bool:
+    """Fill ``out`` with the spans, back to back; False if any comes back short."""
+    at = 0
+    for start, stop in spans:
+        if os.preadv(descriptor, [out[at : at + stop - start]], start) != stop - start:
+            return False
+        at += stop - start
+    return True
 
 
 class LocalFiles(Backend):
@@ -164,14 +175,8 @@ class LocalFiles(Backend):
         return status.st_ino, status.st_mtime_ns
 
     def get(self, path: str, start: int, stop: int | None) -> Reply:
-        data, status = self._opened(path, _read_span, start, stop)
+        data, status = self.with_file(path, _read_span, start, stop)
         return Reply(data, status.st_size, self.version(status))
-
-    def get_each(
-        self, path: str, spans: Iterable[Sequence[int]]
-    ) -> tuple[builtins.list[bytes], os.stat_result]:
-        """Read each ``(start, stop)`` with one system call; any may come back short."""
-        return self._opened(path, _read_spans, spans)
 
     def holds_files(self, path: str) -> bool:
         return True
@@ -187,7 +192,8 @@ class LocalFiles(Backend):
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path) from None
             raise
 
-    def _opened(self, path: str, read: Callable[..., R], *where: Any) -> tuple[R, os.stat_result]:
+    def with_file(self, path: str, read: Callable[..., R], *where: Any) -> tuple[R, os.stat_result]:
+        """Return ``read(descriptor, *where)``, and the file's status after it."""
         descriptor = self.descriptor(path)
         try:
             return read(descriptor, *where), os.fstat(descriptor)  # which shows a write meanwhile

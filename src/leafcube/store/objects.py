@@ -5,13 +5,15 @@ import operator
 import os
 import stat
 import weakref
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 from leafcube import pool
 from leafcube.errors import FormatError, ObjectChangedError
-from leafcube.store.backend import Backend, LocalFiles, Reply
+from leafcube.store.backend import Backend, LocalFiles, Reply, read_spans, read_spans_into
 from leafcube.store.pinning import Tags
+
+R = TypeVar("R")
 
 REMOTE_GAP = 256 * 1024
 """Unwanted bytes worth fetching to save a request over a network."""
@@ -132,7 +134,9 @@ class StoredObject:
             raise OSError(f"{self.name}: asked for {expected} bytes and was sent {len(data)}")
         return data
 
-    def _read_local(self, runs: list[list[int]], margin: int) -> list[memoryview] | None:
+    def _read_local(
+        self, read: Callable[..., R], runs: Sequence[Sequence[int]], margin: int, *more: Any
+    ) -> R | None:
         """Read ascending runs from one opening of a file. None leaves any fault to be named."""
         size = self.known_size
         if not isinstance(self._backend, LocalFiles) or size is None or not runs:
@@ -140,12 +144,18 @@ class StoredObject:
         if runs[0][0] < 0 or max(map(operator.itemgetter(1), runs)) + margin > size:
             return None
         try:
-            parts, status = self._backend.get_each(self._path, runs)
+            result, status = self._backend.with_file(self._path, read, runs, *more)
         except FileNotFoundError:
             return None
         self._pin(status.st_size, LocalFiles.version(status))
-        whole = sum(map(len, parts)) == sum([end - start for start, end in runs])
-        return [memoryview(part) for part in parts] if whole else None
+        return result
+
+    def read_into(self, runs: Sequence[Sequence[int]], out: memoryview, *, margin: int = 0) -> bool:
+        """Fill the start of ``out`` with ascending ``(start, stop)`` runs of a local file.
+
+        They go back to back. False leaves them to :meth:`read_ranges`.
+        """
+        return hasattr(os, "preadv") and bool(self._read_local(read_spans_into, runs, margin, out))
 
     def read(self) -> memoryview:
         """Return the whole object."""
@@ -212,8 +222,10 @@ class StoredObject:
             # Concurrent first replies would each pin their own version.
             bodies = [] if self._seen else [fetch(run) for run in runs[:1]]
             bodies += pool.each(fetch, runs[len(bodies) :], waits=True)
+        elif parts := self._read_local(read_spans, runs, margin):
+            bodies = [memoryview(part) for part in parts]
         else:
-            bodies = self._read_local(runs, margin) or [fetch(run) for run in runs]
+            bodies = [fetch(run) for run in runs]
         if len(runs) == len(ranges):
             return [bodies[run] for run in run_of]
         return [
