@@ -115,6 +115,8 @@ def _compressed(
 ) -> Runs:
     pairs, locations, times = columns
     sizes = np.diff(offsets)
+    if unit:  # two of n equal weights span at least 4 delta / (pi n) units, so few never merge
+        copied = copied | (sizes < delta)
     # Any two neighbouring groups span more than one of the scale's delta units.
     room = int(np.where(copied, sizes, np.minimum(sizes, 2 * min(delta, 2.0**32) + 4)).sum())
     merged, ends = np.empty((room, 2), np.float32), np.empty(room, np.uint32)

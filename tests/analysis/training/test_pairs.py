@@ -10,6 +10,7 @@ import leafcube as lc
 from tests.support import needs
 from tests.support.workers import send_all
 
+pytestmark = pytest.mark.kernels
 FIELD = "h_tdigest"
 AXIS = {"n_bins": 40, "resolution": 1.0}
 
@@ -186,6 +187,7 @@ def test_hives_that_do_not_go_together(tmp_path):
         lc.PairDataset(tmp_path / "a", FIELD, spherical, FIELD)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_read_what_the_parent_read(scene, method):
     dataset = lc.PairDataset(*scene[0], 16, ground=100, targets_b="p50")

@@ -116,6 +116,7 @@ def on_write(monkeypatch, act):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore:.*already has these points")
 def test_a_killed_write_leaves_nothing_stale(root, monkeypatch):
     start = shutil.copytree(root, root.with_name("start"))
     old = hashes(root)
