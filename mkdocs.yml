@@ -1,5 +1,5 @@
 site_name: leafcube
-site_description: Height cubes from ICESat-2 and GEDI, straight from object storage
+site_description: Ground, canopy and height cubes from ICESat-2 and GEDI, straight from object storage
 strict: true
 exclude_docs: "*.py"
 theme:
