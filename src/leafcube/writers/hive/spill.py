@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from numpy.typing import NDArray
 
-MEMORY_BYTES = 192 * 2**20
+MEMORY_BYTES = 128 * 2**20
 
 
 Column = NDArray[Any] | int

@@ -28,7 +28,7 @@ from leafcube.writers.progress import counted, progress_bar
 
 _WORTH_ALL_THREADS = 500_000
 _MANY_LEAVES, _FEW_POINTS_A_LEAF = 1000, 100
-_UPLOADS, _POINTS_UPLOADING = 8, 2**23
+_LEAVES_A_THREAD, _UPLOADS, _POINTS_AT_ONCE = 4, 8, 2**24
 _LISTING_SECONDS = 10.0
 """How long a committed leaf may wait to be listed at the root."""
 
@@ -189,15 +189,15 @@ class _Write:
     def write_leaves(self) -> Generator[tuple[LeafKey, bool], None, None]:
         """Yield each leaf once it holds its points, and whether that took any change."""
         if self.root.store.waits:
-            limits = {"ahead": _UPLOADS, "budget": _POINTS_UPLOADING}
+            limits = {"ahead": _UPLOADS, "budget": _POINTS_AT_ONCE}
             yield from pool.ordered(
                 self._write_leaf, self.keys, waits=True, cost=self.size, **limits
             )
             return
-        # Small leaves share the threads; a large one has them all, for its chunks.
-        for is_small, group in itertools.groupby(
-            self.keys, lambda key: self.size(key) < _WORTH_ALL_THREADS
-        ):
+        # Small or many leaves share the threads. A large one has them all, for its chunks.
+        shared = min(self.staged.kept.total() // _LEAVES_A_THREAD, _POINTS_AT_ONCE) // self.threads
+        large = max(shared, _WORTH_ALL_THREADS)
+        for is_small, group in itertools.groupby(self.keys, lambda key: self.size(key) < large):
             keys = list(group)
             threads = self.threads if is_small and len(keys) > 1 else 1
             yield from pool.ordered(self._write_leaf, keys, threads=threads)
