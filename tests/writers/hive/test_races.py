@@ -142,6 +142,19 @@ def test_what_killed_writers_left_is_cleared(tmp_path):
     assert len(files(tmp_path)) == count
 
 
+def test_a_full_disk_is_left_no_fuller():
+    class Full(dict):
+        def __setitem__(self, key, value):
+            if key.endswith("morton/c/0"):
+                raise OSError("no space left")
+            super().__setitem__(key, value)
+
+    add(before := {}, 0)
+    with pytest.raises(OSError, match="no space"):
+        add(store := Full(before), 1)
+    assert store == before
+
+
 def test_leaves_committed_before_a_failure_are_listed(tmp_path):
     west, east = cloud(spread=0.01), cloud(centre=(10, -60), spread=0.01)
     write(tmp_path, east)

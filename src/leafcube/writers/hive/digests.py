@@ -22,6 +22,7 @@ from leafcube.writers.hive.stored import StoredArray
 
 _STORED_BYTES_A_POINT = 4
 _CELLS_WORTH_A_POINT = 16
+_POINTS_IN_HAND = 2**22
 
 
 class Tally(NamedTuple):
@@ -155,8 +156,13 @@ class FieldWrite:
         load[load > 0] += self.orders.chunk_cells // _CELLS_WORTH_A_POINT
         builders = [ArrayBuilder(form) for form in self.formats.values()]
         tallies = []
-        groups = self.incoming.groups(load)
-        for chunks, *both in pool.ordered(self._encode, groups, threads=threads):
+        for chunks, *both in pool.ordered(
+            self._encode,
+            self.incoming.groups(load),
+            threads=threads,
+            cost=lambda slots: int(load[slots.start : slots.stop].sum()),
+            budget=_POINTS_IN_HAND,
+        ):
             tallies.append(both)
             for slot, of_arrays in chunks:
                 for builder, chunk in zip(builders, of_arrays, strict=True):

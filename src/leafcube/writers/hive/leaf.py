@@ -7,6 +7,7 @@ that it succeeds. So once a generation is committed, no other folder of that or 
 ever be, and they can be removed with no lock.
 """
 
+import contextlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -155,11 +156,21 @@ class LeafSite:
     def invalidate(self) -> None:
         upkeep.invalidate(self.root.store, self.root.shard_id(self.key.shard), self.key.window)
 
+    def _store_version(self, name: str, objects: dict[str, bytes], record: Document) -> None:
+        folder = self.store.child(name)
+        try:
+            folder.overlap(lambda key: folder.write(key, objects[key]), objects)
+            folder.write(DOCUMENT, dumped(group({STAMP_KEY: record})))
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self._remove(name)
+            raise
+
     def commit(self, version: Version, run: str, attempt: int) -> bool:
         """Store ``version`` and make it current. Return False if another writer came first."""
         name = f"run-{run}-{_generation(self.current) + 1:06x}{attempt:02x}"
         objects, record = version.finished(name)
-        folder, pointer = self.store.child(name), self.pointer
+        pointer = self.pointer
         changes_data = self.committed is None or version.record is not self.committed.record
         try:
             if pointer is None:
@@ -167,8 +178,7 @@ class LeafSite:
                 data, pointer = self.store.read_versioned(DOCUMENT)
                 if data != PLACEHOLDER:
                     return False
-            folder.overlap(lambda key: folder.write(key, objects[key]), objects)
-            folder.write(DOCUMENT, dumped(group({STAMP_KEY: record})))
+            self._store_version(name, objects, record)
             if changes_data:
                 self.invalidate()
             if self.committed is not None:  # they must never describe another version
