@@ -178,7 +178,7 @@ def test_count_is_the_sum_over_fields_after_any_writes(steps):
         own = np.arange(1, 13) * 10 if is_counted else None
         weights = np.arange(12) % 3 if is_counted else np.full(12, 2)
         points = Points(lon, lat, z, weights, counts=own)
-        ingest(store, Source("", [points]), field=field, if_exists=if_exists, orders=(2, 8, 9))
+        ingest(store, Source("", [points]), field=field, if_exists=if_exists, orders=(5, 8, 9))
         if if_exists == "replace":
             expected[field].clear()
         words = lc.morton.from_lonlat(lon, lat, 9).tolist()
