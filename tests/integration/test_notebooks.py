@@ -8,7 +8,12 @@ from nbclient import NotebookClient
 
 from tests.support.needs import REPOSITORY
 
-NOTEBOOKS = ["1_explore_a_leaf", "2_photons_to_canopy", "3_pair_two_sensors"]
+NOTEBOOKS = [
+    "1_explore_a_leaf",
+    "2_photons_to_canopy",
+    "3_pair_two_sensors",
+    "4_change_between_periods",
+]
 
 
 def test_every_notebook_is_run():
