@@ -82,7 +82,7 @@ def test_a_png_is_titled_by_what_it_shows(command, words, titles):
 def test_a_table_of_cells(hive, suffix):
     assert run(f"-o cells.{suffix} -m ground,p50") == f"cells.{suffix}: 300 rows\n"
     if suffix == "csv":
-        saved = pd.read_csv("cells.csv", dtype={"id": str}, float_precision="round_trip")
+        saved = pd.read_csv("cells.csv", converters={"id": str} | dict.fromkeys(range(1, 5), float))
     else:
         read = geopandas.read_parquet if suffix == "parquet" else geopandas.read_file
         saved = read(f"cells.{suffix}")

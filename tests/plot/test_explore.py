@@ -281,6 +281,11 @@ def test_the_hive_gives_the_profile_of_the_whole_pixel(forest, monkeypatch, grid
     assert drawn[0].sum() == pytest.approx(weight, rel=0.03 if "pixel_size" in grid else 0)
 
 
+@pytest.mark.parametrize(("name", "has_leaves"), [("raster_toc", True), ("pyramid", False)])
+def test_a_hive_with_no_array_to_map_or_with_no_leaves(name, has_leaves):
+    assert Browser(lc.open_hive(needs.data("hive", "spec", name))).picture.any() == has_leaves
+
+
 def test_a_hive_of_dense_variables():
     hive = lc.open_hive(needs.data("hive", "serc_hive"))
     cell = hive.cell_metrics(None, ["count"]).iloc[5]

@@ -40,6 +40,7 @@ def test_a_table_is_drawn_as_its_grid_is(metrics, cells):
         np.testing.assert_allclose(
             np.interp(at, *ours.get_data()), np.interp(at, *theirs.get_data())
         )
+    assert label(lc.plot.map(metrics[["pavd", "mask", "ground"]])) == "Height of the ground (m)"
     assert "layer 5" in label(lc.plot.map(metrics.pavd.sel(layer=5)))
 
 

@@ -33,15 +33,16 @@ class CoverageScene:
     def __init__(self, hive: "Hive", variable: str | None) -> None:
         self._hive, catalog = hive, hive._catalog
         fields = hive_fields(catalog)
-        self._digests = [field.name for field in fields if field.weights]
+        self._digests = sorted((f.name for f in fields if f.weights), key=lambda n: "noise" in n)
         self.title, self.choices = catalog.store.name, self._digests or ["coverage"]
         if variable is not None:
             _checks.choice("variable", variable, self.choices)
             self.choices = sorted(self.choices, key=lambda name: name != variable)
-        dense = [f.name for f in fields if f.name != "morton" and not f.holds.startswith("ragged")]
-        first = (self._digests or sorted(dense, key=lambda name: name != "count") or ["count"])[:1]
-        needs = Needs(dense=() if self._digests else tuple(first))
-        self._scan = Scan.of_hive(catalog, first if self._digests else [], needs=needs)
+        # Coverage is the leaf's, but a scan needs some array with one value to a cell.
+        flat = [field.name for field in fields if field.holds.isalnum()]
+        usual = [name for name in ("count", "morton") if name in flat]
+        dense = () if self._digests else ((usual or flat or ["count"])[0],)
+        self._scan = Scan.of_hive(catalog, self._digests[:1], needs=Needs(dense=dense))
         self._nodes = self._scan.nodes()
         self._observed: Cache[Ranges] = Cache(_KEPT_BYTES)
         self.metres = cell_size(self._scan.order)

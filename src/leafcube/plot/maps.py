@@ -40,8 +40,12 @@ def _median_heights(weights: NDArray[Any], heights: Floats) -> Floats:
 
 def default_of(data: common.Data, variable: str | None) -> xr.DataArray:
     """Return ``variable``, or else what a map shows of this kind of result."""
-    is_pair = isinstance(data, xr.Dataset) and len(common.cubes_in(data)) > 1
-    return common.chosen(data, variable, ["canopy_height"], ["height"], ["mask"] * is_pair)[0]
+    groups = [["canopy_height"], ["height"]]
+    if isinstance(data, xr.Dataset):
+        cubes = common.cubes_in(data)
+        flat = [str(name) for name, array in data.items() if array.ndim == 2 and name != "mask"]
+        groups += [["mask"] * (len(cubes) > 1), cubes, flat[:1]]
+    return common.chosen(data, variable, *groups)[0]
 
 
 def surface(data: common.Data, variable: str | None) -> tuple[xr.DataArray, str]:
