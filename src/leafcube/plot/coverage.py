@@ -39,9 +39,10 @@ class CoverageScene:
             _checks.choice("variable", variable, self.choices)
             self.choices = sorted(self.choices, key=lambda name: name != variable)
         # Coverage is the leaf's, but a scan needs some array with one value to a cell.
+        # Beside arrays with a time axis, one of a single axis may run along that instead.
         flat = [field.name for field in fields if field.holds.isalnum()]
-        usual = [name for name in ("count", "morton") if name in flat]
-        dense = () if self._digests else ((usual or flat or ["count"])[0],)
+        has_time_axis = any("shape" in field.holds for field in fields)
+        dense = () if self._digests else ("morton" if has_time_axis or not flat else flat[0],)
         self._scan = Scan.of_hive(catalog, self._digests[:1], needs=Needs(dense=dense))
         self._nodes = self._scan.nodes()
         self._observed: Cache[Ranges] = Cache(_KEPT_BYTES)
