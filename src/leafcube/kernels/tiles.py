@@ -272,7 +272,8 @@ def copy_tiles(source: Bytes, target: Bytes, plan: CopyPlan, itemsize: int) -> N
 def copy_zstd_tiles(
     function: int,
     context: int,
-    frames: NDArray[np.int64],
+    frames: Bytes,
+    offsets: NDArray[np.int64],
     lengths: NDArray[np.int64],
     scratch: Bytes,
     target: Bytes,
@@ -282,13 +283,16 @@ def copy_zstd_tiles(
 ) -> bool:
     """Decode chunk after chunk into ``scratch``, and copy its tiles while it is in the cache.
 
-    ``function`` is the address of ``ZSTD_decompressDCtx``. Chunk ``i`` lies at the address
-    ``frames[i]``, and has the tiles ``edges[i]:edges[i + 1]``. Returns False at the first that is
+    ``function`` is the address of ``ZSTD_decompressDCtx``. Chunk ``i`` lies at ``offsets[i]``
+    of ``frames``, and has the tiles ``edges[i]:edges[i + 1]``. Returns False at the first that is
     damaged or does not fill ``scratch`` exactly.
     """
     address, size = int(np.int64(scratch.ctypes.data)), scratch.size
     for i in range(lengths.size):
-        if _call(function, context, address, size, frames[i], lengths[i]) != size:
+        if offsets[i] < 0 or not 0 <= lengths[i] <= frames.size - offsets[i]:
+            return False
+        frame = int(np.int64(frames.ctypes.data)) + offsets[i]
+        if _call(function, context, address, size, frame, lengths[i]) != size:
             return False
         copy_tiles(scratch, target, plan[edges[i] : edges[i + 1]], itemsize)
     return True

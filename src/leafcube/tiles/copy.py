@@ -17,8 +17,6 @@ from leafcube.tiles import libzstd
 
 Memory = bytes | bytearray | memoryview | NDArray[Any]
 """Any C-contiguous buffer. Only its bytes matter."""
-_JOINED_BYTES = 2**13
-"""Copying a chunk this small is quicker than finding its address."""
 
 
 def _checked(
@@ -61,28 +59,17 @@ def copy_tiles(source: Memory, target: Memory, plan: ArrayLike, itemsize: int) -
 
 
 class Frames(NamedTuple):
-    """Compressed chunks, each of which is a span of one of some buffers."""
+    """Compressed chunks, each a span of one buffer."""
 
-    buffers: Sequence[bytes | bytearray | memoryview]
-    owners: NDArray[np.int64]
+    buffer: Memory
     offsets: NDArray[np.int64]
     lengths: NDArray[np.int64]
 
     @classmethod
-    def of(cls, chunks: Sequence[bytes | bytearray | memoryview]) -> "Frames":
+    def joined(cls, chunks: Sequence[bytes | bytearray | memoryview]) -> "Frames":
+        # For chunks of the usual sizes, a copy is quicker than finding where each one is.
         lengths = np.fromiter(map(len, chunks), np.int64, len(chunks))
-        zeros = np.zeros_like(lengths)
-        if lengths.sum() > _JOINED_BYTES * len(chunks):
-            return cls(chunks, np.arange(len(chunks)), zeros, lengths)
-        return cls([b"".join(chunks)], zeros, lengths.cumsum() - lengths, lengths)
-
-    def addresses(self) -> NDArray[np.int64]:
-        """Return where each chunk is in memory, for as long as the buffers are kept."""
-        views = [np.frombuffer(buffer, np.uint8) for buffer in self.buffers]
-        starts, sizes = np.array([(view.ctypes.data, view.size) for view in views])[self.owners].T
-        if ((self.offsets | self.lengths | (sizes - self.offsets - self.lengths)) < 0).any():
-            raise IndexError("a chunk reaches outside its buffer")
-        return np.asarray(starts + self.offsets)
+        return cls(b"".join(chunks), lengths.cumsum() - lengths, lengths)
 
 
 def copy_zstd_tiles(
@@ -102,14 +89,16 @@ def copy_zstd_tiles(
     decoder = libzstd.decoder()
     if decoder is None:
         return False
-    if len(edges) != len(chunks.lengths) + 1:
+    if not len(edges) - 1 == len(chunks.lengths) == len(chunks.offsets):
         raise ValueError("chunks need an edge on either side")
-    frames, lengths = chunks.addresses(), np.ascontiguousarray(chunks.lengths)
+    frames, offsets = np.frombuffer(chunks.buffer, np.uint8), np.ascontiguousarray(chunks.offsets)
+    frames.setflags(write=False)
+    lengths = np.ascontiguousarray(chunks.lengths)
     if not np.frombuffer(scratch, np.uint8).flags.writeable:
         raise ValueError("the scratch buffer is read-only")
     checked = _checked(scratch, itemsize, target, itemsize, plan)
     return kernels.copy_zstd_tiles(
-        decoder.function, decoder.context, frames, lengths, *checked, edges, itemsize
+        decoder.function, decoder.context, frames, offsets, lengths, *checked, edges, itemsize
     )
 
 

@@ -32,8 +32,10 @@ class ReadPlan(NamedTuple):
 def cut(outer: Axis, inner: Axis, part: range) -> Iterator[tuple[int, ...]]:
     """Cut a range of one axis at chunk boundaries."""
     element, step, done, extent = part.start, part.step, 0, len(part)
+    number = object_start = object_length = 0
     while left := extent - done:
-        number, object_start, object_length = outer.find(element)
+        if not object_start <= element < object_start + object_length:
+            number, object_start, object_length = outer.find(element)
         _, start, length = inner.find(element)
         within = element - start
         count = min(left, (length - 1 - within if step > 0 else within) // abs(step) + 1)

@@ -17,7 +17,7 @@ from leafcube.formats.zarr.layout import Shape
 from leafcube.formats.zarr.pick_plan import PickPlan
 from leafcube.formats.zarr.read_plan import ReadPlan
 from leafcube.readers.zarr.checksums import Checksums
-from leafcube.readers.zarr.placing import Placer
+from leafcube.readers.zarr.placing import Placer, inbox
 from leafcube.readers.zarr.shards import StoredChunks, Whereabouts
 from leafcube.store import Store
 from leafcube.tiles.copy import Frames
@@ -115,7 +115,7 @@ def _place_at_once(placer: Placer, chain: Chain, bodies: Sequence[memoryview | i
         return False
     try:
         frames = list(map(outer.decode, present)) if outer.codecs else present
-        return placer.add_zstd(Frames.of(frames), chain.nbytes)
+        return placer.add_zstd(Frames.joined(frames), chain.nbytes)
     except FormatError:
         return False  # taken one by one, the damaged chunk is named
 
@@ -259,11 +259,11 @@ class Gatherer:
         """Read a batch straight for the kernel, if it is unfetched, sharded and only zstd."""
         visit, first, stop, bodies = batch
         is_plain = chain.around_zstd is not None and not chain.around_zstd.codecs
-        if bodies or not (is_plain and self._keeps_indexes) or self._checksums is not None:
+        if bodies or not is_plain or len(self._layout.levels) != 1 or self._checksums is not None:
             return None
         with visit.lock:
             visit.chunks = visit.chunks or self._open(visit.index, [plan.positions[first]])[0]
-        return visit.chunks.frames(plan.positions[first:stop])
+        return visit.chunks.frames(plan.positions[first:stop], inbox)
 
     def _place(
         self, plan: ReadPlan, placer: Placer, job: list[_Batch], fetch: Callable[[_Batch], _Batch]

@@ -13,13 +13,24 @@ from leafcube.tiles.copy import Frames, copy_tiles, copy_zstd_tiles
 
 STAGE_BYTES = 2**19
 """Small chunks are gathered in this much memory, which stays in a core's cache."""
+_INBOX_BYTES = 2**22
 
 
 class _Stages(threading.local):
     spare: memoryview | None = None
+    inbox = memoryview(b"")
 
 
 _stages = _Stages()
+
+
+def inbox(nbytes: int) -> memoryview:
+    """Return room for stored bytes until this thread's next call. New memory costs page faults."""
+    if nbytes > _INBOX_BYTES:
+        return np.empty(nbytes, np.uint8).data
+    if not _stages.inbox:
+        _stages.inbox = np.empty(_INBOX_BYTES, np.uint8).data
+    return _stages.inbox
 
 
 @functools.cache

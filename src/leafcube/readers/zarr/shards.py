@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -258,10 +258,13 @@ class StoredChunks:
             for source in sources
         ]
 
-    def frames(self, positions: Sequence[int]) -> Frames | None:
-        """Read many chunks of a local shard with no work for each; None unless all are stored."""
+    def frames(self, positions: Sequence[int], room: Callable[[int], memoryview]) -> Frames | None:
+        """Read chunks of a local shard into ``room(nbytes)``, with no work for each of them.
+
+        None leaves them to :meth:`read`, as when any is absent.
+        """
         root = self._root
-        if not isinstance(root, _Shard) or root.body is not None or len(self._layout.levels) > 1:
+        if not isinstance(root, _Shard) or root.body is not None or not self._object.is_local:
             return None
         starts, lengths = root.extents.take(positions, 0).T
         if lengths.min() <= 0:
@@ -270,10 +273,11 @@ class StoredChunks:
         firsts, ends = starts[order], np.maximum.accumulate((starts + lengths)[order])
         breaks = np.concatenate([[True], firsts[1:] > ends[:-1] + LOCAL_GAP, [True]])
         firsts, ends = firsts[breaks[:-1]], ends[breaks[1:]]
-        runs = list(zip(firsts.tolist(), (ends - firsts).tolist(), strict=True))
-        owners = firsts.searchsorted(starts, "right") - 1
-        buffers = self._object.read_ranges(runs, margin=self._margin, gap=0)
-        return Frames(buffers, owners, starts - firsts[owners], lengths)
+        filled = (ends - firsts).cumsum()
+        runs, buffer = list(zip(firsts.tolist(), ends.tolist(), strict=True)), room(filled[-1])
+        if not self._object.read_into(runs, buffer, margin=self._margin):
+            return None
+        return Frames(buffer, starts + (filled - ends)[ends.searchsorted(starts, "right")], lengths)
 
     def thrifty_gap(self, sources: Sequence[Whereabouts]) -> int:
         """Return the least ``gap`` that leaves few requests: on a network, 0 for few ranges."""
