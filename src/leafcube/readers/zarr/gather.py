@@ -29,7 +29,7 @@ READ_AHEAD_BYTES = 2**29
 # All that follow count decoded bytes.
 _REMOTE_BATCH_BYTES = 2**27
 _LOCAL_BATCH_BYTES = 2**22
-_JOB_BYTES = 2**21, 2**23
+_JOB_BYTES = 2**22, 2**23
 """The least and the most that a thread takes on at once."""
 _LONE_BYTES = 2**19
 """A read this small is over before another thread wakes."""
@@ -90,7 +90,8 @@ def _at_most(nbytes: int, batches: Iterable[_Batch]) -> Iterator[_Batch]:
 
 def _jobs(batches: Iterable[_Batch], left: int, threads: int) -> Iterator[list[_Batch]]:
     """Regroup batches into jobs that shrink towards the end, so that the threads end together."""
-    least, most = min(_JOB_BYTES[0], left // threads), _JOB_BYTES[1]
+    rounds = -(-left // (threads * _JOB_BYTES[0]))  # a short read gives each as many equal jobs
+    least, most = left // (threads * rounds), _JOB_BYTES[1]
     job: list[_Batch] = []
     room = 0
     rest: _Batch | None
