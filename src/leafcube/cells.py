@@ -161,23 +161,24 @@ def dilated(cells: Ranges, order: int, metres: float) -> Ranges:
     rings, side = math.ceil(metres / (_NARROWEST * cell_size(coarse))), 2**coarse
     bases, ranks = np.divmod(expanded(coarsened(cells, order - coarse)), side * side)
     rows, columns = (np.asarray(a, np.int64) for a in morton.rank_to_rowcol(ranks, coarse))
-    steps = np.arange(-rings, rings + 1)
-    spread = (
-        bases[:, None, None],
-        columns[:, None, None] + steps,
-        rows[:, None, None] + steps[:, None],
-    )
-    base, x, y = (np.ravel(axis) for axis in np.broadcast_arrays(*spread))
+    steps, width = np.arange(-rings, rings + 1), side + 2 * rings
+    places = (bases * width + rows + rings) * width + columns + rings
+    for stride in (1, width):
+        places = np.sort(places[:, None] + stride * steps, axis=None)
+        places = places[np.diff(places, prepend=-1) > 0]
+    base, y, x = places // width**2, places // width % width - rings, places % width - rings
     found = [np.empty(0, np.int64)]
     while base.size:
         inside = (np.minimum(x, y) >= 0) & (np.maximum(x, y) < side)
         ranks = np.asarray(morton.rowcol_to_rank(y[inside], x[inside], coarse), np.int64)
         found.append(base[inside] * side * side + ranks)
+        if inside.all():
+            break
         # Where three base cells meet, the two ways round a corner end in different ones.
         moved = [
             across(base[past], x[past], y[past], side)
             for across, past in ((_across_x, x // side != 0), (_across_y, y // side != 0))
         ]
         base, x, y = (np.concatenate(axis) for axis in zip(*moved, strict=True))
-    nodes = np.unique(np.concatenate(found))
+    nodes = np.concatenate(found)
     return merged(nodes, nodes + 1) << 2 * (order - coarse)
