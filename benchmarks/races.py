@@ -221,7 +221,7 @@ def main():
             for race in RACES:
                 races.trial(race)
             for race, tally in races.tallies.items():
-                if trial % 10 == 0 or trial == arguments.trials:
+                if trial % 5 == 0 or trial == arguments.trials:
                     counts = ", ".join(f"{n} {what}" for what, n in sorted(tally.items()))
                     print(f"{race}: {counts}", flush=True)
 

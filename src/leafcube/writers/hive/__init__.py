@@ -50,7 +50,7 @@ def _batches(given: Any, times: Any) -> Iterator[Points]:
         raise TypeError(f"give lon, lat and z, or an iterable of batches, each {_BATCH}")
     for batch in given:
         columns = {name: values for name, values in _columns(batch).items() if values is not None}
-        if not all(np.ndim(columns.get(name)) for name in _COLUMNS[:3]):
+        if not all(np.ndim(columns.get(name, 0)) for name in _COLUMNS[:3]):
             raise TypeError(f"lat and z are missing, or else a batch is not {_BATCH}")
         if times is not None and "times" in columns:
             raise TypeError("times are given twice: in a batch, and for all")
