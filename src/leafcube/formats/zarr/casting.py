@@ -164,9 +164,9 @@ def round_bits(values: NDArray[Any], keep: int) -> NDArray[Any]:
             smeared |= smeared >> shift
         dropped = (np.maximum(np.bitwise_count(smeared), keep) - keep).astype(unsigned)
     mask = (one << dropped) - one
-    rounded = (bits + (mask >> one) + ((bits >> dropped) & one & mask)) & ~mask
+    rounded: NDArray[Any] = (bits + (mask >> one) + ((bits >> dropped) & one & mask)) & ~mask
     if values.dtype.kind == "f":
-        return np.asarray(np.where(np.isfinite(values), rounded.view(values.dtype), values))
+        return np.where(np.isfinite(values), rounded.view(values.dtype), values)
     overflows = (rounded < (bits & ~mask)) | (rounded > np.iinfo(values.dtype).max)
     rounded = np.where(overflows, bits & ~mask, rounded).view(values.dtype)
-    return np.where(values < 0, -rounded, rounded)
+    return np.asarray(np.where(values < 0, -rounded, rounded))

@@ -152,5 +152,5 @@ class Categories(ArrayToBytesCodec):
         codes = np.frombuffer(data, self.codes)
         if not 0 <= codes.min() <= codes.max() < len(self.labels):
             raise FormatError(f"categorize data has a code beyond its {len(self.labels)} labels")
-        labels: Array = np.array(self.labels, chunk.dtype)
-        return labels[codes].reshape(chunk.shape)
+        values: Array = np.array(self.labels, chunk.dtype)[codes]
+        return values.reshape(chunk.shape)
