@@ -95,7 +95,7 @@ def test_poles_and_seams_are_like_anywhere(centre):
 @pytest.mark.parametrize("order", [15, 17, 19, 21])
 def test_a_cell_does_not_depend_on_the_area_or_the_chunks(order):
     scene = photons(noise=6, headings=(0.3, 1.4, 2.2), length=1200)
-    small, large = (hive_of(*scene, orders=(n, order - d, order)) for n, d in ((12, 2), (9, 6)))
+    small, large = (hive_of(*scene, orders=(n, order - d, order)) for n, d in ((12, 3), (9, 6)))
     whole = large.cell_metrics(FIELD, ALL).set_index("id")
     pd.testing.assert_frame_equal(
         small.cell_metrics(FIELD, ALL, threads=1).set_index("id"), whole, check_exact=True

@@ -73,7 +73,7 @@ def cover_above(
         else:
             ground_weight = _under(heights, weight, ground[d] + _raised(_LITTER, relief[d]), step)
         plants = weight[-1] - ground_weight
-        if plants <= 0:
+        if not plants > 0:
             continue
         cover, above = plants / (plants + _REFLECTANCE * ground_weight), 0.0
         for metres in range(int(min(heights[-1] - ground[d], out.shape[1] - 1.0)), -1, -1):

@@ -97,7 +97,7 @@ def _rugged_photons(seed: int) -> tuple[Floats, Floats, Floats]:
     """Return a photon or none for each shot of a weak beam, and by day two of noise for each."""
     rng = np.random.default_rng(seed)
     east, north = _shots(rng, heading=5, apart=150, step=0.7)
-    ground, canopy = _surfaces(*(rng.normal(axis, _FOOTPRINT) for axis in (east, north)), True)
+    ground, canopy = _surfaces(rng.normal(east, _FOOTPRINT), rng.normal(north, _FOOTPRINT), True)
     is_crown = rng.random(east.size) < 0.85
     z = ground + is_crown * canopy * np.cbrt(rng.random(east.size)) + rng.normal(0, 0.15, east.size)
     seen = np.flatnonzero(rng.random(east.size) < 0.9)

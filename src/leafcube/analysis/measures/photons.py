@@ -123,17 +123,18 @@ class Photons:
         loose[:, planes.DOUBT] += np.clip(300 * (thinness - 0.54), 0, 40)
         local[wanted.everyone] = search(close, fine, _FINE, loose)
         found = self._blend(points, local, centres, wanted, _FINE[1])
-        prior, layer, doubt = (
-            prior[self._wanted],
-            self._layers[self._wanted],
-            found[:, planes.DOUBT],
-        )
+        return self._settled(found, prior[self._wanted], wanted)
+
+    def _settled(self, found: Floats, prior: Floats, near: Near) -> Floats:
+        """Put the wanted sites' planes on their photons, and drop those that are mere guesses."""
+        sites, layer, doubt = self._sites, self._layers[self._wanted], found[:, planes.DOUBT]
         # With its few photons the fine search may sink into noise, or climb onto a thin layer.
         off = np.nan_to_num(prior[:, planes.HEIGHT] - found[:, planes.HEIGHT])
         thinness = np.clip(4 * (layer[:, layers.THINNESS] - 0.66), 0, 0.5)
         lean = 0.3 * off.clip(0, 9) + thinness * off.clip(-3, 0)
         found[:, planes.HEIGHT] += np.where(doubt > 7, off, lean)
-        planes.settle(*self._photons, points, sites.size, centres, *wanted, found)
+        centres = sites.points[self._wanted]
+        planes.settle(*self._photons, sites.points, sites.size, centres, *near, found)
         is_guess = (prior[:, planes.DOUBT] > 5.5) & (found[:, planes.SUPPORT] < 1) & (doubt > 2)
         is_guess &= layer[:, layers.NOISE] > 0
         found[is_guess | (layer[:, layers.EVIDENCE] < layers.CLEAR)] = np.nan

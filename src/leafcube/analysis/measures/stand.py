@@ -89,9 +89,8 @@ class Stand:
         ground, relief = self.found.height[rows], self.found.relief[rows]
         step = STEP if self.batch.weights == "flux" else 0.0
         found = np.zeros((len(signal), self._metres))
-        foliage.cover_above(
-            signal.offsets, signal.means, signal.running, ground, relief, step, found
-        )
+        means = np.asarray(signal.means, np.float64)
+        foliage.cover_above(signal.offsets, means, signal.running, ground, relief, step, found)
         out, known = np.full((len(self.batch), self._metres), np.nan), ~np.isnan(ground)
         out[rows[known]] = found[known]
         return out
