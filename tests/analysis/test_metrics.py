@@ -120,6 +120,15 @@ def test_a_bare_slope_has_no_trees_and_is_doubted(headings):
     assert broad.ground_quality.item() < 0.5
 
 
+@pytest.mark.parametrize("noise", [0.01, 0.04, 0.2, 2])
+@pytest.mark.parametrize("ground", ["auto", 40])
+def test_noise_makes_no_trees_on_bare_ground(noise, ground):
+    x, y, z = photons(lambda x, y: 40, trees=0, noise=noise, headings=())
+    heights = hive_of(2.5 * x, 2.5 * y, z).cell_metrics(FIELD, ground=ground).canopy_height
+    assert (heights > 3).mean() < 0.02
+    assert heights.max() < 20
+
+
 def test_noise_alone_has_no_heights():
     x, y, z = photons(noise=8)
     cells = hive_of(x[1000:], y[1000:], z[1000:]).cell_metrics(FIELD, ALL)

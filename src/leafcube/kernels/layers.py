@@ -14,9 +14,9 @@ from leafcube.kernels import inline, kernel
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
 
-MIDDLE, NOISE, SIGNAL, EVIDENCE, THINNESS, BOTTOM, CEILING, COLUMNS = range(8)
+MIDDLE, NOISE, SIGNAL, EVIDENCE, THINNESS, BOTTOM, CEILING, POOLED, COLUMNS = range(9)
 """Of a layer: its fullest height, the rate of noise, its photons, its score against noise alone,
-its share that lies within 5 m, and the heights that it stays between."""
+its share that lies within 5 m, the heights that it stays between, and its neighbourhood's noise."""
 SLICES, _SLICE = 31, 10.0
 """The noise is measured in so many slices, so many metres deep, around the layer."""
 CLEAR = 7.0
@@ -153,7 +153,7 @@ def describe(
         # A track may only clip a site's corner, so each takes its own share of what was pooled.
         layer[NOISE] = rate / _SLICE * (own + 5) / (everything + 5 * others.size)
         layer[SIGNAL] = max(signal, 1.0) * (own_inner + 5) / (inner + 5 * others.size)
-        layer[EVIDENCE] = evidence
+        layer[EVIDENCE], layer[POOLED] = evidence, rate / _SLICE
         layer[THINNESS] = min(
             max(thin - rate / 2, 0.0) / (max(inner - 8 * rate, signal) + 2 * others.size), 1.0
         )
@@ -232,6 +232,49 @@ def profiles(
                 low, high = b, max(high, b + 1)
         bases[site] = base + _SLAB / 2 * _STEP
         spans[site, 0], spans[site, 1], spans[site, 2] = low, high, peak
+
+
+@kernel
+def ceilings(
+    offsets: Counts,
+    means: Floats,
+    weights: Floats,
+    layers: Floats,
+    points: Floats,
+    slopes: Floats,
+    sites: Counts,
+    starts: Counts,
+    near: Counts,
+    metres: Floats,
+    out: Floats,
+) -> None:
+    """Fill ``out`` with the height up to which a site's neighbours bear out its photons.
+
+    They are pooled along its slope, into ``metres`` above its layer's middle. Noise that is too
+    rare to measure is still there, so a lone photon far over many others is none of the layer.
+    """
+    for n in range(sites.size):
+        site, pooled = sites[n], 0.0
+        metres[:] = 0
+        for j in near[starts[n] : starts[n + 1]]:
+            level = layers[site, MIDDLE]
+            for axis in range(3):
+                level += slopes[n, axis] * (points[j, axis] - points[site, axis])
+            for i in range(offsets[j], offsets[j + 1]):
+                above, pooled = means[i] - level, pooled + weights[i]
+                if 0 <= above < metres.size:
+                    metres[int(above)] += weights[i]
+        sparse = 0.003 * min(pooled, 130.0)
+        noise = max(1.1 * layers[site, POOLED], sparse / 50)
+        extra = max(sparse, 0.7 * noise)
+        if layers[site, POOLED] > 0:  # over a bare surface, a stray is likelier noise than a plant
+            extra *= 1 + 20 * min(max(layers[site, THINNESS] - 0.7, 0.0), 0.15)
+        gain, score, best, reach = math.log1p(extra / noise), 0.0, 0.0, 0
+        for m in range(metres.size):
+            score = max(score, best - 9) + metres[m] * gain - extra
+            if score > best:
+                best, reach = score, m
+        out[n] = min(layers[site, MIDDLE] + reach + 2, layers[site, CEILING])
 
 
 @kernel

@@ -19,6 +19,8 @@ _LAYER = 30.0
 """Metres over which the noise is measured."""
 _FINE, _COARSE = (21.0, 9.5), (65.0, 46.0)
 """The radius of each search, and the deviation of its weights, in metres."""
+_TALLEST = 155
+"""Metres over a layer's middle, past which nothing is signal."""
 _LATTICE = 17
 """The order of the cells that each get one coarse search."""
 
@@ -118,9 +120,10 @@ class Photons:
             lattice[nodes.everyone], coarse, _COARSE, rough[nodes.everyone]
         )
         prior[wanted.everyone] = self._blend(lattice, rough, close, nodes, _COARSE[1])
-        # Low growth hides little ground, so there the fine search is freer to follow a knoll.
-        loose, thinness = prior[wanted.everyone], self._layers[wanted.everyone, layers.THINNESS]
-        loose[:, planes.DOUBT] += np.clip(300 * (thinness - 0.54), 0, 40)
+        # Noise drowns a knoll's few photons, so under low growth the prior must hold less.
+        loose, layer = prior[wanted.everyone], self._layers[wanted.everyone]
+        freedom = np.clip(300 * (layer[:, layers.THINNESS] - 0.54), 0, 40)
+        loose[:, planes.DOUBT] += freedom * (layer[:, layers.NOISE] > 0)
         local[wanted.everyone] = search(close, fine, _FINE, loose)
         found = self._blend(points, local, centres, wanted, _FINE[1])
         return self._settled(found, prior[self._wanted], wanted)
@@ -159,15 +162,34 @@ class Photons:
         is_past = (low < layer[:, layers.BOTTOM] + 5) | (high > layer[:, layers.CEILING] - 5)
         return np.asarray(is_past & (layer[:, layers.NOISE] > 0.01))
 
+    def _ceilings(self, *, sloping: bool) -> Floats:
+        points, slopes = self._sites.points, np.zeros((len(self._wanted), 3))
+        if sloping:
+            slopes[:] = np.nan_to_num(self._planes[:, planes.SLOPE : planes.SLOPE + 3])
+        near, out = self._sites.near(_LAYER, points[self._wanted]), np.empty(len(slopes))
+        layers.ceilings(
+            *self._photons,
+            self._layers,
+            points,
+            slopes,
+            self._wanted,
+            *near,
+            np.empty(_TALLEST),
+            out,
+        )
+        return out
+
     def signal(self, found: Found | None) -> Digests:
         """Return the cells' digests without the noise. ``found`` is `ground`, if it is used."""
         self._describe(self._wanted)
         digests, sites = self._batch.digests, self._wanted[self._owners]
         layer = self._layers[sites]
         limits = layer[:, [layers.NOISE, layers.BOTTOM, layers.CEILING, layers.MIDDLE]].T.copy()
+        limits[2] = self._ceilings(sloping=found is not None)[self._owners]
         if found is not None:
-            # What lies under the ground is the noise that a confidence filter has left.
+            # What lies under a thin layer is the noise that a confidence filter has left.
             left = np.minimum(self._planes[self._owners, planes.FRINGE], 0.25)
+            left *= layer[:, layers.THINNESS] > 0.55
             limits[0] = np.where(limits[0] > 0, limits[0], left)
             limits[1] = found.height - 2 * found.relief - 3
         limits[0] *= digests.totals / self._sites.digests.totals[sites]
