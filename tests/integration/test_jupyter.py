@@ -8,7 +8,7 @@ import leafcube as lc
 from tests.support import jupyter, needs
 from tests.support.webserver import WebServer
 
-pytestmark = pytest.mark.exhaustive
+pytestmark = [pytest.mark.exhaustive, pytest.mark.filterwarnings("ignore:canopy takes a low")]
 GEDI = needs.data("hive", "real", "gedi_cerrado")
 
 

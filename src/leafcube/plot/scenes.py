@@ -181,10 +181,11 @@ class ResultScene:
                 for weights in (None, layer.values[layer.filled])
             )
             np.divide(sums, counts, out=image, where=np.isnan(image) & (counts > 0))
-            # Dots grow only into the open, so that a gap in dense data stays a gap.
-            known, around = np.isfinite(image), _spread(counts)
-            is_open = ~known & (2 * _spread(known.astype(np.int64)) < (2 * _DOT_RADIUS + 1) ** 2)
-            np.divide(_spread(sums), around, out=image, where=is_open & (around > 0))
+            # Only cells in the open grow into dots, so that a gap in dense data stays a gap.
+            known = np.isfinite(image)
+            is_open = 2 * _spread(known.astype(np.int64)) < (2 * _DOT_RADIUS + 1) ** 2
+            around = _spread(counts * is_open)
+            np.divide(_spread(sums * is_open), around, out=image, where=~known & (around > 0))
         return image
 
     def _pixel_at(self, layer: _Layer, place: Point, screen: Screen) -> int:
