@@ -33,7 +33,8 @@ class PairDataset(Patches):
 
     The grid is that of the hive with the coarser cells. ``dataset[i]`` has ``z0``, ``id``, ``lon``
     and ``lat`` once, and every other key of a `CubeDataset` patch for each side: ``weight_a``,
-    ``weight_b``, ``mask_a``, ``mask_b``, ``clipped_weight_a`` and so on.
+    ``weight_b``, ``mask_a``, ``mask_b``, ``clipped_weight_a`` and so on. The arguments that are
+    not listed are those of `CubeDataset`, and the same ones give the same splits.
 
     Parameters
     ----------
@@ -51,8 +52,6 @@ class PairDataset(Patches):
     min_fill
         The least share of a patch's cells that both observed. With 0 it is enough that each
         observed some cell of it.
-
-    The others are those of `CubeDataset`, and the same ones give the same splits.
 
     Raises
     ------
