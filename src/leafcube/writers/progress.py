@@ -2,11 +2,21 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Iterator
 
 from tqdm import tqdm
 
 _LOG_SECONDS = 5.0
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    """tqdm's own lock is shared by forked processes: one killed while holding it stops the rest."""
+
+    monitor_interval = 0
+
+
+_Bar.set_lock(threading.RLock())
 
 
 def counted(number: int, noun: str) -> str:
@@ -24,13 +34,15 @@ def progress_bar(
     A log gets an update now and then and the finished bar, so a quick failure stays one line.
     Without a ``total`` it is a counter, which goes when it is done.
     """
-    pause = 0 if shown and sys.stderr.isatty() else _LOG_SECONDS
-    with tqdm(
+    if not shown or total == 0:
+        yield lambda amount: None
+        return
+    pause = 0 if sys.stderr.isatty() else _LOG_SECONDS
+    with _Bar(
         desc=label,
         total=total,
         unit=f" {unit}",
         unit_scale=total is None or total >= 100_000,
-        disable=not shown or total == 0,
         leave=total is not None,
         delay=pause,
         mininterval=pause or 0.1,

@@ -36,6 +36,23 @@ def test_processes_on_s3_all_land(bucket):
     assert result.stdout.count(" 1 trials") == 3, result.stderr
 
 
+@forks
+@pytest.mark.exhaustive
+def test_a_sibling_killed_while_it_draws_a_bar_stops_no_writer():
+    script = """
+import os, tqdm, leafcube as lc
+lock = tqdm.tqdm.get_lock()
+if os.fork() == 0:
+    lock.acquire()
+    os._exit(0)
+os.wait()
+for shown in (False, True):
+    written = lc.write_hive({}, [1], [2], [3], orders=(1, 2, 3), progress=shown)
+print(written.points)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=120).strip() == b"1"
+
+
 def add(store, height, lon=10, field=races.FIRST):
     races.Write(store, None, height, lon, field)()
 
