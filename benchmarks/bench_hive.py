@@ -11,7 +11,7 @@ from leafcube import cells as ranges
 from leafcube.formats.hive.manifest import MANIFEST, Manifest, build_manifest
 from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, build_root_coverage
 from leafcube.readers.hive.area import select
-from leafcube.readers.hive.catalog import open_catalog
+from leafcube.readers.hive.opening import open_catalog
 from tests.readers.hive.trees import STAMP, group, saved
 
 LEAVES = 2_000 if harness.QUICK else 100_000

@@ -84,7 +84,7 @@ class HiveBackend(BackendEntrypoint):
         """
         from leafcube.analysis.gridded.lazy import OnDemand
         from leafcube.hive import Hive
-        from leafcube.readers.hive.catalog import open_catalog
+        from leafcube.readers.hive.opening import open_catalog
         from leafcube.readers.inspect.summary import hive_fields
 
         method = _METHODS[_checks.choice("kind", kind, _METHODS)]

@@ -23,7 +23,8 @@ from leafcube.analysis.arguments import (
 )
 from leafcube.cells import cell_size
 from leafcube.readers.hive.area import Bounds
-from leafcube.readers.hive.catalog import Catalog, HiveLeaf, Windows, open_catalog
+from leafcube.readers.hive.catalog import Catalog, HiveLeaf
+from leafcube.readers.hive.opening import Windows, open_catalog
 from leafcube.readers.hive.period import Moment, Period
 from leafcube.readers.hive.scan import Scan
 from leafcube.readers.inspect import summary

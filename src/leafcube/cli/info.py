@@ -10,8 +10,9 @@ from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.zarr import v2
 from leafcube.formats.zarr.consolidated import in_v2, is_group
 from leafcube.readers.asdf import open_asdf
-from leafcube.readers.hive.catalog import LATITUDES, list_products, open_catalog, read_catalog
+from leafcube.readers.hive.catalog import LATITUDES
 from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.opening import list_products, open_catalog, read_catalog
 from leafcube.readers.inspect.summary import Summary, hive_summary, is_leaf, leaf_summary
 from leafcube.readers.inspect.zarr_summary import array_summary, group_summary
 from leafcube.readers.zarr.documents import read_json, read_node

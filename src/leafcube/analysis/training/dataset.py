@@ -16,7 +16,8 @@ from leafcube.analysis.arguments import (
 from leafcube.analysis.training.base import Patches, Sensor, Shape
 from leafcube.analysis.training.census import Choice
 from leafcube.analysis.training.patches import Patch, window_start
-from leafcube.readers.hive.catalog import Catalog, Windows, open_catalog
+from leafcube.readers.hive.catalog import Catalog
+from leafcube.readers.hive.opening import Windows, open_catalog
 from leafcube.readers.tensors.options import TensorOptions
 from leafcube.readers.vector import Geometry
 from leafcube.store import StorageOptions, StoreLike

@@ -3,9 +3,9 @@
 import functools
 import itertools
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,11 +19,9 @@ from leafcube.formats.hive.manifest import (
     ALL_TIME,
     MANIFEST,
     Manifest,
-    is_product_name,
-    parse_manifest,
 )
 from leafcube.formats.hive.pyramid import COMPOSITION, Fold, Pyramid, column_name, overview_name
-from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, parse_root_coverage
+from leafcube.formats.hive.root_coverage import ROOT_COVERAGE
 from leafcube.readers.hive.area import (
     Area,
     Bounds,
@@ -38,16 +36,13 @@ from leafcube.readers.hive.leaf import find_arrays
 from leafcube.readers.hive.naming import checked_name
 from leafcube.readers.hive.period import Period, window_labels, window_span
 from leafcube.readers.hive.root import RootDocuments
-from leafcube.store import StorageOptions, Store, StoreLike, open_store
+from leafcube.store import Store
 
 R = TypeVar("R")
 
 AUTHALIC, SPHERICAL = "authalic-wgs84", "geodetic-spherical"
 LATITUDES = {"authalic": AUTHALIC, AUTHALIC: AUTHALIC, SPHERICAL: SPHERICAL}
 """The spellings of each latitude convention."""
-
-Windows: TypeAlias = str | int | Iterable[str | int] | None
-"""The label of one time window, several labels, or ``"all"``."""
 
 _BATCH = 4096
 _FEW_TO_PROBE = 16
@@ -133,7 +128,7 @@ class Catalog:
         """Opening a hive sets this. Only one from a released pickle has to read it."""
         manifest, coverage = self.store.overlap(self.store.read, [MANIFEST, ROOT_COVERAGE])
         if manifest is None:
-            raise _no_hive(self.store, None)
+            raise FileNotFoundError(f"{self.store.name} is no hive: it has no {MANIFEST}")
         return RootDocuments(manifest, coverage, self.store.child(MANIFEST).name)
 
     @property
@@ -509,90 +504,3 @@ def check_latitude(commit: Commit, cell_order: int, latitude: str) -> None:
             f"{commit.root.name} has {own} latitudes, but the hive's first leaf has {latitude}; "
             "they differ by up to 14 km, so pass latitude= to say how this area should be read"
         )
-
-
-def list_products(root: Store) -> list[str]:
-    """Return the sorted names of the hives directly under ``root``; none if it cannot be listed."""
-    try:
-        names = [name for name, folder in root.list().items() if folder and is_product_name(name)]
-    except NoListingError:
-        return []
-    manifests = root.overlap(lambda name: root.read(f"{name}/{MANIFEST}"), names)
-    return [name for name, data in zip(names, manifests, strict=True) if data is not None]
-
-
-def _no_hive(root: Store, product: str | None) -> Exception:
-    if product is not None and root.read(MANIFEST) is not None:
-        return ValueError(
-            f"{root.name} is one hive and has no products, but product is {product!r}"
-        )
-    if products := list_products(root):
-        problem = "holds several hives" if product is None else f"has no product {product!r}"
-        return ValueError(f"{root.name} {problem}; product must be one of {', '.join(products)}")
-    if root.read("zarr.json") is not None:
-        return ValueError(
-            f"{root.name} is a leaf or another Zarr node, not the folder that holds {MANIFEST}; "
-            "read_tensors reads one leaf"
-        )
-    return FileNotFoundError(f"{root.child(product or '').name} is no hive: it has no {MANIFEST}")
-
-
-def read_catalog(
-    root: Store, product: str | None = None, *, latitude: str | None = None, listing: bool = False
-) -> Catalog:
-    """Return a hive's catalog with no window chosen, which is enough to describe its windows."""
-    if latitude is not None:
-        latitude = LATITUDES[_checks.choice("latitude", latitude, LATITUDES)]
-    if product is not None and not isinstance(product, str):
-        raise TypeError(f"product must be a string, got {product!r}")
-    if product is not None and not is_product_name(product):
-        raise ValueError(
-            f"product must be a name in lower-case letters, digits, '_' and '-', got {product!r}"
-        )
-    store = root.child(product or "")
-    described, covered = store.overlap(store.read, [MANIFEST, ROOT_COVERAGE])
-    if described is None:
-        raise _no_hive(root, product)
-    manifest, listed = parse_manifest(described, store.child(MANIFEST).name), None
-    if covered is not None and not listing:
-        listed = parse_root_coverage(covered, manifest.shard_order, store.child(ROOT_COVERAGE).name)
-    catalog = Catalog(store, manifest, None, listed, latitude)
-    vars(catalog)["root"] = RootDocuments(described, covered, store.child(MANIFEST).name)
-    return catalog
-
-
-def open_catalog(
-    root: StoreLike,
-    product: str | None = None,
-    window: Windows = None,
-    *,
-    latitude: str | None = None,
-    listing: bool = False,
-    storage_options: StorageOptions = None,
-) -> Catalog:
-    """Check the arguments of `open_hive`, and return the catalog that they name."""
-    labels = _window_labels(window)
-    store = open_store(root, storage_options)
-    whole = read_catalog(store, product, latitude=latitude, listing=listing)
-    if labels == [ALL_TIME]:
-        return whole.changed(window=whole.manifest.schedule and ALL_TIME)
-    try:
-        for label in (*labels,) or (None,):
-            whole.manifest.check_window(label)
-            if whole.manifest.windows and label not in whole.windows:
-                raise ValueError(f"this hive has no window {label!r}")
-    except ValueError as error:
-        known = f"; its windows are {', '.join(whole.windows)}" if whole.windows else ""
-        raise ValueError(f"{whole.store.name}: {error}{known}") from None
-    return whole.changed(window=",".join(labels) or None)
-
-
-def _window_labels(window: Any) -> list[str]:
-    if window is None:
-        return []
-    several = isinstance(window, Iterable) and not isinstance(window, str | bytes)
-    given = window.split(",") if isinstance(window, str) else list(window) if several else [window]
-    if not given:
-        raise ValueError("window is an empty list")
-    texts = (w.strip() if isinstance(w, str) else str(_checks.integer("window", w)) for w in given)
-    return sorted(set(texts))

@@ -10,9 +10,10 @@ from leafcube.errors import FormatError
 from leafcube.formats.hive.manifest import ALL_TIME
 from leafcube.formats.hive.root_coverage import ROOT_COVERAGE
 from leafcube.formats.zarr.problems import Problem
-from leafcube.readers.hive.catalog import Catalog, HiveLeaf, read_catalog
+from leafcube.readers.hive.catalog import Catalog, HiveLeaf
 from leafcube.readers.hive.commit import Pointer
 from leafcube.readers.hive.levels import stale_objects
+from leafcube.readers.hive.opening import read_catalog
 from leafcube.readers.inspect.findings import Finding, from_error, warning
 from leafcube.readers.zarr.shards import exists
 from leafcube.store import Store

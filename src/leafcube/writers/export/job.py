@@ -10,10 +10,11 @@ import xxhash
 from leafcube import morton
 from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.zarr.nodes import DOCUMENT, Document
-from leafcube.readers.hive.catalog import Catalog, list_products, open_catalog
+from leafcube.readers.hive.catalog import Catalog
 from leafcube.readers.hive.commit import Commit
 from leafcube.readers.hive.levels import Holdings
 from leafcube.readers.hive.naming import checked_name
+from leafcube.readers.hive.opening import list_products, open_catalog
 from leafcube.readers.hive.period import Period
 from leafcube.readers.hive.scan import Scan
 from leafcube.readers.hive.visit import Piece

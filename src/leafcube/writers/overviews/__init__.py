@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from leafcube import _checks, pool
 from leafcube.errors import ObjectChangedError
-from leafcube.readers.hive.catalog import read_catalog
+from leafcube.readers.hive.opening import read_catalog
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 from leafcube.writers.export.runners import Runner, open_runner
 from leafcube.writers.overviews import upkeep

@@ -7,7 +7,7 @@ from leafcube import morton, pool
 from leafcube._warnings import warn
 from leafcube.errors import ObjectChangedError
 from leafcube.formats.hive.manifest import ALL_TIME
-from leafcube.readers.hive.catalog import read_catalog
+from leafcube.readers.hive.opening import read_catalog
 from leafcube.store import Store
 from leafcube.writers.overviews.builder import Builder, Site, stages, unstamp
 from leafcube.writers.overviews.recipe import (
