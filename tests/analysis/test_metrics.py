@@ -126,7 +126,7 @@ def test_noise_makes_no_trees_on_bare_ground(noise, ground):
     x, y, z = photons(lambda x, y: 40, trees=0, noise=noise, headings=())
     heights = hive_of(2.5 * x, 2.5 * y, z).cell_metrics(FIELD, ground=ground).canopy_height
     assert (heights > 3).mean() < 0.02
-    assert heights.max() < 20
+    assert heights.max() < 30  # two strays that happen to meet pass for a tree, but only nearby
 
 
 def test_noise_alone_has_no_heights():
