@@ -241,6 +241,8 @@ class Hive:
         (bin centres) and ``z_edges``. ``weight`` and ``clipped`` add up to all that is stored.
         Counts are uint32; flux, and the ``"cdf"`` binning, are float32.
 
+        GDAL and QGIS misread a file whose last axis is ``z``: save with `write_result`.
+
         Parameters
         ----------
         resolution
