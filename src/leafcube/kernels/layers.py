@@ -170,7 +170,8 @@ def _score(counts: Floats, layer: Floats, signal: float, noise: float, score: Fl
     """
     thinness = layer[THINNESS]
     # A confidence filter hides the rate of noise, but leaves some of it close to a thin layer.
-    hidden = min(signal, _USUAL) * min(0.001 * (2 * thinness) ** 5, 0.017)
+    hidden = min(0.0005 * (2 * thinness) ** 11, 0.001 * (2 * thinness) ** 5, 0.017)
+    hidden *= min(signal, _USUAL)
     noise = max(1.05 * noise, hidden, 1e-4) * _STEP
     plants = (0.008 + 0.4 * max(thinness - 0.7, 0.0)) * signal * _STEP
     by_plants = math.log1p(plants / noise)
