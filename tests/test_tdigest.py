@@ -175,3 +175,10 @@ def test_awkward_layouts_read_alike_and_are_left_alone():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("total", [1, 2, 5, 10_000])
+def test_a_waveforms_quantiles_do_not_depend_on_its_unit(total):
+    digest = np.array([(0, 1), (10, 2), (20, 1)]) * [1, total / 4]
+    heights = lc.tdigest.quantile(digest, [0.125, 0.3125, 0.5], clamp=True, weights="flux")
+    assert heights.tolist() == pytest.approx([0, 5, 10])

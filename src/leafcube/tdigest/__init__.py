@@ -14,16 +14,21 @@ from leafcube import _checks
 from leafcube.kernels import as_input
 from leafcube.kernels import tdigest as _kernels
 from leafcube.tdigest import batch as _batch
+from leafcube.tdigest import rules as _rules
 from leafcube.tdigest import window as _window
 
 __all__ = ["build", "cdf", "chunk_z_range", "merge", "quantile", "rasterize_cell"]
 
 
-def quantile(digest: ArrayLike, q: ArrayLike, *, clamp: bool = False) -> Any:
+def quantile(
+    digest: ArrayLike, q: ArrayLike, *, clamp: bool = False, weights: str = "counts"
+) -> Any:
     """Return the height at each fraction ``q`` of the digest's weight, shaped like ``q``.
 
     An empty digest gives NaN, and ``q`` outside 0..1 is a ``ValueError``. The reference rule can
-    leave the data's range and fall as ``q`` grows; with ``clamp=True`` it does neither.
+    leave the data's range and fall as ``q`` grows; with ``clamp=True`` it does neither. Both take
+    a weight of 1 for one photon, so for a waveform pass ``clamp=True, weights="flux"``, which does
+    not depend on the unit.
 
     Examples
     --------
@@ -34,7 +39,9 @@ def quantile(digest: ArrayLike, q: ArrayLike, *, clamp: bool = False) -> Any:
     >>> lc.tdigest.quantile(digest, 0.05, clamp=True)
     10.5
     """
-    found = _batch.Digests.from_array(digest).quantiles(q, clamp=bool(clamp))
+    _checks.choice("weights", weights, ("counts", "flux"))
+    rule = "clamped" if clamp else "reference"
+    found = _rules.quantiles(_batch.Digests.from_array(digest), q, weights, rule)
     heights = found[:, 0] if found.shape[1] else np.full(len(found), np.nan)
     return heights.reshape(np.shape(q)) if np.ndim(q) else heights.item()
 

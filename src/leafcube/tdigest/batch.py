@@ -72,6 +72,13 @@ def as_pairs(digest: ArrayLike) -> Reals:
     return array.astype(np.float32 if array.dtype.char == "f" else np.float64, copy=False)
 
 
+def checked_fractions(q: ArrayLike) -> Floats:
+    fractions = as_input(q, np.float64)
+    if not (valid := (fractions >= 0) & (fractions <= 1)).all():
+        raise ValueError(f"q must be in 0..1, got {fractions[valid.argmin()]}")
+    return fractions
+
+
 def offsets_of(sizes: ArrayLike) -> Counts:
     """Return the boundaries of runs that have these sizes and lie back to back."""
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
@@ -260,9 +267,7 @@ class Digests:
 
     def quantiles(self, q: ArrayLike, *, clamp: bool) -> Floats:
         """Return (len(q), digests) quantiles, by the reference rule or with its ratio clamped."""
-        fractions = as_input(q, np.float64)
-        if not (valid := (fractions >= 0) & (fractions <= 1)).all():
-            raise ValueError(f"q must be in 0..1, got {fractions[valid.argmin()]}")
+        fractions = checked_fractions(q)
         out = np.empty((fractions.size, len(self)))
         kernels.quantiles(
             self.offsets, self.means, self.running, self.totals, fractions, clamp, out

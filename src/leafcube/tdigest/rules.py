@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leafcube.kernels import as_input
 from leafcube.kernels import rules as kernels
-from leafcube.tdigest.batch import Digests, Floats
+from leafcube.tdigest.batch import Digests, Floats, checked_fractions
 
 RULES = ("clamped", "linear", "reference")
 
@@ -18,7 +17,7 @@ def quantiles(digests: Digests, q: ArrayLike, weights: str, rule: str = "clamped
     """
     if rule == "reference" or (rule == "clamped" and weights != "flux"):
         return digests.quantiles(q, clamp=rule == "clamped")
-    fractions = as_input(q, np.float64)
+    fractions = checked_fractions(q)
     out = np.empty((fractions.size, len(digests)))
     fill = kernels.by_share if weights == "flux" else kernels.between_ranks
     fill(digests.offsets, digests.means, digests.running, fractions, out)
