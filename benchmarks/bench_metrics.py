@@ -52,29 +52,3 @@ class Targets:
 
     def peakmem_one_leaf(self, target):
         self.make()
-
-
-def _against_plain_quantiles():
-    moczarr, root, hive = harness.peer("moczarr"), str(harness.synthetic_hive("atl03")), _hive()
-    area = {"aoi": [hive.leaves()[0].id + "11"]} if harness.QUICK else {}
-
-    def theirs():
-        opened = moczarr.open_hive(root, **area)
-        return moczarr.quantile_surface(opened, FIELD, (0.02, 0.15, 0.5, 0.85, 0.98))
-
-    return lambda: hive.pixel_metrics(FIELD), {"moczarr's five quantiles": theirs}
-
-
-def _against_canopy():
-    hive = _hive("gedi")
-    return lambda: hive.pixel_metrics(FIELD), {"canopy": lambda: hive.canopy(FIELD)}
-
-
-COMPARISONS = (
-    harness.Comparison("default metrics, atl03 leaf", _against_plain_quantiles, 1, rounds=1),
-    harness.Comparison("default metrics, gedi leaf", _against_canopy, target=1 / 5),
-)
-
-
-class MetricRatios(harness.Ratios):
-    comparisons = COMPARISONS

@@ -51,7 +51,7 @@ def _comparison(name, kind, target=None, rounds=3, **options):
 
 
 COMPARISONS = (
-    _comparison("atl03 leaf", "atl03", 100),
+    _comparison("atl03 leaf", "atl03", 125),
     _comparison("gedi leaf", "gedi", 40),
     _comparison("dense leaf", "dense", 150, rounds=2),
     _comparison(

@@ -17,6 +17,8 @@ DATA = Path(os.environ.get("LEAFCUBE_TEST_DATA", REPOSITORY.parent / "shared" / 
 INPUTS = Path(os.environ.get("LEAFCUBE_BENCHMARK_DATA", REPOSITORY / ".benchmark-data")).absolute()
 QUICK = bool(os.environ.get("LEAFCUBE_BENCHMARK_QUICK"))
 """Run every contender once: enough to show that a benchmark works, not to measure it."""
+_PEER_SECONDS = 15
+"""A peer that has run for this long is not run again: noise is small beside its time."""
 
 Job = Callable[[], object]
 
@@ -109,8 +111,10 @@ class Comparison:
         ours, peers = self.prepare()
         jobs = {"": ours, **peers}
         best = {name: seconds(job) for name, job in jobs.items()}
-        for _ in range(0 if QUICK else self.rounds):
+        for done in range(0 if QUICK else self.rounds):
             for name, job in jobs.items():
+                if name and (done + 1) * best[name] > _PEER_SECONDS:
+                    continue
                 repeats = max(1, min(5, int(0.3 / best[name])))
                 best[name] = min(best[name], *(seconds(job) for _ in range(repeats)))
         fastest = min(peers, key=best.__getitem__)

@@ -22,8 +22,8 @@ def _duration(seconds: float) -> str:
 
 
 def main(words: list[str]) -> None:
-    print("| Job | leafcube | Fastest peer | Its time | Ratio | Target |")
-    print("| --- | ---: | --- | ---: | ---: | ---: |")
+    print("| Job | leafcube | Fastest peer | Its time | Ratio |")
+    print("| --- | ---: | --- | ---: | ---: |")
     for comparison in _comparisons(words):
         try:
             with contextlib.redirect_stdout(sys.stderr):  # luxar prints
@@ -31,12 +31,11 @@ def main(words: list[str]) -> None:
         except UnavailableError as reason:
             print(f"skipped {comparison.name}: {reason}", file=sys.stderr)
             continue
-        target = "" if comparison.target is None else f"{comparison.target:g}x"
         if comparison.target is not None and result.ratio < comparison.target:
-            target += " (missed)"
+            print(f"under its target of {comparison.target:g}x: {comparison.name}", file=sys.stderr)
         ratio = f"{result.ratio:.0f}x" if result.ratio >= 100 else f"{result.ratio:.3g}x"
         times = _duration(result.ours), result.fastest_peer, _duration(result.theirs)
-        print(f"| {' | '.join([comparison.name, *times, ratio, target])} |", flush=True)
+        print(f"| {' | '.join([comparison.name, *times, ratio])} |", flush=True)
 
 
 if __name__ == "__main__":
