@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import harness
 
 FIELD, WIDE = "h_tdigest", {"fit": "degrade_resolution"}
-ROUNDS = 15
+ROUNDS = 11
 
 
 def _jobs():
@@ -71,6 +71,8 @@ def main(other, *words):
             rounds = [[timed(pipe, name) for pipe in pipes] for _ in range(ROUNDS)]
             new, old = map(min, zip(*rounds, strict=True))
             print(f"| {name} | {new * 1e3:.1f} ms | {old * 1e3:.1f} ms | {old / new:.2f}x |")
+    for pipe in pipes:
+        pipe.send(None)
 
 
 if __name__ == "__main__":

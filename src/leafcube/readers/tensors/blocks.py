@@ -26,6 +26,9 @@ _TENSOR_BUDGET = 48 * 2**20
 """Bytes of tensors that may be made before they are asked for."""
 _SMALL = 16 * 2**20
 """Threads share out tensors up to this size. A larger one is made when due, by all of them."""
+_FEW_THREADS = 2
+"""With no more than these, the caller fills each tensor when it is due while the rest decode. Two
+tensors then take turns and stay in the cache, which clears them three times as fast."""
 _POOLED_DEPTH = 6
 
 Parts = tuple[NDArray[Any], NDArray[np.uint8], tuple[float, float], int]
@@ -178,7 +181,8 @@ class BlockMaker:
         if self._tensor_bytes(piece) > _SMALL:
             return self._blocks_of(piece, None)
         blocks = self._blocks_of(piece, self._scan.decoder.contents(piece))
-        return _made_now(blocks) if self._options.out is None else blocks
+        is_early = self._options.out is None and self._options.threads > _FEW_THREADS
+        return _made_now(blocks) if is_early else blocks
 
     def _blocks_of(self, piece: Piece, contents: Contents | None) -> Iterator[TensorBlock]:
         scan, visit = self._scan, piece.visit
