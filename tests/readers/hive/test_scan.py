@@ -48,7 +48,7 @@ def test_a_dilation_holds_every_cell_within_its_distance(base, row, col, cells_w
 @pytest.fixture(scope="module")
 def plot(tmp_path_factory):
     rng, root = np.random.default_rng(3), tmp_path_factory.mktemp("plot")
-    lon, lat = rng.uniform(-0.012, 0.012, (2, 3000)) + [[45], [0]]  # where base cells meet
+    lon, lat = rng.uniform(-0.012, 0.012, (2, 3000)) + np.c_[[45, 0]]  # where base cells meet
     lc.write_hive(root, lon, lat, rng.uniform(0, 30, 3000), orders=(13, 15, 17))
     return root
 
