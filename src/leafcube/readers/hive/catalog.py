@@ -345,7 +345,7 @@ class Catalog:
         if self.listed is not None:
             return ranges.expanded(ranges.intersection(span, self.listed))
         if order == self.manifest.shard_order:
-            return span[:, 0]
+            return np.array([node], np.int64)
         ids = [morton.from_nested(node, order)]
         return self.shards(select(self.manifest.cell_order, SPHERICAL, ids=ids))
 

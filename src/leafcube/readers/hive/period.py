@@ -38,7 +38,8 @@ def instant(moment: Any) -> np.datetime64:
         raise ValueError(f"{moment!r} is no date")
     if not _EARLIEST.astype("M8[D]") < utc.astype("M8[D]") < _LATEST.astype("M8[D]"):
         return _EARLIEST if utc.astype("M8[Y]") < np.datetime64("2000") else _LATEST
-    return np.datetime64(utc[()], "ns")
+    exact: np.datetime64 = utc.astype("M8[ns]").flat[0]
+    return exact
 
 
 def _stated(texts: Any) -> tuple[np.datetime64, np.datetime64] | None:
