@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,7 @@ class CellArray:
     """An array with one element per cell. A *chunk* is an innermost one, by its number."""
 
     def __init__(self, store: Store, document: dict[str, Any]) -> None:
-        self.store = store
+        self.store, self.document = store, document
         self.name = store.name
         self.meta = meta = _metadata(document, self.name)
         if len(meta.shape) != 1 or meta.chunk_shape is None or meta.inner_shape is None:
@@ -182,6 +182,14 @@ class CellArray:
             checksums.check(
                 None if encoded is None else memoryview(encoded), self._checksums[chunk]
             )
+
+    def check_all(self, bodies: Mapping[int, Buffer]) -> None:
+        """Hold all the array's chunks, by number, against any checksums that it lists."""
+        for chunk in range(0 if self._checksums is None else self._checksums.size):
+            try:
+                self._check(chunk, bodies.get(chunk))
+            except FormatError as error:
+                raise self._damaged(chunk, error) from None
 
     def _values(self, chunk: int, encoded: Buffer) -> NDArray[Any]:
         try:

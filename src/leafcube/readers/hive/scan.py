@@ -45,6 +45,8 @@ class LoneLeaf:
     word: int | None = None
     """The shard that it must hold."""
     allow_uncommitted: bool = False
+    level: int | None = None
+    """The order of its cells, to read arrays of any rows with no word or coverage to place them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,6 +221,8 @@ class Scan:
     def _open_leaf(self, holding: Holding, *, coverage: bool = True) -> Leaf:
         origin, commit = self.origin, holding.commit
         arrays = self.fields, self._others, tuple(map(self._path, self.needs.dense))
+        if isinstance(origin, LoneLeaf) and origin.level is not None:
+            return Leaf(commit, *arrays, word=holding.word, level=origin.level, coverage=False)
         if isinstance(origin, LoneLeaf):
             leaf = Leaf(
                 commit, *arrays, word=holding.word, allow_uncommitted=origin.allow_uncommitted

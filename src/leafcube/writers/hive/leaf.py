@@ -19,6 +19,7 @@ from leafcube.formats.hive.checksums import OWN_KEY
 from leafcube.formats.hive.leaf_documents import PLACEHOLDER
 from leafcube.formats.hive.stamp import STAMP_KEY, parse_stamp
 from leafcube.formats.zarr.nodes import DOCUMENT, Document, dumped, group
+from leafcube.readers.hive.commit import Commit
 from leafcube.store import Store
 from leafcube.writers.hive import racing
 from leafcube.writers.hive.placing import LeafKey
@@ -99,14 +100,14 @@ class LeafSite:
                 f"{self.store.name} was written by another program, or is damaged"
             )
         folder = self.store.child(stamp["current"])
-        own = _stamp(folder, folder.read(DOCUMENT))
-        if own is None:
+        version = Commit(folder)
+        if (own := None if version.stamp is None else version.stamp.record) is None:
             raise FormatError(f"{folder.object(DOCUMENT).name} is missing or unstamped; {_WAY_OUT}")
         if self.root.format == 1:  # its first release added fields in place, the version first
             record["content_hashes"] = own.get("content_hashes")
         if own != record or not _is_sound(own) or own[OWN_KEY].get("format") != self.root.format:
             raise FormatError(f"{name}: the stamp is damaged, here or in its version; {_WAY_OUT}")
-        committed, root = StoredVersion(folder, own), self.root
+        committed, root = StoredVersion(version, own), self.root
         known = {"count", "morton", *(a for field in root.fields.values() for a in field.arrays)}
         if not committed.names <= known:
             root = root.reread()  # another writer has added a field

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from leafcube import shard
 from leafcube.errors import FormatError
 from leafcube.formats import vlen
 from leafcube.formats.compression import Buffer
-from leafcube.formats.documents import parse_json
 from leafcube.formats.hive import checksums
 from leafcube.formats.hive.checksums import OWN_KEY
-from leafcube.formats.zarr.array import ArrayMetadata, layout_of
-from leafcube.formats.zarr.nodes import DOCUMENT, Document
-from leafcube.store import Store
+from leafcube.formats.zarr.nodes import Document, dumped
+from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.stored import stored_chunks
 from leafcube.writers.hive.arrays import ArrayFormat, EncodedArray
 from leafcube.writers.hive.points import Counts
 
@@ -54,7 +54,8 @@ class StoredArray:
 
 @dataclass(frozen=True, slots=True)
 class StoredVersion:
-    folder: Store
+    commit: Commit
+    """Of the version's own folder, which is never altered."""
     record: Document
     """Its stamp."""
 
@@ -78,42 +79,26 @@ class StoredVersion:
         return key in own.get(checksums.CRC_KEY, ())
 
     def read(self, key: str) -> bytes:
-        data, name = self.folder.read(key), self.folder.object(key).name
-        if data is None:
-            raise FormatError(f"{name} is missing")
-        checksums.check_object(self.record, key, data, name)
+        if (data := self.commit.read(key)) is None:
+            raise FormatError(f"{self.commit.store.object(key).name} is missing")
         return data
 
     def array(self, name: str, form: ArrayFormat) -> StoredArray:
         """Fetch a whole array, and check each chunk."""
         path = f"{form.orders.cell}/{name}"
-        label, document = self.folder.object(path).name, self.read(f"{path}/{DOCUMENT}")
-        meta = ArrayMetadata(parse_json(document, f"{label}/{DOCUMENT}"), name=label)
-        if path not in self.hashes or any(
-            meta.document.get(key) != form.meta.document[key]
-            for key in ("shape", "data_type", "chunk_grid", "codecs")
-        ):
-            raise FormatError(f"{label} is not laid out as the hive's manifest and stamp say")
-        data = self.read(f"{path}/c/0")
-        slots = form.orders.leaf_chunks
-        expected = checksums.chunk_checksums(meta.attributes, slots, label)
-        try:
-            bodies = _bodies(data, form)
-            for slot, checksum in enumerate([] if expected is None else expected.tolist()):
-                checksums.check(bodies.get(slot), checksum)
-        except FormatError as error:
-            raise FormatError(f"{label}/c/0: {error}") from None
-        array = StoredArray(label, form, EncodedArray(document, data, self.hashes[path]), bodies)
-        for slot in bodies if expected is None else ():  # format 1 has zstd's own checksum
+        label = self.commit.store.object(path).name
+        unlike = FormatError(f"{label} is not laid out as the hive's manifest and stamp say")
+        if path not in self.hashes:
+            raise unlike
+        found, bodies = stored_chunks(self.commit, form.orders.cell, name, is_ragged=form.is_ragged)
+        keys = "shape", "data_type", "chunk_grid", "codecs"
+        if any(found.document.get(key) != form.meta.document[key] for key in keys):
+            raise unlike
+        if not bodies:
+            raise FormatError(f"{label}/c/0 is missing")
+        packed = shard.pack(form.meta, list(map(bodies.get, range(form.orders.leaf_chunks))))
+        encoded = EncodedArray(dumped(found.document), packed, self.hashes[path])
+        array = StoredArray(label, form, encoded, dict(bodies))
+        for slot in () if form.has_checksums else bodies:  # format 1 has zstd's own checksum
             array.rows(slot) if form.is_ragged else array.values(slot)
         return array
-
-
-def _bodies(data: bytes, form: ArrayFormat) -> dict[int, Buffer]:
-    index = layout_of(form.meta).levels[0].index((form.orders.leaf_cells,))
-    extents, view = index.extents(data[-index.size :], len(data)), memoryview(data)
-    slots = np.flatnonzero(extents[:, 0] >= 0)
-    return {
-        slot: view[offset : offset + nbytes]
-        for slot, (offset, nbytes) in zip(slots.tolist(), extents[slots].tolist(), strict=True)
-    }
