@@ -5,8 +5,6 @@ import functools
 import json
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -15,7 +13,7 @@ import numpy as np
 
 import leafcube as lc
 from benchmarks import harness
-from benchmarks.bench_remote import _SERVE, LATENCY
+from benchmarks.bench_remote import LATENCY, served
 from benchmarks.bench_tensors import WIDE, consume
 from leafcube.formats.hive.pyramid import parse_fold
 from leafcube.formats.hive.root_coverage import build_root_coverage
@@ -189,14 +187,6 @@ def _against_zagg(**options):
 
 def sweep(root, **options):
     consume(lc.open_hive(root, **options).read_tensors(FIELD, **WIDE))
-
-
-def served(root, delay):
-    command = [sys.executable, "-c", _SERVE, root, str(delay)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    server = subprocess.Popen(command, cwd=harness.REPOSITORY, text=True, **pipes)
-    atexit.register(server.communicate)
-    return server.stdout.readline().strip()
 
 
 def _best(*jobs):

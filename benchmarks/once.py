@@ -26,7 +26,7 @@ def _run(suite: type) -> None:
 
 def _run_module(name: str) -> None:
     module = harness.modules()[name]
-    for suite in vars(module).values():
+    for suite in list(vars(module).values()):  # a warning adds a name to the module
         if not isinstance(suite, type) or suite.__module__ != module.__name__:
             continue
         start = time.perf_counter()
