@@ -175,7 +175,7 @@ def test_two_periods_line_up_though_they_lie_either_side_of_a_seam(tmp_path, pla
         late.canopy(FIELD, crs=crs).top - early.canopy(FIELD, crs=crs).top,
     )
     for change in changes:
-        assert change.min() == pytest.approx(change.max()) == pytest.approx(1)
+        assert [change.min().item(), change.max().item()] == pytest.approx([1, 1])
 
 
 def test_a_vertical_datum_is_never_claimed_nor_mixed_in_silence(tmp_path):

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -69,6 +71,8 @@ def test_zaggs_photons_give_zaggs_leaves(tmp_path, name, schedule):
 def test_moczarr_opens_each_window(tmp_path):
     moczarr = needs.peer("moczarr")
     theirs, ours = map(str, rewritten("yearly_hive", tmp_path, schedule="yearly"))
+    for array in list(Path(theirs).rglob("composition")):  # moczarr refuses it with an older xarray
+        shutil.rmtree(array)
     for window in ("2019", "2020", "2021"):
         found, expected = (moczarr.open_hive(root, window=window) for root in (ours, theirs))
         for name in ("morton", "count", "h_tdigest_signal", "h_tdigest_noise"):
