@@ -164,7 +164,8 @@ def rings_by_row(frame: "GeoDataFrame") -> list[list[Ring]]:
         [] if flat else rings_in(shape, crs) for shape, flat in zip(shapes, is_flat, strict=True)
     ]
     if len(flat := shapes[is_flat & ~shapes.is_empty & ~shapes.isna()]):
-        problem = f"{len(flat):,} of the polygons, such as row {flat.index[:1].tolist()[0]!r}, are points or lines"
+        (label,) = flat.index[:1].tolist()
+        problem = f"{len(flat):,} of the polygons, such as row {label!r}, are points or lines"
         if not any(rows):
             raise ValueError(f"{problem}, with no area to hold cells; buffer them first")
         warn(f"{problem}, with no area to hold cells; they get no values")
