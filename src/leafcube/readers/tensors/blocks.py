@@ -26,9 +26,6 @@ _TENSOR_BUDGET = 48 * 2**20
 """Bytes of tensors that may be made before they are asked for."""
 _SMALL = 16 * 2**20
 """Threads share out tensors up to this size. A larger one is made when due, by all of them."""
-_FEW_THREADS = 2
-"""With no more than these, the caller fills each tensor when it is due while the rest decode. Two
-tensors then take turns and stay in the cache, which clears them three times as fast."""
 _POOLED_DEPTH = 6
 
 Parts = tuple[NDArray[Any], NDArray[np.uint8], tuple[float, float], int]
@@ -180,9 +177,21 @@ class BlockMaker:
         """Do as much of a piece's work as may be done before its turn."""
         if self._tensor_bytes(piece) > _SMALL:
             return self._blocks_of(piece, None)
-        blocks = self._blocks_of(piece, self._scan.decoder.contents(piece))
-        is_early = self._options.out is None and self._options.threads > _FEW_THREADS
-        return _made_now(blocks) if is_early else blocks
+        blocks = self._blocks_of(piece, contents := self._scan.decoder.contents(piece))
+        if self._options.out is not None or self._is_mostly_clearing(piece, contents):
+            return blocks
+        return _made_now(blocks)
+
+    def _is_mostly_clearing(self, piece: Piece, contents: Contents) -> bool:
+        """Whether the caller should fill a piece's tensor when it is due, while the rest decode.
+
+        Two tensors then take turns and stay in the cache, which clears them three times as fast.
+        With more threads, or more to do for a block, the caller would hold the others up.
+        """
+        if self._options.threads > 2 or len(piece.chunks) > 1 or not piece.visit.is_plain:
+            return False
+        filled = sum(map(len, contents.digests.get(self._scan.fields[0], ())))
+        return 4 * filled <= piece.stop - piece.start
 
     def _blocks_of(self, piece: Piece, contents: Contents | None) -> Iterator[TensorBlock]:
         scan, visit = self._scan, piece.visit
