@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from leafcube import pool
 from leafcube._warnings import warn
 from leafcube.errors import FormatError
 from leafcube.readers.points import clocks
@@ -46,6 +47,7 @@ class Dialect:
     time: int | None
     needs_times: bool
     is_fill: IsFill
+    threads: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,12 +146,22 @@ class Rows:
     def _has_seconds(self) -> bool:
         return self.dialect.time is not None and is_delta_time(self.header.names[self.dialect.time])
 
-    def _block(self, data: bytes, first_line: int, is_last: bool) -> tuple[_Block, bytes]:
+    def _ahead(self, text: tuple[str, bool]) -> tuple[bytes, bool, Any]:
+        """Parse a block before its turn, on the guess that no quote runs into it or out of it."""
+        data = text[0].encode()
+        try:
+            return data, text[1], self._frame(data)
+        except pd.errors.ParserError:
+            return data, text[1], None
+
+    def _block(
+        self, data: bytes, first_line: int, is_last: bool, frame: Any
+    ) -> tuple[_Block, bytes]:
         """Return the whole rows of ``data``, and the lines of one that runs on."""
         ends, closing = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")), b""
         try:
             try:
-                frame = self._frame(data)
+                frame = self._frame(data) if frame is None else frame
             except pd.errors.ParserError:  # it ends inside a quote
                 frame = self._frame(data + (closing := b'"\n'))
         except pd.errors.ParserError as error:
@@ -318,8 +330,11 @@ class Rows:
     ) -> Iterator[tuple[dict[str, Floats], clocks.Times | None]]:
         """Yield each role's values, and the times, for the rows of ``start`` and then ``file``."""
         line, rest = self.header.lines + 1, b""
-        for text, is_last in _texts(start, file):
-            block, rest = self._block(rest + text.encode(), line, is_last)
+        parsed = pool.ordered(
+            self._ahead, _texts(start, file), threads=self.dialect.threads, ahead=3
+        )
+        for data, is_last, frame in parsed:
+            block, rest = self._block(rest + data, line, is_last, None if rest else frame)
             values, kept = self._kept(block, is_last)
             line += block.starts[-1]
             chosen = slice(None) if kept.all() else kept

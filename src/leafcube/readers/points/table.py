@@ -80,7 +80,12 @@ class Table(Tabular):
             time = self._time_column(header, sample)
             places = header.columns | ({} if time is None else {"time": time})
             dialect = rows.Dialect(
-                self.options.decimal, self.limits, time, self.needs_times, self.options.is_fill
+                self.options.decimal,
+                self.limits,
+                time,
+                self.needs_times,
+                self.options.is_fill,
+                self.options.threads,
             )
             reader = rows.Rows(self.file.name, header, sample, dialect)
             for number, batch in enumerate(reader.read("".join(sample), file)):
