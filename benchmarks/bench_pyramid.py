@@ -217,7 +217,8 @@ class Building:
 
     def track_time_over_a_sweep(self, orders):
         """Building, over reading the same leaves into tensors."""
-        building, sweeping = _best(lambda: build(self.root), lambda: sweep(self.root))
+        jobs = lambda: _strip(self.root), lambda: lc.build_overviews(self.root)
+        _, building, sweeping = _best(*jobs, lambda: sweep(self.root))
         return building / sweeping
 
     track_time_over_a_sweep.unit = "times"
