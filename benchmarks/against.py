@@ -1,78 +1,74 @@
 """Time this checkout beside another: ``python -m benchmarks.against CHECKOUT [WORD ...]``.
 
-Each runs in a process of its own, and they take turns, so that noise hits both alike.
+Each runs leafcube's side of the comparisons that both have, in a process of its own, on the same
+inputs. They take turns, so that noise hits both alike.
 """
 
-import collections
-import multiprocessing
+import contextlib
+import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
 from benchmarks import harness
 
-FIELD, WIDE = "h_tdigest", {"fit": "degrade_resolution"}
-ROUNDS = 11
+SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 8, 7, 60
+"""Each job is given about this long, within these numbers of turns."""
+
+# The other checkout may be older than this file, so the script goes with the call.
+_SERVE = """
+import contextlib, functools, json, sys
+from benchmarks import harness
+found = {
+    comparison.name: (module_name, comparison)
+    for module_name, module in harness.modules().items()
+    for comparison in getattr(module, "COMPARISONS", ())
+}
+print(json.dumps({name: module_name for name, (module_name, _) in found.items()}), flush=True)
+ours = functools.lru_cache(1)(lambda name: found[name][1].prepare()[0])
+for line in sys.stdin:
+    with contextlib.redirect_stdout(sys.stderr):
+        seconds = harness.seconds(ours(json.loads(line)))
+    print(seconds, flush=True)
+"""
 
 
-def _jobs():
-    import numpy as np
-
-    import leafcube as lc
-
-    def consume(results):
-        collections.deque(results, maxlen=0)
-
-    hives = {k: lc.open_hive(harness.synthetic_hive(k)) for k in ("atl03", "gedi", "dense")}
-    leaves = {kind: hive.leaves()[0] for kind, hive in hives.items()}
-    hive, leaf = hives["atl03"], leaves["atl03"]
-    dataset = lc.CubeDataset(hive, FIELD)
-    picks = np.random.default_rng(0).permutation(len(dataset)).tolist()
-    coarse = {"n_bins": 64, "resolution": 1.0, "block_order": 12} | WIDE
-    return {
-        **{
-            f"read_tensors, {kind}": lambda own=own: consume(lc.read_tensors(own, FIELD, **WIDE))
-            for kind, own in leaves.items()
-        },
-        "read_tensors, order-12 blocks": lambda: consume(lc.read_tensors(leaf, FIELD, **coarse)),
-        "read_ragged": lambda: consume(lc.read_ragged(leaf, FIELD)),
-        "quantiles": lambda: hive.quantiles(FIELD),
-        "canopy": lambda: hive.canopy(FIELD),
-        "canopy, north up": lambda: hive.canopy(FIELD, crs="auto"),
-        "cube": lambda: hive.cube(FIELD, resolution=2),
-        "intersection": lambda: hive.intersection(hives["gedi"]),
-        "patches": lambda: consume(map(dataset.__getitem__, picks)),
+def _start(checkout):
+    environment = os.environ | {
+        "PYTHONPATH": str(Path(checkout, "src").absolute()),
+        "LEAFCUBE_BENCHMARK_DATA": str(harness.INPUTS),
+        "LEAFCUBE_TEST_DATA": str(harness.DATA),
     }
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-c", _SERVE]
+    return subprocess.Popen(command, cwd=checkout, env=environment, text=True, **pipes)
 
 
-def _serve(checkout, pipe):
-    sys.path.insert(0, str(Path(checkout, "src")))
-    jobs = _jobs()
-    pipe.send(list(jobs))
-    for name in iter(pipe.recv, None):
-        pipe.send(harness.seconds(jobs[name]))
+def _timed(process, name):
+    print(json.dumps(name), file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+def _best_times(processes, name):
+    def one_round():
+        return [_timed(process, name) for process in processes]
+
+    one_round()  # compiles
+    count = min(max(int(SECONDS / sum(one_round())), FEWEST_ROUNDS), MOST_ROUNDS)
+    return map(min, zip(*(one_round() for _ in range(count)), strict=True))
 
 
 def main(other, *words):
-    context, pipes = multiprocessing.get_context("spawn"), []
-    for checkout in (harness.REPOSITORY, other):
-        ours, theirs = context.Pipe()
-        context.Process(target=_serve, args=(checkout, theirs), daemon=True).start()
-        theirs.close()
-        names = ours.recv()
-        pipes.append(ours)
-
-    def timed(pipe, name):
-        pipe.send(name)
-        return pipe.recv()
-
-    print("| Job | This checkout | The other | Ratio |\n| --- | ---: | ---: | ---: |")
-    for name in names:
-        if not words or any(word in name for word in words):
-            rounds = [[timed(pipe, name) for pipe in pipes] for _ in range(ROUNDS)]
-            new, old = map(min, zip(*rounds, strict=True))
-            print(f"| {name} | {new * 1e3:.1f} ms | {old * 1e3:.1f} ms | {old / new:.2f}x |")
-    for pipe in pipes:
-        pipe.send(None)
+    with contextlib.ExitStack() as stack:
+        both = [stack.enter_context(_start(path)) for path in (harness.REPOSITORY, other)]
+        modules, shared = (json.loads(process.stdout.readline()) for process in both)
+        print("| Job | This checkout | The other | Ratio |\n| --- | ---: | ---: | ---: |")
+        for name, module in modules.items():
+            if name in shared and (not words or any(w in f"{module} {name}" for w in words)):
+                new, old = _best_times(both, name)
+                times = f"{new * 1e3:.1f} ms | {old * 1e3:.1f} ms"
+                print(f"| {name} | {times} | {old / new:.2f}x |", flush=True)
 
 
 if __name__ == "__main__":

@@ -212,11 +212,13 @@ def main():
     parser.add_argument("--endpoint-url")
     parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--writers", type=int, default=8, choices=range(2, 9))
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     if "://" in arguments.root:
         importlib.import_module("s3fs")  # once, for every process
     options = arguments.endpoint_url and {"endpoint_url": arguments.endpoint_url}
-    with contextlib.closing(Races(arguments.root, options, most=arguments.writers)) as races:
+    races = Races(arguments.root, options, most=arguments.writers, seed=arguments.seed)
+    with contextlib.closing(races):
         for trial in range(1, arguments.trials + 1):
             for race in RACES:
                 races.trial(race)
