@@ -7,6 +7,7 @@ inputs. They take turns, so that noise hits both alike.
 import contextlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -50,25 +51,28 @@ def _timed(process, name):
     return float(process.stdout.readline())
 
 
-def _best_times(processes, name):
+def _rounds(processes, name):
     def one_round():
         return [_timed(process, name) for process in processes]
 
     one_round()  # compiles
     count = min(max(int(SECONDS / sum(one_round())), FEWEST_ROUNDS), MOST_ROUNDS)
-    return map(min, zip(*(one_round() for _ in range(count)), strict=True))
+    return [one_round() for _ in range(count)]
 
 
 def main(other, *words):
     with contextlib.ExitStack() as stack:
         both = [stack.enter_context(_start(path)) for path in (harness.REPOSITORY, other)]
         modules, shared = (json.loads(process.stdout.readline()) for process in both)
-        print("| Job | This checkout | The other | Ratio |\n| --- | ---: | ---: | ---: |")
+        print("| Job | This checkout | The other | Ratio | Median of the turns' ratios |")
+        print("| --- | ---: | ---: | ---: | ---: |")
         for name, module in modules.items():
             if name in shared and (not words or any(w in f"{module} {name}" for w in words)):
-                new, old = _best_times(both, name)
+                rounds = _rounds(both, name)
+                new, old = map(min, zip(*rounds, strict=True))
+                usual = statistics.median(theirs / ours for ours, theirs in rounds)
                 times = f"{new * 1e3:.1f} ms | {old * 1e3:.1f} ms"
-                print(f"| {name} | {times} | {old / new:.2f}x |", flush=True)
+                print(f"| {name} | {times} | {old / new:.2f}x | {usual:.2f}x |", flush=True)
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def test_processes_that_start_at_once_on_a_cold_cache_all_succeed(leaf, tmp_path
     written = {path: path.stat().st_mtime_ns for path in cache.rglob("*.nbc")}
     race()
     assert {path: path.stat().st_mtime_ns for path in cache.rglob("*.nbc")} == written
-    next(cache.rglob("morton.start_block*.nbc")).write_bytes(b"")
+    next(cache.rglob("morton.mark_block*.nbc")).write_bytes(b"")
     race()
 
 

@@ -283,43 +283,30 @@ def _flat_place(rank: Any, depth: int) -> Any:
     return _even_bits(rank >> U(1)) << U(depth) | _even_bits(rank)
 
 
-@kernel
-def mark_observed(bits: NDArray[np.uint8], first: int, depth: int, mask: NDArray[np.uint8]) -> None:
-    """Set the flat block ``mask`` to 1 for each cell from ``first`` on whose bit is set."""
-    if mask.size < 16:  # in one cell or four, rank and place are the same
-        for rank in range(mask.size):
+@brief_kernel
+def mark_block(
+    bits: NDArray[np.uint8],
+    first: int,
+    depth: int,
+    cells: Orders,
+    square: NDArray[np.uint8],
+    places: Orders,
+) -> None:
+    """Fill a block's mask: 2 for its ``cells``, else each cell's bit from ``first`` on.
+
+    ``places`` is given where each of ``cells`` lies in the flattened mask.
+    """
+    mask, side = square.flat, U(1) << U(depth)
+    if square.size < 16:  # in one cell or four, rank and place are the same
+        for rank in range(square.size):
             mask[rank] = bits[first >> 3] >> (~(first + rank) & 7) & 1
-        return
-    side = U(1) << U(depth)
-    for octet in range(U(mask.size >> 3)):  # eight cells are two rows of four
+    for octet in range(U(square.size >> 3)):  # eight cells are two rows of four
         byte, top = bits[U(first >> 3) + octet], _flat_place(octet << U(3), depth)
         for column in range(4):
             shift = 7 - (column & 1) - 2 * (column & 2)
             mask[top + U(column)] = byte >> shift & 1
             mask[top + side + U(column)] = byte >> (shift - 2) & 1
-
-
-@kernel
-def mark_filled(cells: Orders, depth: int, mask: NDArray[np.uint8], places: Orders) -> None:
-    """Find each cell's place in its block's flat ``mask``, and set the mask to 2 there."""
     for i in range(cells.size):
-        places[i] = _flat_place(U(cells[i] & mask.size - 1), depth)
+        places[i] = _flat_place(U(cells[i] & square.size - 1), depth)
     for place in places:
         mask[U(place)] = 2
-
-
-@kernel
-def start_block(
-    bits: NDArray[np.uint8],
-    first: int,
-    depth: int,
-    cells: Orders,
-    mask: NDArray[np.uint8],
-    places: Orders,
-    tensor: NDArray[np.uint8],
-) -> None:
-    """Mark a block's mask and clear its tensor's bytes, with one release of the GIL."""
-    mark_observed(bits, first, depth, mask)
-    mark_filled(cells, depth, mask, places)
-    for i in range(tensor.size):
-        tensor[i] = 0

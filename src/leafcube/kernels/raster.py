@@ -5,6 +5,7 @@ vectorized pass over a tile of many digests finds each centroid's edge, and what
 free of branches that depend on the heights.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,12 @@ TILE = 512
 
 
 @kernel
+def _clear(memory: NDArray[np.uint8]) -> None:
+    for i in range(memory.size):
+        memory[i] = 0
+
+
+@kernel
 def _tile_end(offsets: Counts, first: int, room: int) -> int:
     stop = first + 1
     while stop < offsets.size - 1 and offsets[stop + 1] - offsets[first] <= room:
@@ -30,11 +37,33 @@ def _tile_end(offsets: Counts, first: int, room: int) -> int:
 
 
 @kernel
+def _is_exact(means: Reals, z0: float, dz: float) -> bool:
+    """Whether no edge is rounded, nor any mean over ``dz``: so with the default bins."""
+    is_power_of_two = math.frexp(dz)[0] == 0.5 and 2.0**-64 < dz < 2.0**64
+    is_on_an_edge = np.floor(z0 / dz) * dz == z0 and abs(z0 / dz) < 2.0**50
+    return bool(means.itemsize == 4 and is_power_of_two and is_on_an_edge)
+
+
+@kernel
 def _count_edges(
-    means: Reals, z0: float, dz: float, bins: int, inclusive: bool, places: NDArray[np.int32]
+    means: Reals,
+    z0: float,
+    dz: float,
+    bins: int,
+    inclusive: bool,
+    is_exact: bool,
+    places: NDArray[np.int32],
 ) -> None:
     """Count the edges ``z0 + dz * i`` that lie below each mean, or at or below it."""
     per_metre, edges = 1.0 / dz, float(bins + 1)
+    if is_exact:
+        skipped = z0 * per_metre
+        for i in range(means.size):
+            steps = np.float64(means[i]) * per_metre
+            count = (np.floor(steps) + 1.0 if inclusive else np.ceil(steps)) - skipped
+            count = count if count > 0.0 else 0.0
+            places[i] = np.int32(count if count < edges else edges)
+        return
     doubtful = 0
     for i in range(means.size):
         mean = np.float64(means[i])
@@ -92,48 +121,50 @@ def cdf_differences(
     limit: float,
     rows: Counts,
     out: NDArray[Any],
+    unclean: NDArray[np.uint8],
     clipped: Floats,
     places: NDArray[np.int32],
     lines: Floats,
     edges: Floats,
     marks: NDArray[np.uint64],
 ) -> int:
-    """Write the rise of digest ``d``'s CDF across each bin into the zeroed ``out[rows[d]]``.
+    """Write the rise of digest ``d``'s CDF across each bin into ``out[rows[d]]``.
 
-    Returns a digest with a bin at or above ``limit`` or a row outside ``out``, else -1. The
-    scratch is ``places`` (room), ``lines`` (3, room), ``edges`` and ``marks`` (bins + 2),
-    where room is at least the longest digest.
+    ``out`` is zeros but for its bytes ``unclean``, which are cleared first. Returns a digest with a
+    bin at or above ``limit`` or a row outside ``out``, else -1. The scratch is ``places`` (room),
+    ``lines`` (3, room), ``edges`` and ``marks`` (bins + 2), where room holds all the centroids.
     """
-    bins, one = U(out.shape[1]), U(1)
+    _clear(unclean)
+    bins, one, is_exact = U(out.shape[1]), U(1), _is_exact(means, z0, dz)
     heights, knots, slopes = lines[0], lines[1], lines[2]
-    for i in range(edges.size):
-        edges[i], marks[i] = z0 + dz * i, 0
+    for i in range(out.shape[1] + 2):
+        edges[i] = z0 + dz * i
     first = 0
     while first < totals.size:
         stop = _tile_end(offsets, first, TILE)
         tile = slice(offsets[first], offsets[stop])
         origin = U(offsets[first])
-        _count_edges(means[tile], z0, dz, out.shape[1], False, places)
+        _count_edges(means[tile], z0, dz, out.shape[1], False, is_exact, places)
         _segments(means[tile], weights[tile], running[tile], heights, knots, slopes)
+        for i in range(out.shape[1] + 2):
+            marks[i] = 0
         for d in range(first, stop):
             if not 0 <= rows[d] < out.shape[0]:
                 return d
             row, total = U(rows[d]), totals[d]
             lowest, highest = U(offsets[d]) - origin, U(offsets[d + 1]) - origin - one
             # Each edge gets the last centroid at or below it by a running maximum of the marks.
-            # Earlier digests left only smaller ones, so the marks are never cleared.
+            # Earlier digests left only smaller ones, so the marks last for a whole tile.
             for i in range(lowest, highest):
-                marks[U(places[i])] = origin + i
+                marks[U(places[i])] = i
             begin, end = U(places[lowest]), U(places[highest])
-            latest, below, underneath, peak = origin + lowest, 0.0, 0.0, 0.0
+            j, below, underneath, peak = lowest, 0.0, 0.0, 0.0
             if begin == U(0) and end > U(0):
-                latest = max(latest, marks[0])
-                j = latest - origin
+                j = max(j, marks[0])
                 below = underneath = slopes[j] * (z0 - heights[j]) + knots[j]
             profile = out[row]
             for edge in range(max(begin, one), end):
-                latest = max(latest, marks[edge])
-                j = latest - origin
+                j = max(j, marks[edge])
                 here = slopes[j] * (edges[edge] - heights[j]) + knots[j]
                 rise = here - below
                 rise = rise if rise > 0.0 else 0.0
@@ -170,16 +201,19 @@ def histogram(
     limit: float,
     rows: Counts,
     out: NDArray[Any],
+    unclean: NDArray[np.uint8],
     clipped: Floats,
     places: NDArray[np.int32],
 ) -> int:
     """Put each centroid's weight in the bin that holds its mean; else as `cdf_differences`."""
-    bins, one = U(out.shape[1]), U(1)
+    _clear(unclean)
+    bins, one, is_exact = U(out.shape[1]), U(1), _is_exact(means, z0, dz)
     first = 0
     while first < rows.size:
         stop = _tile_end(offsets, first, TILE)
         origin = U(offsets[first])
-        _count_edges(means[offsets[first] : offsets[stop]], z0, dz, out.shape[1], True, places)
+        tile = means[offsets[first] : offsets[stop]]
+        _count_edges(tile, z0, dz, out.shape[1], True, is_exact, places)
         for d in range(first, stop):
             if not 0 <= rows[d] < out.shape[0]:
                 return d

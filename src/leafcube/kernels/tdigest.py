@@ -105,10 +105,10 @@ def unpack(
     first_cell: int,
     cells: Counts,
     offsets: Counts,
+    totals: Floats,
     means: Reals,
     weights: Reals,
     running: Floats,
-    totals: Floats,
     stack: Floats,
 ) -> tuple[int, int]:
     """Check and split each non-empty run of (mean, weight) pairs, given in bytes.
@@ -137,43 +137,49 @@ def unpack(
 @kernel
 def unframe(
     words: NDArray[np.uint32],
-    pairs: NDArray[np.float32],
+    runs: int,
     first_cell: int,
+    bottom: float,
+    top: float,
     cells: Counts,
     offsets: Counts,
+    totals: Floats,
     means: NDArray[np.float32],
     weights: NDArray[np.float32],
     running: Floats,
-    totals: Floats,
     stack: Floats,
-) -> int:
-    """Do as `unpack` straight from a vlen frame of ``cells.size`` cells, seen as two types.
+) -> tuple[int, float, float]:
+    """Do as `unpack` straight from a vlen frame of ``runs`` cells, then as `bounds` unless NaN.
 
     Returns how many digests were filled in, or -1 for any fault, which the slower way names.
     """
+    pairs, faulty = words.view(np.float32), (-1, math.nan, math.nan)
     end, at, count, filled = U(words.size), U(1), 0, U(0)
     offsets[0] = 0
-    if words.size == 0 or words[0] != cells.size:
-        return -1
-    for cell in range(cells.size):
+    if words.size == 0 or words[0] != runs:
+        return faulty
+    for cell in range(runs):
         if at >= end:
-            return -1
+            return faulty
         nbytes = U(words[at])
         at += U(1)
         if nbytes == U(0):
             continue
         size = nbytes >> U(3)
         if nbytes & U(7) or at + U(2) * size > end:
-            return -1
+            return faulty
         total = _take(pairs, at, size, filled, means, weights, running, stack)
         if math.isnan(total):
-            return -1
+            return faulty
         cells[count], totals[count] = first_cell + cell, total
         count += 1
         at += U(2) * size
         filled += size
         offsets[count] = filled
-    return count if at == end else -1
+    if at != end:
+        return faulty
+    low, high = bounds(offsets, means, running, totals[: count * (top == top)], bottom, top)
+    return count, low, high
 
 
 @kernel

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from leafcube.kernels import as_input, raster
 from leafcube.kernels import tdigest as kernels
+from leafcube.tdigest import scratch
 
 Reals = NDArray[np.floating[Any]]
 Floats = NDArray[np.float64]
@@ -16,7 +17,7 @@ Counts = NDArray[np.int64]
 
 BINNINGS = ("cdf", "histogram")
 MAX_BINS = 2**24
-_FIRST = np.zeros(1, np.int64)
+_FIRST, _NO_BYTES = np.zeros(1, np.int64), np.empty(0, np.uint8)
 _LIMITS: dict[np.dtype[Any], float] = {
     np.dtype(np.uint16): 2**16 - 0.5,
     np.dtype(np.uint32): 2**32 - 0.5,
@@ -121,27 +122,31 @@ class Digests:
 
         The ranges do not overlap. Range ``i`` is cell ``first_cell + i``; empty ones are left out.
         """
-        runs, room = lengths.size, pairs.size // 2
-        cells, offsets, totals = np.empty(runs, "i8"), np.empty(runs + 1, "i8"), np.empty(runs)
-        means, weights = np.empty(room, pairs.dtype), np.empty(room, pairs.dtype)
-        running, stack = np.empty(room), np.empty(kernels.STACK)
-        filled = cells, offsets, means, weights, running, totals
-        count, bad = kernels.unpack(pairs, starts, lengths, first_cell, *filled, stack)
+        room = scratch.Unpacking.new(lengths.size, pairs.size // 2, pairs.dtype)
+        count, bad = kernels.unpack(pairs, starts, lengths, first_cell, *room)
         if bad >= 0:
             raise BadDigestError(first_cell + bad, _fault(pairs, starts[bad], lengths[bad]))
-        return cls(cells[:count], offsets[: count + 1], totals[:count], means, weights, running)
+        return cls._first(count, room)
 
     @classmethod
-    def from_frame(cls, frame: bytes, runs: int, first_cell: int) -> Self | None:
-        """Take the float32 digests of a vlen frame of ``runs`` cells; None if anything is amiss."""
+    def from_frame(
+        cls, frame: bytes, runs: int, first_cell: int, outer: tuple[float, float] | None = None
+    ) -> tuple[Self, float, float] | None:
+        """Take the float32 digests of a vlen frame of ``runs`` cells; None if anything is amiss.
+
+        Two ``outer`` quantiles are for digests that are binned at once. Their `bounds` then come
+        with them, and they last only until this thread's next such call.
+        """
         if len(frame) % 4 or len(frame) <= 4 * runs:
             return None
-        words, room = np.frombuffer(frame, "<u4"), len(frame) // 8
-        cells, offsets, totals = np.empty(runs, "i8"), np.empty(runs + 1, "i8"), np.empty(runs)
-        means, weights, running = np.empty(room, "f4"), np.empty(room, "f4"), np.empty(room)
-        filled = cells, offsets, means, weights, running, totals, np.empty(kernels.STACK)
-        if (count := kernels.unframe(words, words.view("<f4"), first_cell, *filled)) < 0:
-            return None
+        room = (scratch.unpacking if outer else scratch.Unpacking.new)(runs, len(frame) // 8)
+        words, (bottom, top) = np.frombuffer(frame, "<u4"), outer or (np.nan, np.nan)
+        count, low, high = kernels.unframe(words, runs, first_cell, bottom, top, *room)
+        return None if count < 0 else (cls._first(count, room), low, high)
+
+    @classmethod
+    def _first(cls, count: int, room: scratch.Unpacking) -> Self:
+        cells, offsets, totals, means, weights, running, _ = room
         return cls(cells[:count], offsets[: count + 1], totals[:count], means, weights, running)
 
     @classmethod
@@ -279,25 +284,29 @@ class Digests:
         return kernels.bounds(self.offsets, self.means, self.running, self.totals, bottom, top)
 
     def rasterize(
-        self, out: NDArray[Any], rows: Counts, z0: float, dz: float, binning: str = "cdf"
+        self,
+        out: NDArray[Any],
+        rows: Counts,
+        z0: float,
+        dz: float,
+        binning: str = "cdf",
+        unclean: NDArray[np.uint8] = _NO_BYTES,
     ) -> Floats:
-        """Write digest ``d`` into row ``rows[d]`` of the zeroed, C-ordered (rows, bins) ``out``.
+        """Write digest ``d`` into row ``rows[d]`` of the C-ordered (rows, bins) ``out``.
 
-        ``out`` is uint16, uint32, float32 or float64, and no row is named twice. Returns the
-        weight of each digest that fell outside the bins.
+        ``out`` is uint16, uint32, float32 or float64, and zeros but for its bytes ``unclean``.
+        No row is named twice. Returns the weight of each digest that fell outside the bins.
         """
-        bins = out.shape[1]
-        if len(rows) != len(self) or bins > MAX_BINS:
-            raise ValueError(f"cannot put {len(self)} digests in {len(rows)} rows of {bins} bins")
-        room = self.means.size  # only as much as the longest digest is ever touched
-        clipped, places = np.empty(len(rows)), np.empty(room, np.int32)
-        target = z0, dz, _LIMITS[out.dtype], rows, out, clipped, places
+        count, bins = len(rows), out.shape[1]
+        if count != len(self.cells) or bins > MAX_BINS:
+            raise ValueError(f"cannot put {len(self)} digests in {count} rows of {bins} bins")
+        clipped, room = np.empty(count), scratch.binning(self.means.size, bins)
+        target = z0, dz, _LIMITS[out.dtype], rows, out, unclean, clipped
         if binning == "histogram":
-            bad = raster.histogram(self.offsets, self.means, self.weights, *target)
+            bad = raster.histogram(self.offsets, self.means, self.weights, *target, room.places)
         else:
-            scratch = np.empty((3, room)), np.empty(bins + 2), np.empty(bins + 2, np.uint64)
             bad = raster.cdf_differences(
-                self.offsets, self.means, self.weights, self.running, self.totals, *target, *scratch
+                self.offsets, self.means, self.weights, self.running, self.totals, *target, *room
             )
         if bad >= 0 and not 0 <= rows[bad] < len(out):
             raise IndexError(f"row {rows[bad]} is outside the {len(out)} rows of the output")

@@ -343,11 +343,8 @@ class RaggedArray(CellArray):
         first = chunk * self.chunk_size
         if self.element.dtype.itemsize == 4:
             frame = self._frame(chunk, encoded)
-            is_whole = cells is None and first + self.chunk_size <= self.length
-            if is_whole and isinstance(frame, bytes):
-                digests = Digests.from_frame(frame, self.chunk_size, origin + first)
-                if digests is not None:
-                    return digests
+            if cells is None and (found := self._unframed(chunk, frame, origin + first)):
+                return found[0]
             starts, lengths = self._split(chunk, frame)
             pairs = np.frombuffer(memoryview(frame).toreadonly(), "<f4", len(frame) // 4)
             pairs = pairs if pairs.flags.aligned else np.frombuffer(pairs.tobytes(), "<f4")
@@ -364,6 +361,19 @@ class RaggedArray(CellArray):
             return Digests.from_bytes(pairs, starts, lengths, origin + first)
         except BadDigestError as error:
             raise FormatError(f"{self.name}, cell {error.cell - origin}: {error.fault}") from None
+
+    def _unframed(
+        self, chunk: int, frame: Buffer, start: int, outer: tuple[float, float] | None = None
+    ) -> tuple[Digests, float, float] | None:
+        if (chunk + 1) * self.chunk_size > self.length or not isinstance(frame, bytes):
+            return None
+        return Digests.from_frame(frame, self.chunk_size, start, outer)
+
+    def bounded(
+        self, chunk: int, encoded: Buffer, start: int, outer: tuple[float, float]
+    ) -> tuple[Digests, float, float] | None:
+        """Return `Digests.from_frame` of a whole float32 chunk. None leaves it to `digests`."""
+        return self._unframed(chunk, self._frame(chunk, encoded), start, outer)
 
     @functools.cached_property
     def _ranks(self) -> Indices:

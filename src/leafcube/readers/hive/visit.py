@@ -24,6 +24,10 @@ LARGEST_PIECE = 64 * 2**20
 """A piece with more encoded bytes than this is fetched bit by bit, while it is decoded."""
 _REMOTE_BATCH, _LOCAL_BATCH = 4 * 2**20, 2**20
 
+# glibc gives free memory back to the system beyond twice the largest block that it has seen
+# freed. After this one it keeps the local batches', which it would otherwise fault in anew.
+np.empty(3 * _LOCAL_BATCH, np.uint8)
+
 
 class Chunk(NamedTuple):
     """One read chunk that may be stored."""
@@ -192,11 +196,12 @@ class Visit:
             else:
                 leaf.confirm()
         ascending = sorted(pieces)
-        lows = stops.searchsorted(ascending, "right").tolist()
-        highs = starts.searchsorted(np.add(ascending, size)).tolist()
-        for start, low, high in zip(ascending, lows, highs, strict=True):
-            if high - low != 1 or starts[low] > start or stops[low] < start + size:
-                pieces[start].wanted = cells[low:high].clip(start, start + size)
+        firsts = np.array(ascending, np.int64)
+        lows, highs = stops.searchsorted(firsts, "right"), starts.searchsorted(firsts + size)
+        is_cut = starts.take(lows, mode="clip") > firsts
+        is_cut |= (highs - lows != 1) | (stops.take(lows, mode="clip") < firsts + size)
+        for start, low, high in np.stack([firsts, lows, highs], axis=1)[is_cut].tolist():
+            pieces[start].wanted = cells[low:high].clip(start, start + size)
         return [pieces[start] for start in ascending]
 
 

@@ -1,7 +1,7 @@
 """From a leaf's fetched pieces to blocks: a tensor, its mask and its window."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from leafcube import cells as ranges
 from leafcube import morton, pool
-from leafcube.cells import Ranges, in_units
+from leafcube.cells import Indices, Ranges, in_units
 from leafcube.kernels import morton as kernels
 from leafcube.readers.hive.batch import Doubt
 from leafcube.readers.hive.catalog import Catalog
@@ -123,6 +123,8 @@ class _Shape(NamedTuple):
     depth: int
     dtype: np.dtype[Any]
     cell_bytes: int
+    direct: RaggedArray | None
+    """The array, if each of its chunks is a block just as it is stored."""
 
 
 class BlockMaker:
@@ -144,13 +146,22 @@ class BlockMaker:
                 # Blocks must be alike whichever level, or stand-in for one, a node is read from.
                 natural = min(visit.order - self._scan.node_order, _POOLED_DEPTH)
             depth, dtype = options.depth_for(visit, natural, size), options.dtype_for(visit)
-            shape = _Shape(cells, depth, dtype, options.rule.n_bins * dtype.itemsize)
-            self._shapes[visit] = shape
+            cell_bytes = options.rule.n_bins * dtype.itemsize
+            direct = self._direct(visit, 4**depth) if options.out is None else None
+            shape = self._shapes[visit] = _Shape(cells, depth, dtype, cell_bytes, direct)
         return shape
+
+    def _direct(self, visit: Visit, block_cells: int) -> RaggedArray | None:
+        array, *others = visit.leaves[0].arrays
+        if others or not (visit.is_plain and self._scan.as_stored):
+            return None
+        assert isinstance(array, RaggedArray)
+        fits = array.chunk_size == block_cells and array.element.dtype.itemsize == 4
+        return array if fits else None
 
     def plan(self, visit: Visit) -> list[Piece]:
         """Return the pieces of the whole blocks that hold any wanted cell."""
-        cells, depth, dtype, _ = self._shape(visit)
+        cells, depth, dtype, *_ = self._shape(visit)
         self._options.check_size((2**depth, 2**depth, self._options.rule.n_bins), dtype)
         size = 4**depth
         pieces = visit.plan(in_units(cells, size) * size, max(size, 4**visit.chunk_depth))
@@ -161,109 +172,112 @@ class BlockMaker:
 
     def blocks(self, pieces: Iterable[Piece]) -> Iterator[TensorBlock]:
         """Yield the blocks of fetched pieces, in order, working ahead on the pool."""
-        for blocks in pool.ordered(
-            self._prepare,
-            pieces,
-            threads=self._options.threads,
-            cost=self._tensor_bytes,
-            budget=_TENSOR_BUDGET,
-        ):
-            yield from blocks
+        threads, cost = self._options.threads, self._tensor_bytes
+        made = pool.ordered(
+            self._prepare, pieces, threads=threads, cost=cost, budget=_TENSOR_BUDGET
+        )
+        yield from itertools.chain.from_iterable(made)  # which holds on to no finished block
 
     def _tensor_bytes(self, piece: Piece) -> int:
         return (piece.stop - piece.start) * self._shape(piece.visit).cell_bytes
 
     def _prepare(self, piece: Piece) -> Iterable[TensorBlock]:
-        """Do as much of a piece's work as may be done before its turn."""
-        if self._tensor_bytes(piece) > _SMALL:
-            return self._blocks_of(piece, None)
-        blocks = self._blocks_of(piece, contents := self._scan.decoder.contents(piece))
-        if self._options.out is not None or self._is_mostly_clearing(piece, contents):
-            return blocks
-        return _made_now(blocks)
+        """Do as much of a piece's work as may be done before its turn.
 
-    def _is_mostly_clearing(self, piece: Piece, contents: Contents) -> bool:
-        """Whether the caller should fill a piece's tensor when it is due, while the rest decode.
-
-        Two tensors then take turns and stay in the cache, which clears them three times as fast.
-        With more threads, or more to do for a block, the caller would hold the others up.
+        One thread takes a piece from its bytes to its blocks, which keeps it in one core's cache.
         """
-        if self._options.threads > 2 or len(piece.chunks) > 1 or not piece.visit.is_plain:
-            return False
-        filled = sum(map(len, contents.digests.get(self._scan.fields[0], ())))
-        return 4 * filled <= piece.stop - piece.start
+        visit, shape, rule = piece.visit, self._shape(piece.visit), self._options.rule
+        if (piece.stop - piece.start) * shape.cell_bytes > _SMALL:
+            return self._blocks_of(piece, shape, None)
+        if shape.direct and piece.wanted is None and piece.encoded and piece.encoded[0]:
+            number, outer = piece.chunks[0].number, (rule.bottom, rule.top)
+            if found := shape.direct.bounded(number, piece.encoded[0], piece.start, outer):
+                digests, *span = found
+                return [self._block(visit, shape, piece.start, [digests], span)] if digests else []
+        blocks = self._blocks_of(piece, shape, self._scan.decoder.contents(piece))
+        return _made_now(blocks) if self._options.out is None else blocks
 
-    def _blocks_of(self, piece: Piece, contents: Contents | None) -> Iterator[TensorBlock]:
-        scan, visit = self._scan, piece.visit
+    def _blocks_of(
+        self, piece: Piece, shape: _Shape, contents: Contents | None
+    ) -> Iterator[TensorBlock]:
+        scan, visit, depth = self._scan, piece.visit, shape.depth
         if contents is None:
             contents = scan.decoder.contents(piece, self._options.threads)
-        batches, depth = contents.digests.get(scan.fields[0]), self._shape(visit).depth
-        if not batches:
+        if not (batches := contents.digests.get(scan.fields[0])):
             return
-        batches, doubt = (
-            batches if visit.is_plain else [scan.digests(contents)],
-            scan.doubt(contents),
-        )
+        batches = batches if visit.is_plain else [scan.digests(contents)]
+        doubt = scan.doubt(contents) if contents.doubt else None
         if 4**depth == piece.stop - piece.start:
-            yield self.block(visit, piece.start, depth, batches, doubt)
+            yield self._block(visit, shape, piece.start, batches, self._span(batches), doubt)
             return
         (digests,) = batches
         numbers, firsts = np.unique(digests.cells >> 2 * depth, return_index=True)
         spans = itertools.pairwise([*firsts.tolist(), len(digests)])
         for number, span in zip(numbers.tolist(), spans, strict=True):
-            yield self.block(visit, number << 2 * depth, depth, [digests.part(*span)], doubt)
+            own = [digests.part(*span)]
+            yield self._block(visit, shape, number << 2 * depth, own, self._span(own), doubt)
 
-    def _tensor(self, visit: Visit, side: int, bins: int) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    def _span(self, batches: list[Digests]) -> Sequence[float]:
+        """Return the lowest and the highest height that a block's window must reach."""
+        rule = self._options.rule
+        lows, highs = zip(*[batch.bounds(rule.bottom, rule.top) for batch in batches], strict=True)
+        return min(lows), max(highs)
+
+    def _tensor(self, shape: _Shape, bins: int) -> tuple[NDArray[Any], NDArray[np.uint8]]:
         """Return the array to fill, and those of its bytes that have yet to be cleared."""
-        out = self._options.out
+        out, side = self._options.out, 2**shape.depth
         if out is None:
-            return recycling.array((side, side, bins), self._shape(visit).dtype)
+            return recycling.array((side, side, bins), shape.dtype)
         if bins < out.shape[2]:
             out = out.reshape(-1)[: side * side * bins].reshape(side, side, bins)
         return out, np.asarray(out).reshape(-1).view(np.uint8)
 
-    def block(
+    def _block(
         self,
         visit: Visit,
+        shape: _Shape,
         start: int,
-        depth: int,
         batches: list[Digests],
+        span: Sequence[float],
         doubt: Doubt | None = None,
     ) -> TensorBlock:
-        """Return the block of the 4**depth cells from ``start``, which hold these digests."""
-        options, rule, side = self._options, self._options.rule, 2**depth
-        word = visit.word(start, depth)
-        lows, highs = zip(*[batch.bounds(rule.bottom, rule.top) for batch in batches], strict=True)
+        """Return the block that begins at the cell ``start``, and holds these digests."""
+        rule, binning, depth = self._options.rule, self._options.binning, shape.depth
+        word, (first, *others) = visit.word(start, depth), batches
         try:
-            z0, bins, dz = rule.place(min(lows), max(highs))
+            z0, bins, dz = rule.place(*span)
         except ValueError as error:
             name = f"{visit.field_name()}, block {morton.to_decimal(word)}"
             raise ValueError(f"{name}: {error}") from None
-        cells = (
-            batches[0].cells if len(batches) == 1 else np.concatenate([b.cells for b in batches])
-        )
-        mask, places = np.empty(side * side, np.uint8), np.empty(cells.size, np.int64)
-        # Clearing megabytes empties the processor's cache, so it comes as late as it can.
-        tensor, unclean = self._tensor(visit, side, bins)
-        observed = visit.occupancy.bits(start, mask.size)
-        kernels.start_block(*observed, depth, cells, mask, places, unclean)
+        cells = np.concatenate([batch.cells for batch in batches]) if others else first.cells
+        mask, places = np.empty((2**depth, 2**depth), np.uint8), np.empty(cells.size, np.int64)
+        kernels.mark_block(*visit.occupancy.bits(start, mask.size), depth, cells, mask, places)
+        tensor, unclean = self._tensor(shape, bins)
         rows = np.asarray(tensor).reshape(-1, bins)
+        try:
+            if others:
+                unclean.fill(0)
+                clipped = self._fill_together(rows, places, batches, z0, dz)
+            else:
+                clipped = np.add.reduce(first.rasterize(rows, places, z0, dz, binning, unclean))
+        except BadDigestError as error:
+            cell = error.cell - visit.first
+            raise ValueError(f"{visit.field_name()}, cell {cell}: {error.fault}") from None
+        doubtful = 0.0
+        if doubt is not None:
+            doubtful = float(doubt.weights[doubt.cells >> 2 * depth == start >> 2 * depth].sum())
+        parts = tensor, mask, (z0, dz), word
+        return TensorBlock(parts, visit.occupancy.exact, float(clipped), doubtful)
+
+    def _fill_together(
+        self, rows: NDArray[Any], places: Indices, batches: list[Digests], z0: float, dz: float
+    ) -> float:
+        """Share out the chunks of one block among the threads; return the weight outside it."""
 
         def fill(job: tuple[Digests, int]) -> float:
             digests, stop = job
             own = places[stop - len(digests) : stop]
-            return float(np.add.reduce(digests.rasterize(rows, own, z0, dz, options.binning)))
+            return float(digests.rasterize(rows, own, z0, dz, self._options.binning).sum())
 
         jobs = zip(batches, itertools.accumulate(map(len, batches)), strict=True)
-        try:
-            clipped = sum(pool.each(fill, jobs, threads=options.threads))
-        except BadDigestError as error:
-            cell = error.cell - visit.first
-            raise ValueError(f"{visit.field_name()}, cell {cell}: {error.fault}") from None
-        parts = tensor, mask.reshape(side, side), (z0, dz), word
-        doubtful = (
-            0
-            if doubt is None
-            else doubt.weights[doubt.cells >> 2 * depth == start >> 2 * depth].sum()
-        )
-        return TensorBlock(parts, visit.occupancy.exact, clipped, float(doubtful))
+        return sum(pool.each(fill, jobs, threads=self._options.threads))

@@ -57,8 +57,8 @@ class _Shard:
         self.children: dict[int, _Shard] = {}
 
     def sources(self, slots: Sequence[int], depth: int) -> list[Whereabouts]:
-        extents = self.extents
-        rows = [extents[slots[0]].tolist()] if len(slots) == 1 else extents.take(slots, 0).tolist()
+        # Not `take`, which lets go of the GIL however little it has to do.
+        rows = self.extents[slice(slots[0], slots[0] + 1) if len(slots) == 1 else slots].tolist()
         start, body = self.start, self.body
         if body is None:
             return [depth + 1 if size < 0 else (start + at, size) for at, size in rows]
