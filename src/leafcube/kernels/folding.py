@@ -16,16 +16,11 @@ from leafcube.kernels import inline, kernel
 U = np.uint64
 Words = NDArray[np.uint64]
 Counts = NDArray[np.int64]
-Floats = NDArray[np.float64]
-Reals = NDArray[np.floating[Any]]
 Indices = NDArray[np.uint32]
 
 DIGIT_BITS = 12
-STACK = 64
 _INDEX = U(2**32 - 1)
 _ONE, _INFINITY = np.array([1, np.inf], np.float32).view(np.uint32)
-_SURE = 1e-12
-"""A share of the weight this far from a group's limit is beyond any rounding of the scale."""
 
 
 @kernel
@@ -157,130 +152,6 @@ def deal(values: Words, owners: Indices, cells: Indices, places: Indices, out: W
         cell = cells[owners[i]]
         out[places[cell]] = values[i]
         places[cell] += np.uint32(1)
-
-
-@inline
-def _term(pairs: Reals, i: Any, moment: bool) -> Any:
-    weight = np.float64(pairs[U(2) * U(i) + U(1)])
-    return np.float64(pairs[U(2) * U(i)]) * weight if moment else weight
-
-
-@inline
-def _lane_sum(pairs: Reals, start: int, count: int, moment: bool) -> float:
-    total, done = -0.0, 0
-    if count >= 8:
-        a = b = c = d = e = f = g = h = -0.0
-        done = count & ~7
-        for at in range(start, start + done, 8):
-            a += _term(pairs, at, moment)
-            b += _term(pairs, at + 1, moment)
-            c += _term(pairs, at + 2, moment)
-            d += _term(pairs, at + 3, moment)
-            e += _term(pairs, at + 4, moment)
-            f += _term(pairs, at + 5, moment)
-            g += _term(pairs, at + 6, moment)
-            h += _term(pairs, at + 7, moment)
-        total = ((a + b) + (c + d)) + ((e + f) + (g + h))
-    for at in range(start + done, start + count):
-        total += _term(pairs, at, moment)
-    return total
-
-
-@kernel
-def _pairwise_sum(pairs: Reals, start: int, count: int, moment: bool, stack: Floats) -> float:
-    """Add weights, or means times weights, in NumPy's order."""
-    turns = 0  # bit k is set while the walk is in the right half at depth k
-    while True:
-        at, size, depth = start, count, 0
-        while size > 128:
-            half = size // 2 & ~7
-            at, size = (at + half, size - half) if turns >> depth & 1 else (at, half)
-            depth += 1
-        total = _lane_sum(pairs, at, size, moment)
-        while depth > 0 and turns >> (depth - 1) & 1:
-            depth -= 1
-            total = stack[depth] + total
-            turns ^= 1 << depth
-        if depth == 0:
-            return total
-        stack[depth - 1] = total
-        turns |= 1 << (depth - 1)
-
-
-@kernel
-def _fits(below: float, reached: float, total: float, delta: float) -> bool:
-    """The reference's own test: whether two running weights are within one unit of the scale."""
-    low = delta * (math.asin(2.0 * min(below / total, 1.0) - 1.0) / math.pi + 0.5)
-    return delta * (math.asin(2.0 * min(reached / total, 1.0) - 1.0) / math.pi + 0.5) <= low + 1.0
-
-
-@kernel
-def compress(
-    pairs: Reals,
-    offsets: Counts,
-    copied: NDArray[np.bool_],
-    delta: float,
-    unit: bool,
-    merged: NDArray[np.float32],
-    merged_offsets: Counts,
-    ends: Indices,
-    stack: Floats,
-) -> None:
-    """Merge neighbours in each sorted run while they span one unit of the arcsine scale.
-
-    Runs marked ``copied`` stay as they are. ``unit`` promises that every weight is 1. Merged
-    centroid ``k`` is made of those from ``ends[k - 1]`` up to ``ends[k]``.
-    """
-    # The sine of a sum gives each group's limit as a weight, with no arcsine to take.
-    step = min(math.pi / delta, math.pi)
-    cosine, sine, filled = math.cos(step), math.sin(step), U(0)
-    merged_offsets[0] = 0
-    for run in range(offsets.size - 1):
-        first, stop = offsets[run], offsets[run + 1]
-        total, below = float(stop - first), 0.0
-        if copied[run]:
-            for i in range(U(first), U(stop)):
-                merged[U(2) * filled] = pairs[U(2) * i]
-                merged[U(2) * filled + U(1)] = pairs[U(2) * i + U(1)]
-                ends[filled] = i + U(1)
-                filled += U(1)
-            first = stop
-        elif not unit:
-            total = 0.0
-            for at in range(first, stop):
-                total += _term(pairs, at, False)
-        while first < stop:
-            x = 2.0 * min(below / total, 1.0) - 1.0
-            limit = 1.0 if x >= cosine else x * cosine + math.sqrt((1.0 - x) * (1.0 + x)) * sine
-            surely, never = (
-                (limit * 0.5 + (0.5 - _SURE)) * total,
-                (limit * 0.5 + (0.5 + _SURE)) * total,
-            )
-            size = max(1, int(surely - below)) if unit else 1
-            after, reached = first + size, below + (size if unit else _term(pairs, first, False))
-            while after < stop:
-                further = reached + (1.0 if unit else _term(pairs, after, False))
-                if further > surely and (
-                    further > never or not _fits(below, further, total, delta)
-                ):
-                    break
-                after, reached = after + 1, further
-            mass, moment, rest = (
-                _term(pairs, first, False),
-                _term(pairs, first, True),
-                after - first - 1,
-            )
-            if rest > 128:
-                moment += _pairwise_sum(pairs, first + 1, rest, True, stack)
-                mass += rest if unit else _pairwise_sum(pairs, first + 1, rest, False, stack)
-            else:
-                moment += _lane_sum(pairs, first + 1, rest, True)
-                mass += rest if unit else _lane_sum(pairs, first + 1, rest, False)
-            merged[U(2) * filled], merged[U(2) * filled + U(1)] = moment / mass, mass
-            ends[filled] = after
-            filled += U(1)
-            first, below = after, reached
-        merged_offsets[run + 1] = filled
 
 
 @inline

@@ -1,4 +1,4 @@
-"""T-digests: checking, quantiles, the CDF, and sorting and merging centroids.
+"""T-digests: checking, quantiles, the CDF, and merging centroids.
 
 Digest ``d`` of a batch is centroids ``offsets[d]:offsets[d + 1]``. Arithmetic is float64 in the
 reference's own order, which is what makes the results identical. Hot loops index with uint64,
@@ -20,32 +20,43 @@ Counts = NDArray[np.int64]
 
 STACK = 64
 """The length of the ``stack`` scratch array that pairwise sums need."""
+_SURE = 1e-12
+"""A share of the weight this far from a group's limit is beyond any rounding of the scale."""
 
 
-@kernel
-def _lane_sum(values: Reals, start: int, count: int) -> float:
+@inline
+def _term(pairs: Reals, i: Any, moment: bool) -> Any:
+    weight = np.float64(pairs[U(2) * U(i) + U(1)])
+    return np.float64(pairs[U(2) * U(i)]) * weight if moment else weight
+
+
+@inline
+def _lane_sum(pairs: Reals, start: int, count: int, moment: bool) -> float:
     total, done = -0.0, 0
     if count >= 8:
         a = b = c = d = e = f = g = h = -0.0
         done = count & ~7
         for at in range(start, start + done, 8):
-            a += np.float64(values[at])
-            b += np.float64(values[at + 1])
-            c += np.float64(values[at + 2])
-            d += np.float64(values[at + 3])
-            e += np.float64(values[at + 4])
-            f += np.float64(values[at + 5])
-            g += np.float64(values[at + 6])
-            h += np.float64(values[at + 7])
+            a += _term(pairs, at, moment)
+            b += _term(pairs, at + 1, moment)
+            c += _term(pairs, at + 2, moment)
+            d += _term(pairs, at + 3, moment)
+            e += _term(pairs, at + 4, moment)
+            f += _term(pairs, at + 5, moment)
+            g += _term(pairs, at + 6, moment)
+            h += _term(pairs, at + 7, moment)
         total = ((a + b) + (c + d)) + ((e + f) + (g + h))
     for at in range(start + done, start + count):
-        total += np.float64(values[at])
+        total += _term(pairs, at, moment)
     return total
 
 
 @kernel
-def _pairwise_sum(values: Reals, start: int, count: int, stack: Floats) -> float:
-    """Add in NumPy's order. Iterative, because Numba cannot cache a recursive function."""
+def _pairwise_sum(pairs: Reals, start: int, count: int, moment: bool, stack: Floats) -> float:
+    """Add weights, or means times weights, in NumPy's order.
+
+    It is iterative, because Numba cannot cache a recursive function.
+    """
     turns = 0  # bit k is set while the walk is in the right half at depth k
     while True:
         at, size, depth = start, count, 0
@@ -53,7 +64,7 @@ def _pairwise_sum(values: Reals, start: int, count: int, stack: Floats) -> float
             half = size // 2 & ~7
             at, size = (at + half, size - half) if turns >> depth & 1 else (at, half)
             depth += 1
-        total = _lane_sum(values, at, size)
+        total = _lane_sum(pairs, at, size, moment)
         while depth > 0 and turns >> (depth - 1) & 1:
             depth -= 1
             total = stack[depth] + total
@@ -93,7 +104,9 @@ def _take(
         total = math.nan
     # Float32 weights this close in size add up exactly, so in any order.
     elif pairs.itemsize != 4 or total >= lightest * 2.0**29:
-        total = _pairwise_sum(weights, int(np.int64(begin)), int(np.int64(size)), stack)
+        total = _pairwise_sum(
+            pairs[source - U(2) * size :], 0, int(np.int64(size)), np.bool_(0), stack
+        )
     return total
 
 
@@ -280,159 +293,76 @@ def cdf(
 
 
 @kernel
-def ties_are_sorted(offsets: Counts, means: Reals, weights: Reals) -> bool:
-    """Whether no weight is less than the one before it while their means are equal."""
-    heights, masses = means[offsets[0] : offsets[-1]], weights[offsets[0] : offsets[-1]]
-    falls = 0
-    for i in range(heights.size - 1):
-        falls += (heights[i + 1] == heights[i]) & (masses[i + 1] < masses[i])
-    return falls == 0
-
-
-@inline
-def _before(one: Reals, i: int, other: Reals, j: int) -> Any:
-    return one[i, 0] < other[j, 0] or (one[i, 0] == other[j, 0] and one[i, 1] < other[j, 1])
-
-
-@kernel
-def _merge_runs(pairs: Reals, start: int, middle: int, stop: int, spare: Reals) -> None:
-    size = middle - start
-    for i in range(size):
-        spare[i, 0], spare[i, 1] = pairs[start + i, 0], pairs[start + i, 1]
-    left, right = 0, middle
-    while left < size:
-        at = left + right - size
-        if right < stop and _before(pairs, right, spare, left):
-            pairs[at, 0], pairs[at, 1] = pairs[right, 0], pairs[right, 1]
-            right += 1
-        else:
-            pairs[at, 0], pairs[at, 1] = spare[left, 0], spare[left, 1]
-            left += 1
-
-
-@kernel
-def sort(pairs: Reals, offsets: Counts, spare: Reals) -> None:
-    """Sort each digest's (n, 2) pairs stably by mean, then weight.
-
-    ``spare`` holds the longest digest. Stretches that are in order already cost one comparison.
-    """
-    short = 16
-    for d in range(offsets.size - 1):
-        start, stop = offsets[d], offsets[d + 1]
-        for piece in range(start, stop, short):
-            for i in range(piece + 1, min(piece + short, stop)):
-                spare[0, 0], spare[0, 1] = pairs[i, 0], pairs[i, 1]
-                j = i
-                while j > piece and _before(spare, 0, pairs, j - 1):
-                    pairs[j, 0], pairs[j, 1] = pairs[j - 1, 0], pairs[j - 1, 1]
-                    j -= 1
-                pairs[j, 0], pairs[j, 1] = spare[0, 0], spare[0, 1]
-        width = short
-        while width < stop - start:
-            for middle in range(start + width, stop, 2 * width):
-                if _before(pairs, middle, pairs, middle - 1):
-                    _merge_runs(pairs, middle - width, middle, min(middle + width, stop), spare)
-            width *= 2
-
-
-@kernel
-def _merge_two(source: Reals, start: Any, middle: Any, stop: Any, target: Reals) -> None:
-    """Merge two sorted runs of flat pairs by mean, from both ends at once and with no branch."""
-    left, right, at, one, two = start, middle, start, U(1), U(2)
-    left_end, right_end, end = middle, stop, stop
-    for _ in range(min(middle - start, stop - middle) // two):
-        later = U(source[right] < source[left])
-        chosen = right if later else left
-        target[at], target[at + one] = source[chosen], source[chosen + one]
-        left, right, at = left + two - two * later, right + two * later, at + two
-        earlier = U(source[right_end - two] < source[left_end - two])
-        chosen = left_end if earlier else right_end
-        target[end - two], target[end - one] = source[chosen - two], source[chosen - one]
-        left_end, right_end = left_end - two * earlier, right_end - two + two * earlier
-        end -= two
-    while at < end:
-        later = U(left == left_end or (right < right_end and source[right] < source[left]))
-        chosen = right if later else left
-        target[at], target[at + one] = source[chosen], source[chosen + one]
-        left, right, at = left + two - two * later, right + two * later, at + two
-
-
-@kernel
-def interleave(pairs: Reals, edges: Counts, groups: Counts, spare: Reals) -> None:
-    """Merge runs ``groups[g]:groups[g + 1]`` of flat ``pairs`` into one, stably by mean alone.
-
-    Run ``r`` is the centroids ``edges[r]:edges[r + 1]``, sorted. ``spare`` is as long as ``pairs``.
-    """
-    for g in range(groups.size - 1):
-        first, last, width, in_spare = groups[g], groups[g + 1], 1, False
-        while width < last - first:
-            for run in range(first, last, 2 * width):
-                start, middle = U(2 * edges[run]), U(2 * edges[min(run + width, last)])
-                stop = U(2 * edges[min(run + 2 * width, last)])
-                if in_spare:
-                    _merge_two(spare, start, middle, stop, pairs)
-                else:
-                    _merge_two(pairs, start, middle, stop, spare)
-            width, in_spare = 2 * width, not in_spare
-        for i in range(U(2 * edges[first]), U(2 * edges[last if in_spare else first])):
-            pairs[i] = spare[i]
-
-
-@inline
-def _scale(share: float, delta: float) -> float:
-    return delta * (math.asin(2.0 * min(max(share, 0.0), 1.0) - 1.0) / math.pi + 0.5)
+def _fits(below: float, reached: float, total: float, delta: float) -> bool:
+    """The reference's own test: whether two running weights are within one unit of the scale."""
+    low = delta * (math.asin(2.0 * min(below / total, 1.0) - 1.0) / math.pi + 0.5)
+    return delta * (math.asin(2.0 * min(reached / total, 1.0) - 1.0) / math.pi + 0.5) <= low + 1.0
 
 
 @kernel
 def compress(
     pairs: Reals,
     offsets: Counts,
+    copied: NDArray[np.bool_],
     delta: float,
+    unit: bool,
     merged: NDArray[np.float32],
     merged_offsets: Counts,
-    spare: Floats,
+    ends: NDArray[np.uint32],
     stack: Floats,
 ) -> None:
-    """Merge neighbours in each sorted digest while they span one unit of the arcsine scale.
+    """Merge neighbours in each sorted run while they span one unit of the arcsine scale.
 
-    ``spare`` is (2, longest digest).
+    Runs marked ``copied`` stay as they are. ``unit`` promises that every weight is 1. Merged
+    centroid ``k`` is made of those from ``ends[k - 1]`` up to ``ends[k]``.
     """
-    masses, moments = spare[0], spare[1]
-    filled = 0
+    # The sine of a sum gives each group's limit as a weight, with no arcsine to take.
+    step = min(math.pi / delta, math.pi)
+    cosine, sine, filled = math.cos(step), math.sin(step), U(0)
     merged_offsets[0] = 0
-    for d in range(offsets.size - 1):
-        size, total = offsets[d + 1] - offsets[d], 0.0
-        for i in range(size):
-            masses[i] = pairs[offsets[d] + i, 1]
-            moments[i] = pairs[offsets[d] + i, 0] * masses[i]
-            total += masses[i]
-        first, below, reached = 0, 0.0, 0.0
-        while first < size:
-            limit = reached + 1.0
-            below += masses[first]
-            reached = _scale(below / total, delta)
-            stop = first + 1
-            while stop < size and reached <= limit:
-                further = _scale((below + masses[stop]) / total, delta)
-                if further > limit:
-                    break
-                below, reached, stop = below + masses[stop], further, stop + 1
-            mass, moment = masses[first], moments[first]
-            if stop > first + 1:
-                mass += _pairwise_sum(masses, first + 1, stop - first - 1, stack)
-                moment += _pairwise_sum(moments, first + 1, stop - first - 1, stack)
-            merged[filled, 0], merged[filled, 1] = moment / mass, mass
-            filled += 1
+    for run in range(offsets.size - 1):
+        first, stop = offsets[run], offsets[run + 1]
+        total, below = float(stop - first), 0.0
+        if copied[run]:
+            for i in range(U(first), U(stop)):
+                merged[U(2) * filled] = pairs[U(2) * i]
+                merged[U(2) * filled + U(1)] = pairs[U(2) * i + U(1)]
+                ends[filled] = i + U(1)
+                filled += U(1)
             first = stop
-        merged_offsets[d + 1] = filled
-
-
-@kernel
-def gather(
-    means: Reals, weights: Reals, sources: Counts, sizes: Counts, targets: Counts, pairs: Reals
-) -> None:
-    """Copy run ``d`` of ``sizes[d]`` centroids from ``sources[d]`` to ``pairs[targets[d]:]``."""
-    for d in range(sizes.size):
-        source, target = U(sources[d]), U(targets[d])
-        for i in range(U(sizes[d])):
-            pairs[target + i, 0], pairs[target + i, 1] = means[source + i], weights[source + i]
+        elif not unit:
+            total = 0.0
+            for at in range(first, stop):
+                total += _term(pairs, at, False)
+        while first < stop:
+            x = 2.0 * min(below / total, 1.0) - 1.0
+            limit = 1.0 if x >= cosine else x * cosine + math.sqrt((1.0 - x) * (1.0 + x)) * sine
+            surely, never = (
+                (limit * 0.5 + (0.5 - _SURE)) * total,
+                (limit * 0.5 + (0.5 + _SURE)) * total,
+            )
+            size = max(1, int(surely - below)) if unit else 1
+            after, reached = first + size, below + (size if unit else _term(pairs, first, False))
+            while after < stop:
+                further = reached + (1.0 if unit else _term(pairs, after, False))
+                if further > surely and (
+                    further > never or not _fits(below, further, total, delta)
+                ):
+                    break
+                after, reached = after + 1, further
+            mass, moment, rest = (
+                _term(pairs, first, False),
+                _term(pairs, first, True),
+                after - first - 1,
+            )
+            if rest > 128:
+                moment += _pairwise_sum(pairs, first + 1, rest, True, stack)
+                mass += rest if unit else _pairwise_sum(pairs, first + 1, rest, False, stack)
+            else:
+                moment += _lane_sum(pairs, first + 1, rest, True)
+                mass += rest if unit else _lane_sum(pairs, first + 1, rest, False)
+            merged[U(2) * filled], merged[U(2) * filled + U(1)] = moment / mass, mass
+            ends[filled] = after
+            filled += U(1)
+            first, below = after, reached
+        merged_offsets[run + 1] = filled

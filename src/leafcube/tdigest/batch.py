@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from leafcube.kernels import as_input, raster
+from leafcube.kernels import as_input, pooling, raster
 from leafcube.kernels import tdigest as kernels
 from leafcube.tdigest import scratch
 
@@ -85,22 +85,36 @@ def offsets_of(sizes: ArrayLike) -> Counts:
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
 
 
-def _longest(offsets: Counts) -> int:
-    return int((offsets[1:] - offsets[:-1]).max(initial=1))
-
-
 def sort_runs(pairs: Reals, offsets: Counts) -> None:
     """Sort each run of C-ordered (n, 2) ``pairs`` in place, by mean and then weight."""
-    kernels.sort(pairs, offsets, np.empty((_longest(offsets), 2), pairs.dtype))
+    longest = np.diff(offsets).max(initial=1)
+    pooling.sort(pairs, offsets, np.empty((longest, 2), pairs.dtype))
 
 
-def compress_runs(pairs: Reals, offsets: Counts, delta: float) -> tuple[Reals, Counts]:
-    """Return each sorted run merged to at most about ``delta`` float32 centroids, and offsets."""
-    merged = np.empty((offsets[-1] - offsets[0], 2), np.float32)
-    merged_offsets = np.empty(offsets.size, np.int64)
-    spare, stack = np.empty((2, _longest(offsets))), np.empty(kernels.STACK)
-    kernels.compress(pairs, offsets, delta, merged, merged_offsets, spare, stack)
-    return merged[: merged_offsets[-1]], merged_offsets
+def compress_runs(
+    pairs: Reals,
+    offsets: Counts,
+    delta: float,
+    copied: NDArray[np.bool_] | None = None,
+    *,
+    unit: bool = False,
+) -> tuple[Reals, Counts, NDArray[np.uint32]]:
+    """Merge each sorted run to at most about ``delta`` float32 centroids, unless it is ``copied``.
+
+    ``unit`` promises that every weight is 1. Returns the merged pairs, their offsets, and where
+    among ``pairs`` the members of each one end.
+    """
+    sizes = np.diff(offsets)
+    copied = np.zeros(sizes.size, bool) if copied is None else copied
+    if unit:  # two of n equal weights span at least 4 delta / (pi n) units, so few never merge
+        copied = copied | (sizes < delta)
+    # Any two neighbouring groups span more than one of the scale's delta units.
+    room = int(np.where(copied, sizes, np.minimum(sizes, 2 * min(delta, 2.0**32) + 4)).sum())
+    merged, ends = np.empty((room, 2), np.float32), np.empty(room, np.uint32)
+    edges, stack = np.empty(offsets.size, np.int64), np.empty(kernels.STACK)
+    flat = as_input(pairs, pairs.dtype)
+    kernels.compress(flat, offsets, copied, float(delta), unit, merged.ravel(), edges, ends, stack)
+    return merged[: edges[-1]], edges, ends[: edges[-1]]
 
 
 @dataclass(slots=True)
@@ -181,14 +195,14 @@ class Digests:
         pairs = np.empty((boundaries[-1], 2), np.result_type(*(b.means for b in batches)))
         for batch, first in zip(batches, offsets_of([len(b) for b in batches]), strict=False):
             own = slice(first, first + len(batch))
-            kernels.gather(
+            pooling.gather(
                 batch.means, batch.weights, batch.offsets, sizes[own], targets[own], pairs
             )
         labels = labels[order]
         opens = np.flatnonzero(np.diff(labels, prepend=-1))
         offsets = np.append(boundaries[opens], len(pairs))
         flat = pairs.reshape(-1)
-        kernels.interleave(flat, boundaries, np.append(opens, labels.size), np.empty_like(flat))
+        pooling.interleave(flat, boundaries, np.append(opens, labels.size), np.empty_like(flat))
         pooled = cls.from_runs(pairs, offsets)
         if not pooled.ties_are_sorted:
             sort_runs(pairs, offsets)
@@ -227,7 +241,7 @@ class Digests:
     @property
     def ties_are_sorted(self) -> bool:
         """Whether equal means ascend by weight, as `pooled` would leave them."""
-        return kernels.ties_are_sorted(self.offsets, self.means, self.weights)
+        return pooling.ties_are_sorted(self.offsets, self.means, self.weights)
 
     def picked(self, chosen: NDArray[np.bool_]) -> "Digests":
         """Return the digests that a mask picks, without copying if they lie together."""
@@ -247,7 +261,8 @@ class Digests:
     def compressed(self, delta: float) -> "Digests":
         """Return each digest merged to at most about ``delta`` centroids."""
         pairs, offsets = np.stack(self.centroids, axis=1), self.offsets - self.offsets[0]
-        return replace(Digests.from_runs(*compress_runs(pairs, offsets, delta)), cells=self.cells)
+        merged, edges, _ = compress_runs(pairs, offsets, delta)
+        return replace(Digests.from_runs(merged, edges), cells=self.cells)
 
     def part(self, start: int, stop: int) -> "Digests":
         """Return digests ``start:stop`` without copying."""
@@ -260,7 +275,7 @@ class Digests:
         sources, sizes = self.offsets[:-1][chosen], self.sizes[chosen]
         offsets = offsets_of(sizes)
         pairs = np.empty((offsets[-1], 2), self.means.dtype)
-        kernels.gather(self.means, self.weights, sources, sizes, offsets, pairs)
+        pooling.gather(self.means, self.weights, sources, sizes, offsets, pairs)
         return replace(Digests.from_runs(pairs, offsets), cells=self.cells[chosen])
 
     def above(self, ground: Floats) -> "Digests":

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from leafcube.kernels import as_input
 from leafcube.kernels import folding as kernels
-from leafcube.tdigest.batch import Counts, Reals, offsets_of
+from leafcube.tdigest.batch import Counts, Reals, compress_runs, offsets_of
 
 Words = NDArray[np.uint64]
 MAX_CENTROIDS = 2**32 - 1
@@ -114,30 +114,14 @@ def _compressed(
     unit: bool,
 ) -> Runs:
     pairs, locations, times = columns
-    sizes = np.diff(offsets)
-    if unit:  # two of n equal weights span at least 4 delta / (pi n) units, so few never merge
-        copied = copied | (sizes < delta)
-    # Any two neighbouring groups span more than one of the scale's delta units.
-    room = int(np.where(copied, sizes, np.minimum(sizes, 2 * min(delta, 2.0**32) + 4)).sum())
-    merged, ends = np.empty((room, 2), np.float32), np.empty(room, np.uint32)
-    edges, stack = np.empty(offsets.size, np.int64), np.empty(kernels.STACK)
-    kernels.compress(
-        pairs if pairs.dtype.kind == "f" else pairs.view(np.float32),
-        offsets,
-        copied,
-        float(delta),
-        unit,
-        merged.ravel(),
-        edges,
-        ends,
-        stack,
-    )
-    ends, areas, spans = ends[: edges[-1]], None, None
+    pairs = pairs if pairs.dtype.kind == "f" else pairs.view(np.float32)
+    merged, edges, ends = compress_runs(pairs, offsets, delta, copied, unit=unit)
+    areas, spans = None, None
     if like.locations is not None:
         kernels.enclose(locations, ends, areas := np.empty(ends.size, np.uint64))
     if like.times is not None:
         kernels.join(times, ends, spans := np.empty(ends.size, np.uint64))
-    return Runs(cells, edges, merged[: ends.size], areas, spans)
+    return Runs(cells, edges, merged, areas, spans)
 
 
 def build(observations: Runs, delta: float) -> Runs:

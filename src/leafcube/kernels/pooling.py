@@ -1,0 +1,125 @@
+"""Pooling digests without merging them: their centroids gathered, and put in one order.
+
+The runs here are sorted already, or nearly so. `folding` sorts observations that are in no order.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube.kernels import inline, kernel
+
+U = np.uint64
+Reals = NDArray[np.floating[Any]]
+Counts = NDArray[np.int64]
+
+
+@kernel
+def gather(
+    means: Reals, weights: Reals, sources: Counts, sizes: Counts, targets: Counts, pairs: Reals
+) -> None:
+    """Copy run ``d`` of ``sizes[d]`` centroids from ``sources[d]`` to ``pairs[targets[d]:]``."""
+    for d in range(sizes.size):
+        source, target = U(sources[d]), U(targets[d])
+        for i in range(U(sizes[d])):
+            pairs[target + i, 0], pairs[target + i, 1] = means[source + i], weights[source + i]
+
+
+@kernel
+def ties_are_sorted(offsets: Counts, means: Reals, weights: Reals) -> bool:
+    """Whether no weight is less than the one before it while their means are equal."""
+    heights, masses = means[offsets[0] : offsets[-1]], weights[offsets[0] : offsets[-1]]
+    falls = 0
+    for i in range(heights.size - 1):
+        falls += (heights[i + 1] == heights[i]) & (masses[i + 1] < masses[i])
+    return falls == 0
+
+
+@inline
+def _before(one: Reals, i: int, other: Reals, j: int) -> Any:
+    return one[i, 0] < other[j, 0] or (one[i, 0] == other[j, 0] and one[i, 1] < other[j, 1])
+
+
+@kernel
+def _merge_runs(pairs: Reals, start: int, middle: int, stop: int, spare: Reals) -> None:
+    size = middle - start
+    for i in range(size):
+        spare[i, 0], spare[i, 1] = pairs[start + i, 0], pairs[start + i, 1]
+    left, right = 0, middle
+    while left < size:
+        at = left + right - size
+        if right < stop and _before(pairs, right, spare, left):
+            pairs[at, 0], pairs[at, 1] = pairs[right, 0], pairs[right, 1]
+            right += 1
+        else:
+            pairs[at, 0], pairs[at, 1] = spare[left, 0], spare[left, 1]
+            left += 1
+
+
+@kernel
+def sort(pairs: Reals, offsets: Counts, spare: Reals) -> None:
+    """Sort each digest's (n, 2) pairs stably by mean, then weight.
+
+    ``spare`` holds the longest digest. Stretches that are in order already cost one comparison.
+    """
+    short = 16
+    for d in range(offsets.size - 1):
+        start, stop = offsets[d], offsets[d + 1]
+        for piece in range(start, stop, short):
+            for i in range(piece + 1, min(piece + short, stop)):
+                spare[0, 0], spare[0, 1] = pairs[i, 0], pairs[i, 1]
+                j = i
+                while j > piece and _before(spare, 0, pairs, j - 1):
+                    pairs[j, 0], pairs[j, 1] = pairs[j - 1, 0], pairs[j - 1, 1]
+                    j -= 1
+                pairs[j, 0], pairs[j, 1] = spare[0, 0], spare[0, 1]
+        width = short
+        while width < stop - start:
+            for middle in range(start + width, stop, 2 * width):
+                if _before(pairs, middle, pairs, middle - 1):
+                    _merge_runs(pairs, middle - width, middle, min(middle + width, stop), spare)
+            width *= 2
+
+
+@kernel
+def _merge_two(source: Reals, start: Any, middle: Any, stop: Any, target: Reals) -> None:
+    """Merge two sorted runs of flat pairs by mean, from both ends at once and with no branch."""
+    left, right, at, one, two = start, middle, start, U(1), U(2)
+    left_end, right_end, end = middle, stop, stop
+    for _ in range(min(middle - start, stop - middle) // two):
+        later = U(source[right] < source[left])
+        chosen = right if later else left
+        target[at], target[at + one] = source[chosen], source[chosen + one]
+        left, right, at = left + two - two * later, right + two * later, at + two
+        earlier = U(source[right_end - two] < source[left_end - two])
+        chosen = left_end if earlier else right_end
+        target[end - two], target[end - one] = source[chosen - two], source[chosen - one]
+        left_end, right_end = left_end - two * earlier, right_end - two + two * earlier
+        end -= two
+    while at < end:
+        later = U(left == left_end or (right < right_end and source[right] < source[left]))
+        chosen = right if later else left
+        target[at], target[at + one] = source[chosen], source[chosen + one]
+        left, right, at = left + two - two * later, right + two * later, at + two
+
+
+@kernel
+def interleave(pairs: Reals, edges: Counts, groups: Counts, spare: Reals) -> None:
+    """Merge runs ``groups[g]:groups[g + 1]`` of flat ``pairs`` into one, stably by mean alone.
+
+    Run ``r`` is the centroids ``edges[r]:edges[r + 1]``, sorted. ``spare`` is as long as ``pairs``.
+    """
+    for g in range(groups.size - 1):
+        first, last, width, in_spare = groups[g], groups[g + 1], 1, False
+        while width < last - first:
+            for run in range(first, last, 2 * width):
+                start, middle = U(2 * edges[run]), U(2 * edges[min(run + width, last)])
+                stop = U(2 * edges[min(run + 2 * width, last)])
+                if in_spare:
+                    _merge_two(spare, start, middle, stop, pairs)
+                else:
+                    _merge_two(pairs, start, middle, stop, spare)
+            width, in_spare = 2 * width, not in_spare
+        for i in range(U(2 * edges[first]), U(2 * edges[last if in_spare else first])):
+            pairs[i] = spare[i]
