@@ -87,6 +87,20 @@ def test_a_server_without_conditions_is_found_out(moto_bucket, fault):
         assert store.exclusion == "none"
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_lost_reply_does_not_pass_for_a_server_without_conditions(moto_bucket):
+    answered = set()
+
+    def pick(path, headers):
+        is_first = "If-Match" in headers and path not in answered
+        answered.update([path] * is_first)
+        return "lose reply" if is_first else None
+
+    with FaultyProxy(moto_bucket.endpoint, pick) as proxy:
+        assert open_store(moto_bucket.url, {"endpoint_url": proxy.url}).exclusion == "conditional"
+    assert answered
+
+
 COUNT = """
 import sys
 from leafcube.store import open_store

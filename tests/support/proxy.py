@@ -21,9 +21,7 @@ class _Handler(QuietHandler):
         if isinstance(fault, tuple):
             return self._send(*fault)
         if fault == "reset":
-            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            self.close_connection = True
-            return self.connection.close()
+            return self._reset()
         if fault == "delay":
             time.sleep(0.05)
         dropped = ("Expect", *_IGNORED.get(fault, ()))
@@ -31,6 +29,8 @@ class _Handler(QuietHandler):
         if fault == "suffix as prefix":
             headers["Range"] = headers["Range"].replace("=-", "=0-")
         status, headers, body = self._forward(headers, sent)
+        if fault == "lose reply":
+            return self._reset()
         status = self.server.rewrite(status, headers) or status
         if fault == "wrong range" and "Content-Range" in headers:
             size = headers["Content-Range"].partition("/")[2]
@@ -41,6 +41,11 @@ class _Handler(QuietHandler):
         return None
 
     do_HEAD = do_PUT = do_DELETE = do_POST = do_GET
+
+    def _reset(self):
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.close_connection = True
+        self.connection.close()
 
     def _forward(self, headers, body):
         upstream = http.client.HTTPConnection(self.server.upstream)
@@ -70,9 +75,9 @@ class FaultyProxy(LoopbackServer):
     """Forwards requests to ``upstream``, a URL. ``requests`` holds each one's path and headers.
 
     ``fault(path, headers)`` picks what befalls a request: None, an HTTP status, a whole
-    ``(status, headers, body)``, "delay", "reset", "truncate", "shorten", "wrong range",
-    "ignore range", "suffix as prefix" or "ignore conditions". ``rewrite(status, headers)`` may
-    change a reply's headers, and return another status.
+    ``(status, headers, body)``, "delay", "reset", "lose reply", "truncate", "shorten",
+    "wrong range", "ignore range", "suffix as prefix" or "ignore conditions".
+    ``rewrite(status, headers)`` may change a reply's headers, and return another status.
     """
 
     def __init__(self, upstream, fault=lambda path, headers: None):

@@ -240,7 +240,8 @@ class S3(_Server):
     def exclusion(self, path: str) -> Exclusion:
         with self.lock("", "trial"):
             if self._conditional is None:
-                self._conditional = self._honours_conditions(path)
+                # Twice, lest a request that arrived late and again cost the writer its safety.
+                self._conditional = any(self._honours_conditions(path) for _ in range(2))
                 if not self._conditional:
                     warn(
                         f"{self.label(path)}: the server does not honour conditional writes, "
@@ -254,8 +255,10 @@ class S3(_Server):
         self.put(path, [b"0"])
         try:
             version = self.get_versioned(path)[1]
-            outcomes = [self._try_put(path, b"1", wanted) for wanted in (None, version, version)]
-            return outcomes == [False, True, False]
+            puts = (b"1", None), (b"2", version), (b"3", version)
+            first, _, last = (self._try_put(path, data, wanted) for data, wanted in puts)
+            # Only the content tells of the second: if its reply is lost, the retry is refused.
+            return first is False and last is False and self.get_versioned(path)[0] == b"2"
         finally:
             with contextlib.suppress(PermissionError), self._calling(path) as filesystem:
                 filesystem.rm_file(path)

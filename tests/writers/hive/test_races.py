@@ -128,6 +128,23 @@ def test_with_no_exclusion_a_lost_update_keeps_the_old_data(monkeypatch):
     assert races.weights(store, None, races.FIRST) == {0: races.POINTS, 1: races.POINTS}
 
 
+def test_a_writer_whose_field_was_undone_says_so_and_can_run_again(monkeypatch):
+    """With no exclusion, a rival stores a manifest that it read before ours was stored."""
+    monkeypatch.setattr(Store, "exclusion", "none")
+    add(start := {}, 0)
+
+    def rival(store):
+        store["morton_hive.json"] = start["morton_hive.json"]
+        add(store, 2, field="b")
+
+    store = Rivalled(start, 1, rival)
+    with pytest.raises(ConflictError, match="undone the field 'a'"):
+        add(store, 1, field="a")
+    add(store, 1, field="a")
+    found = [races.weights(store, None, field) for field in (races.FIRST, "a", "b")]
+    assert found == [{height: races.POINTS} for height in range(3)]
+
+
 def test_a_commit_whose_reply_is_lost_is_not_undone(monkeypatch):
     store, put = {}, Store.write
 

@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterable
 
 from leafcube import pool
 from leafcube._warnings import warn
-from leafcube.errors import FormatError
+from leafcube.errors import ConflictError, FormatError
 from leafcube.formats.hive import datum
 from leafcube.formats.hive.pyramid import parse_pyramid
 from leafcube.formats.hive.timeline import Timeline
@@ -172,6 +172,11 @@ class _Write:
                 return _completed(site)
             if stored and self.options.if_exists == "error":
                 raise self._occupied([key], "another writer's points")
+            if self.field.name not in site.root.fields:
+                raise ConflictError(
+                    f"another writer has undone the field {self.field.name!r} in the manifest of "
+                    f"{self.root.store.name}; run this call again"
+                )
             version = Version(site.root, key, site.committed)
             prints = [remembering.spelled(self._fingerprint(share)) for share in shares]
             version.take(
