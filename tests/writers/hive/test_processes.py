@@ -58,6 +58,24 @@ def test_a_killed_export_resumes_to_the_same_bytes(served, tmp_path):
     assert files(tmp_path) == unbroken
 
 
+@pytest.mark.skipif(os.name != "posix", reason="only there can SIGTERM be handled")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_export_leaves_the_old_file_and_nothing_else(served, tmp_path, number):
+    (scratch := tmp_path / "scratch").mkdir()
+    (output := tmp_path / "out.npz").write_bytes(b"old")
+    # A job in the background of a shell starts with Ctrl-C ignored.
+    script = "import signal as s, leafcube.cli as c; s.signal(2, s.default_int_handler); c.main()"
+    command = [sys.executable, "-c", script, "tensors", served[0], FIELD, "-o", output, "-q"]
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(scratch)}) as process:
+        while not (any(scratch.glob("*/*")) and any(tmp_path.glob(".*.partial"))):
+            assert process.poll() is None
+            time.sleep(0.002)
+        process.send_signal(number)
+    assert process.returncode != 0
+    assert set(tmp_path.rglob("*")) == {scratch, output}
+    assert output.read_bytes() == b"old"
+
+
 def test_two_workers_equal_a_local_export(served, cluster, tmp_path):
     url, _, unbroken = served
     result = run("tensors", url, FIELD, "-o", tmp_path, "--scheduler", cluster.scheduler_address)

@@ -45,11 +45,13 @@ class Shelf:
     ) -> None:
         """A node has 4**``depth`` cells, and about ``nbytes`` are kept in all."""
         self._open_node, self._decoder, self._depth = open_node, decoder, depth
-        # Apart, so that a stream of chunks that are used once does not push the leaves out.
-        self._nodes: Cache[_Node] = Cache(nbytes // 2)
-        self._slots: Cache[Slot] = Cache(nbytes // 4)
-        self._decoded: Cache[Contents] = Cache(nbytes // 4)
         self._node_bytes = min(4**depth // 4 + 32 * _OVERHEAD, 2**20)
+        # Apart, so that a stream of chunks that are used once does not push the leaves out.
+        # A node is the dearest to get again, so a small budget goes to one node first.
+        for_nodes = max(nbytes // 2, min(self._node_bytes, nbytes))
+        self._nodes: Cache[_Node] = Cache(for_nodes)
+        self._slots: Cache[Slot] = Cache((nbytes - for_nodes) // 2)
+        self._decoded: Cache[Contents] = Cache((nbytes - for_nodes) // 2)
 
     def _node(self, node: int, known: Visit | None = None) -> _Node:
         entry = self._nodes.get(node) or self._nodes.put(node, _Node(), self._node_bytes)
