@@ -175,14 +175,13 @@ class PatchReader:
     ) -> tuple[NDArray[Any], float]:
         """Return the bins of each pixel, and the weight outside them."""
         digests, rule, side = cells.digests, self.options.rule, 2**self._depth
-        weight, used = recycling.array((side, side, rule.n_bins), cells.dtype)
-        if used.size:
-            used.fill(0)
+        weight, unclean = recycling.array((side, side, rule.n_bins), cells.dtype)
         rows, axis = weight.reshape(-1, rule.n_bins), (z0, rule.resolution, self.options.binning)
         try:
             if not self._finer:
-                clipped = digests.rasterize(rows, places, *axis)
+                clipped = digests.rasterize(rows, places, *axis, unclean)
             else:
+                unclean.fill(0)
                 each = np.zeros((len(digests), rule.n_bins))
                 clipped = digests.rasterize(each, np.arange(len(digests)), *axis)
                 sums = np.add.reduceat(each, starts) if starts.size else each

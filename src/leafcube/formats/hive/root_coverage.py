@@ -1,5 +1,6 @@
 """The list of shards at a hive's root, which lets a reader find leaves without listing folders."""
 
+import itertools
 import json
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -19,18 +20,25 @@ TEMPORAL_SPEC = "zagg-coverage-toc/1"
 MAX_SHARDS = 2**26
 
 
-def parse_root_coverage(data: bytes, shard_order: int, name: str) -> NDArray[np.int64] | None:
-    """Return the listed shards as ranges of NESTED index, or None if ``data`` is no such list.
-
-    The list is only a cache, so one in an unknown form counts as absent. One in the known form
-    that contradicts itself or ``shard_order`` is a ``FormatError``.
-    """
+def coverage_record(data: bytes | None) -> dict[str, Any]:
+    """Return the document's members. It is only a cache, so one in an unknown form has none."""
     try:
-        record = parse_json(data, name)
+        record = parse_json(data or b"", ROOT_COVERAGE)
     except FormatError:
-        return None
-    if not isinstance(record, dict):
-        return None
+        return {}
+    return record if isinstance(record, dict) else {}
+
+
+def parse_root_coverage(data: bytes, shard_order: int, name: str) -> NDArray[np.int64] | None:
+    """Return the `listed_shards` of a stored document."""
+    return listed_shards(coverage_record(data), shard_order, name)
+
+
+def listed_shards(record: dict[str, Any], shard_order: int, name: str) -> NDArray[np.int64] | None:
+    """Return the listed shards as ranges of NESTED index, or None if ``record`` is no such list.
+
+    A list that contradicts itself or ``shard_order`` is a ``FormatError``.
+    """
     if (record.get("spec"), record.get("encoding")) != (COVERAGE_SPEC, "ranges"):
         return None
     if record.get("order") != shard_order:
@@ -39,14 +47,15 @@ def parse_root_coverage(data: bytes, shard_order: int, name: str) -> NDArray[np.
             f"{shard_order}"
         )
     pairs = record.get("ranges")
-    if not isinstance(pairs, list) or not all(type(p) is list and len(p) == 2 for p in pairs):
+    if type(pairs) is not list or {*map(type, pairs)} - {list} or {*map(len, pairs)} - {2}:
         raise FormatError(f"{name}: ranges must be a list of [first, last] pairs")
-    ids = [end for pair in pairs for end in pair]
+    ids = list(itertools.chain.from_iterable(pairs))
     # A long string would set the width of every id in the array.
-    if odd := [end for end in ids if type(end) is not str or len(end) > 31]:
-        raise FormatError(f"{name}: ranges must hold decimal ids, got {odd[0]!r:.40}")
+    if {*map(type, ids)} - {str} or (width := max(map(len, ids), default=1)) > 31:
+        odd = next(end for end in ids if type(end) is not str or len(end) > 31)
+        raise FormatError(f"{name}: ranges must hold decimal ids, got {odd!r:.40}")
     try:
-        indices, orders = morton.to_nested(morton.from_decimal(np.array(ids, str)))
+        indices, orders = morton.to_nested(morton.from_decimal(np.array(ids, f"U{width}")))
     except ValueError as error:
         raise FormatError(f"{name}: {error}") from None
     first, last = indices.astype(np.int64).reshape(-1, 2).T

@@ -139,6 +139,8 @@ class Chain:
 
     def encode(self, array: NDArray[Any]) -> bytes:
         """Return the stored form of a chunk that has this chain's shape and type."""
+        if self.around_zstd and array.flags.c_contiguous and array.dtype == self.dtype:
+            return self.bytes.encode(array.reshape(-1).view(np.uint8).data)  # with no copy
         for codec, chunk in self.filters:
             try:
                 array = codec.encode(array, chunk)

@@ -21,7 +21,7 @@ from leafcube.formats.hive.manifest import (
     Manifest,
 )
 from leafcube.formats.hive.pyramid import COMPOSITION, Fold, Pyramid, column_name, overview_name
-from leafcube.formats.hive.root_coverage import ROOT_COVERAGE
+from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, coverage_record
 from leafcube.readers.hive.area import (
     Area,
     Bounds,
@@ -129,7 +129,7 @@ class Catalog:
         manifest, coverage = self.store.overlap(self.store.read, [MANIFEST, ROOT_COVERAGE])
         if manifest is None:
             raise FileNotFoundError(f"{self.store.name} is no hive: it has no {MANIFEST}")
-        return RootDocuments(manifest, coverage, self.store.child(MANIFEST).name)
+        return RootDocuments(manifest, coverage_record(coverage), self.store.child(MANIFEST).name)
 
     @property
     def own_fields(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from leafcube import _checks
 from leafcube.errors import NoListingError
 from leafcube.formats.hive.manifest import ALL_TIME, MANIFEST, is_product_name, parse_manifest
-from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, parse_root_coverage
+from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, coverage_record, listed_shards
 from leafcube.readers.hive.catalog import LATITUDES, Catalog
 from leafcube.readers.hive.root import RootDocuments
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
@@ -58,10 +58,11 @@ def read_catalog(
     if described is None:
         raise _no_hive(root, product)
     manifest, listed = parse_manifest(described, store.child(MANIFEST).name), None
-    if covered is not None and not listing:
-        listed = parse_root_coverage(covered, manifest.shard_order, store.child(ROOT_COVERAGE).name)
+    record = coverage_record(covered)
+    if not listing:
+        listed = listed_shards(record, manifest.shard_order, store.child(ROOT_COVERAGE).name)
     catalog = Catalog(store, manifest, None, listed, latitude)
-    vars(catalog)["root"] = RootDocuments(described, covered, store.child(MANIFEST).name)
+    vars(catalog)["root"] = RootDocuments(described, record, store.child(MANIFEST).name)
     return catalog
 
 

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from leafcube import morton
 from leafcube.cells import Indices
-from leafcube.errors import FormatError
 from leafcube.formats.documents import parse_json
 from leafcube.formats.hive.checksums import OWN_KEY
 from leafcube.formats.hive.pyramid import Pyramid, parse_pyramid
@@ -25,14 +24,10 @@ def _member(record: Any, *keys: str) -> Any:
 class RootDocuments:
     """The manifest, and the times in the root coverage. Each part is checked when it is used."""
 
-    def __init__(self, manifest: bytes, coverage: bytes | None, name: str) -> None:
+    def __init__(self, manifest: bytes, coverage: dict[str, Any], name: str) -> None:
         self._manifest, self._name = parse_json(manifest, name), name
-        try:
-            record = None if coverage is None else parse_json(coverage, name)
-        except FormatError:
-            record = None  # it is only a cache
-        self.time_range: Any = _member(record, "time_range")
-        temporal = _member(record, "temporal")
+        self.time_range: Any = coverage.get("time_range")
+        temporal = coverage.get("temporal")
         self._temporal = temporal if _member(temporal, "spec") == _TIMES_SPEC else None
 
     def __getstate__(self) -> dict[str, Any]:
