@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from leafcube import morton
+from leafcube.kernels import morton as kernels
 
 Indices = NDArray[np.int64]
 Ranges = NDArray[np.int64]
@@ -182,3 +183,15 @@ def dilated(cells: Ranges, order: int, metres: float) -> Ranges:
         base, x, y = (np.concatenate(axis) for axis in zip(*moved, strict=True))
     nodes = np.concatenate(found)
     return merged(nodes, nodes + 1) << 2 * (order - coarse)
+
+
+def id_and_centre(cell: int, order: int, latitude: str) -> tuple[str, float, float]:
+    """Return the decimal id, lon and lat of a cell that is known to exist.
+
+    The checks of `morton`'s functions would take ten times as long as the work.
+    """
+    word = np.frombuffer(np.uint64(kernels.word_at(cell, order)).tobytes(), np.uint64)
+    text, lon, lat = np.zeros((1, 32), np.uint32), np.empty(1), np.empty(1)
+    kernels.to_decimal(word, text)
+    kernels.to_lonlat(word, 0.5, 0.5, latitude != "geodetic-spherical", lon, lat)
+    return text.view("U32").item(), lon.item(), lat.item()

@@ -44,7 +44,7 @@ def _cells(piece: Piece) -> Iterator[tuple[Any, ...]]:
     (leaf,) = piece.visit.leaves
     start = piece.start - leaf.first_index
     offsets, columns = _rows(leaf, start, piece)
-    cells = start + np.flatnonzero(np.diff(offsets))
+    cells = start + (offsets[1:] != offsets[:-1]).nonzero()[0]
     if piece.wanted is not None:
         cells = cells[ranges.overlaps(piece.wanted - leaf.first_index, cells, cells + 1)]
     words = leaf.stored_words(cells)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leafcube import _checks, morton, pool
+from leafcube import _checks, pool
 from leafcube._warnings import warn
 from leafcube.analysis import requests
 from leafcube.analysis.arguments import Fields, GroundSource, Names, Where
 from leafcube.analysis.training.census import Choice, take_census
 from leafcube.analysis.training.patches import Measuring, Patch, PatchReader
+from leafcube.cells import id_and_centre
 from leafcube.formats.hive import datum
 from leafcube.readers.hive.area import Selection
 from leafcube.readers.hive.catalog import Catalog
@@ -145,12 +146,9 @@ class Patches:
         positions = list(map(operator.index, indices))
         if outside := [at for at in positions if not -len(self) <= at < len(self)]:
             raise IndexError(f"index {outside[0]} is outside a dataset of {len(self)} patches")
-        patches = self._patches[positions]
-        words = morton.from_nested(patches, self._order)
-        lons, lats = morton.to_lonlat(words, latitude=self._latitude)
-        read = pool.each(self._read, patches.tolist(), threads=1, waits=self._waits)
-        places = zip(morton.to_decimal(words).tolist(), lons.tolist(), lats.tolist(), strict=True)
-        return [
-            {**values, "id": name, "lon": lon, "lat": lat}
-            for values, (name, lon, lat) in zip(read, places, strict=True)
-        ]
+        patches = list(map(self._patches.item, positions))
+        return pool.each(self._placed, patches, threads=1, waits=self._waits)
+
+    def _placed(self, patch: int) -> Patch:
+        name, lon, lat = id_and_centre(patch, self._order, self._latitude)
+        return {**self._read(patch), "id": name, "lon": lon, "lat": lat}

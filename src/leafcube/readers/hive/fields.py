@@ -221,6 +221,11 @@ class WordArray(CellArray):
 
     def read(self, cells: Indices) -> NDArray[np.uint64]:
         """Return the words of ascending ``cells``."""
+        if (
+            cells.size
+            and (chunk := int(cells[0]) // self.chunk_size) == cells[-1] // self.chunk_size
+        ):
+            return self._decode(chunk, self.fetch([chunk])[0])[cells - chunk * self.chunk_size]
         chunks, firsts = np.unique(cells // self.chunk_size, return_index=True)
         groups = np.split(cells % self.chunk_size, firsts[1:])
         bodies = self.fetch(chunks.tolist())
@@ -325,8 +330,8 @@ class RaggedArray(CellArray):
         if encoded is None:
             return np.zeros(self.chunk_size + 1, np.int64), np.frombuffer(b"", dtype).reshape(shape)
         starts, lengths = self._split(chunk, frame := self._frame(chunk, encoded))
-        counts, spare = np.divmod(lengths, self.element.row_bytes)
-        if spare.any():
+        counts = lengths // self.element.row_bytes  # which is vectorized, where divmod is not
+        if (spare := lengths - counts * self.element.row_bytes).any():
             cell = int(np.flatnonzero(spare)[0])
             raise FormatError(
                 f"{self.name}, cell {chunk * self.chunk_size + cell}: its {lengths[cell]} bytes "
