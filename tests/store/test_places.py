@@ -254,14 +254,12 @@ def test_a_forked_child_leaves_its_parents_connections_alone(bucket):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.skipif(not hasattr(os, "preadv"), reason="the system cannot read into a buffer")
-def test_runs_of_a_file_are_read_into_a_buffer_or_left_alone(tmp_path):
+def test_a_file_is_lent_only_within_its_length_and_its_version(tmp_path):
     (store := open_store(tmp_path)).write("a", b"0123456789")
-    stored, out = store.object("a"), memoryview(bytearray(6))
+    stored = store.object("a")
     stored.tail(1)
-    assert (stored.read_into([(1, 3), (6, 9)], out), out) == (True, b"12678\0")
-    assert not stored.read_into([(6, 9)], out, margin=2)
-    assert not stored.read_into([(0, 9)], out)
+    assert stored.with_descriptor(os.read, 10, 3) == b"012"
+    assert stored.with_descriptor(os.read, 11, 3) is None
     store.write("a", b"9876543210")
     with pytest.raises(OSError, match="replaced"):
-        stored.read_into([(1, 3)], out)
+        stored.with_descriptor(os.read, 10, 3)

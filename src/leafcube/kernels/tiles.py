@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from leafcube.kernels import inline, kernel
 
 Bytes = NDArray[np.uint8]
-CopyPlan = NDArray[np.int64]
+CopyPlan = Counts = NDArray[np.int64]
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Rows of a tile lie too far apart for the processor to guess the next, so it is told.
@@ -26,6 +26,8 @@ _ROWS_AHEAD = 16
 _SMALL_PLANE = 128
 _HINTED_BYTES = 512
 _CACHE_LINE = 64
+_BRIDGED_BYTES = 2**13
+"""Copying this much of a file is quicker than another system call."""
 
 
 def _compiled_as(emit: Callable[..., Any], result: Callable[..., Any]) -> Callable[[F], F]:
@@ -96,11 +98,10 @@ def _emit_call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.call(builder.inttoptr(function, kind.as_pointer()), words)
 
 
-@_compiled_as(_emit_call, lambda function, context, target, room, source, size: types.int64)
-def _call(function: int, context: int, target: int, room: int, source: int, size: int) -> int:
-    """Call the C function at an address. Its arguments and its result are 64-bit words."""
-    call = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(function)
-    return int(call(context, target, room, source, size))
+@_compiled_as(_emit_call, lambda function, a, b, c, d, e: types.int64)
+def _call(function: int, a: int, b: int, c: int, d: int, e: int) -> int:
+    """Call the C function at an address, which takes up to five 64-bit words and returns one."""
+    return int(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(function)(a, b, c, d, e))
 
 
 @_compiled_as(_emit_width, lambda array: types.int64)
@@ -268,31 +269,51 @@ def copy_tiles(source: Bytes, target: Bytes, plan: CopyPlan, itemsize: int) -> N
                 at += target_pitch
 
 
+@inline
+def _run_end(offsets: Counts, lengths: Counts, order: Counts, room: int) -> int:
+    """Return where to end a read that starts at the first of some chunks, in ``room`` bytes."""
+    start = stop = offsets[order[0]]
+    for i in order:
+        if offsets[i] > stop + _BRIDGED_BYTES or offsets[i] + lengths[i] > start + room:
+            break
+        stop = max(stop, offsets[i] + lengths[i])
+    return int(stop)
+
+
 @kernel
 def copy_zstd_tiles(
-    function: int,
+    decompress: int,
     context: int,
+    pread: int,
+    descriptor: int,
     frames: Bytes,
-    offsets: NDArray[np.int64],
-    lengths: NDArray[np.int64],
+    offsets: Counts,
+    lengths: Counts,
+    order: Counts,
     scratch: Bytes,
     target: Bytes,
     plan: CopyPlan,
-    edges: NDArray[np.int64],
+    edges: Counts,
     itemsize: int,
 ) -> bool:
     """Decode chunk after chunk into ``scratch``, and copy its tiles while it is in the cache.
 
-    ``function`` is the address of ``ZSTD_decompressDCtx``. Chunk ``i`` lies at ``offsets[i]``
-    of ``frames``, and has the tiles ``edges[i]:edges[i + 1]``. Returns False at the first that is
-    damaged or does not fill ``scratch`` exactly.
+    ``decompress`` and ``pread`` are the addresses of ``ZSTD_decompressDCtx`` and of C's function.
+    Chunk ``i`` has the tiles ``edges[i]:edges[i + 1]``, and lies at ``offsets[i]``: of ``frames``,
+    or of any ``descriptor``'s file, which passes through ``frames``. ``order`` sorts the offsets.
+    Returns False at the first chunk that is damaged or does not fill ``scratch`` exactly.
     """
     address, size = int(np.int64(scratch.ctypes.data)), scratch.size
-    for i in range(lengths.size):
-        if offsets[i] < 0 or not 0 <= lengths[i] <= frames.size - offsets[i]:
+    inbox, first, last = int(np.int64(frames.ctypes.data)), 0, frames.size * (descriptor < 0)
+    for turn, i in enumerate(order):
+        start, length = offsets[i], lengths[i]
+        if descriptor >= 0 and start + length > last:
+            first, last = start, _run_end(offsets, lengths, order[turn:], frames.size)
+            if _call(pread, descriptor, inbox, last - first, first, 0) != last - first:
+                return False
+        if start < first or not 0 <= length <= last - start:
             return False
-        frame = int(np.int64(frames.ctypes.data)) + offsets[i]
-        if _call(function, context, address, size, frame, lengths[i]) != size:
+        if _call(decompress, context, address, size, inbox + start - first, length) != size:
             return False
         copy_tiles(scratch, target, plan[edges[i] : edges[i + 1]], itemsize)
     return True

@@ -154,16 +154,6 @@ def read_spans(descriptor: int, spans: Sequence[Sequence[int]]) -> list[bytes] |
     return parts if sum(map(len, parts)) == sum([stop - start for start, stop in spans]) else None
 
 
-def read_spans_into(descriptor: int, spans: Sequence[Sequence[int]], out: memoryview) -> bool:
-    """Fill ``out`` with the spans, back to back; False if any comes back short."""
-    at = 0
-    for start, stop in spans:
-        if os.preadv(descriptor, [out[at : at + stop - start]], start) != stop - start:
-            return False
-        at += stop - start
-    return True
-
-
 class LocalFiles(Backend):
     """The file system."""
 

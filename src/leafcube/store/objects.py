@@ -1,7 +1,6 @@
 """One stored object, read in checked ranges that all come from one version of it."""
 
 import mmap
-import operator
 import os
 import stat
 import weakref
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 
 from leafcube import pool
 from leafcube.errors import FormatError, ObjectChangedError
-from leafcube.store.backend import Backend, LocalFiles, Reply, read_spans, read_spans_into
+from leafcube.store.backend import Backend, LocalFiles, Reply, read_spans
 from leafcube.store.pinning import Tags
 
 R = TypeVar("R")
@@ -134,28 +133,19 @@ class StoredObject:
             raise OSError(f"{self.name}: asked for {expected} bytes and was sent {len(data)}")
         return data
 
-    def _read_local(
-        self, read: Callable[..., R], runs: Sequence[Sequence[int]], margin: int, *more: Any
-    ) -> R | None:
-        """Read ascending runs from one opening of a file. None leaves any fault to be named."""
-        size = self.known_size
-        if not isinstance(self._backend, LocalFiles) or size is None or not runs:
-            return None
-        if runs[0][0] < 0 or max(map(operator.itemgetter(1), runs)) + margin > size:
+    def with_descriptor(self, read: Callable[..., R], end: int, *more: Any) -> R | None:
+        """Return ``read(descriptor, *more)`` of a local file that is known to reach ``end``.
+
+        None means that it is no such file, and leaves any fault for :meth:`read_range` to name.
+        """
+        if not isinstance(self._backend, LocalFiles) or not 0 < end <= (self.known_size or 0):
             return None
         try:
-            result, status = self._backend.with_file(self._path, read, runs, *more)
+            result, status = self._backend.with_file(self._path, read, *more)
         except FileNotFoundError:
             return None
         self._pin(status.st_size, LocalFiles.version(status))
         return result
-
-    def read_into(self, runs: Sequence[Sequence[int]], out: memoryview, *, margin: int = 0) -> bool:
-        """Fill the start of ``out`` with ascending ``(start, stop)`` runs of a local file.
-
-        They go back to back. False leaves them to :meth:`read_ranges`.
-        """
-        return hasattr(os, "preadv") and bool(self._read_local(read_spans_into, runs, margin, out))
 
     def read(self) -> memoryview:
         """Return the whole object."""
@@ -222,7 +212,15 @@ class StoredObject:
             # Concurrent first replies would each pin their own version.
             bodies = [] if self._seen else [fetch(run) for run in runs[:1]]
             bodies += pool.each(fetch, runs[len(bodies) :], waits=True)
-        elif parts := self._read_local(read_spans, runs, margin):
+        elif (
+            runs
+            and runs[0][0] >= 0
+            and (
+                parts := self.with_descriptor(
+                    read_spans, max(run[1] for run in runs) + margin, runs
+                )
+            )
+        ):
             bodies = [memoryview(part) for part in parts]
         else:
             bodies = [fetch(run) for run in runs]

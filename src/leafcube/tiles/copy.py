@@ -5,7 +5,9 @@ strides``. Offsets and strides are in bytes. Strides may be negative, and a sour
 repeats an item, which is how a region is filled.
 """
 
+import ctypes
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -59,17 +61,26 @@ def copy_tiles(source: Memory, target: Memory, plan: ArrayLike, itemsize: int) -
 
 
 class Frames(NamedTuple):
-    """Compressed chunks, each a span of one buffer."""
+    """Compressed chunks, each a span of one buffer, or of an open file that passes through it."""
 
     buffer: Memory
     offsets: NDArray[np.int64]
     lengths: NDArray[np.int64]
+    descriptor: int = -1
 
     @classmethod
     def joined(cls, chunks: Sequence[bytes | bytearray | memoryview]) -> "Frames":
         # For chunks of the usual sizes, a copy is quicker than finding where each one is.
         lengths = np.fromiter(map(len, chunks), np.int64, len(chunks))
         return cls(b"".join(chunks), lengths.cumsum() - lengths, lengths)
+
+
+@functools.cache
+def _pread() -> int:
+    """Return the address of C's ``pread``, or 0 where there is none."""
+    if not hasattr(os, "pread"):
+        return 0
+    return ctypes.cast(ctypes.CDLL(None).pread, ctypes.c_void_p).value or 0
 
 
 def copy_zstd_tiles(
@@ -87,7 +98,7 @@ def copy_zstd_tiles(
     not as long as ``scratch``, or the library is out of a kernel's reach.
     """
     decoder = libzstd.decoder()
-    if decoder is None:
+    if decoder is None or (chunks.descriptor >= 0 and not _pread()):
         return False
     if not len(edges) - 1 == len(chunks.lengths) == len(chunks.offsets):
         raise ValueError("chunks need an edge on either side")
@@ -97,9 +108,9 @@ def copy_zstd_tiles(
     if not np.frombuffer(scratch, np.uint8).flags.writeable:
         raise ValueError("the scratch buffer is read-only")
     checked = _checked(scratch, itemsize, target, itemsize, plan)
-    return kernels.copy_zstd_tiles(
-        decoder.function, decoder.context, frames, offsets, lengths, *checked, edges, itemsize
-    )
+    functions = decoder.function, decoder.context, _pread(), chunks.descriptor
+    located = frames, offsets, lengths, offsets.argsort()
+    return kernels.copy_zstd_tiles(*functions, *located, *checked, edges, itemsize)
 
 
 class _Cast(NamedTuple):

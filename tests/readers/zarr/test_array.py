@@ -311,6 +311,18 @@ def test_zstd_chunks_are_decoded_in_the_kernel(volume, monkeypatch):
         np.testing.assert_array_equal(array[selection], VALUES[selection])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other builds of numcodecs hide their zstd")
+@pytest.mark.parametrize("width", [5, 3_000, 40_000])
+def test_the_kernel_reads_a_local_shard_itself(tmp_path, monkeypatch, width):
+    """Chunks that share a read, lie far apart, and are longer than any one read."""
+    values = np.random.default_rng(0).integers(0, 2**63, (4, 4, width))
+    zarr.create_array(tmp_path, data=values, shards=values.shape, chunks=(1, 1, width))
+    monkeypatch.delattr("leafcube.readers.zarr.shards.StoredChunks.read")
+    array = lc.open_array(tmp_path)
+    for selection in np.s_[...], np.s_[:, 1], np.s_[::-2, 1:, 3]:
+        np.testing.assert_array_equal(array[selection], values[selection])
+
+
 def test_one_zstd_chunk_of_times():
     store, values = {}, numbered((4,), "M8[s]")
     zarr.create_array(store, data=values)

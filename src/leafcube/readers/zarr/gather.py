@@ -17,7 +17,7 @@ from leafcube.formats.zarr.layout import Shape
 from leafcube.formats.zarr.pick_plan import PickPlan
 from leafcube.formats.zarr.read_plan import ReadPlan
 from leafcube.readers.zarr.checksums import Checksums
-from leafcube.readers.zarr.placing import Placer, inbox
+from leafcube.readers.zarr.placing import Placer
 from leafcube.readers.zarr.shards import StoredChunks, Whereabouts
 from leafcube.store import Store
 from leafcube.tiles.copy import Frames
@@ -256,24 +256,23 @@ class Gatherer:
                     raise visit.damaged(plan.positions[number], error) from None
                 plan.place(number, chunk, out)
 
-    def _frames(self, plan: ReadPlan, chain: Chain, batch: _Batch) -> Frames | None:
-        """Read a batch straight for the kernel, if it is unfetched, sharded and only zstd."""
+    def _place_from_file(self, plan: ReadPlan, placer: Placer, chain: Chain, batch: _Batch) -> bool:
+        """Have the kernel read a batch too, if it is unfetched, sharded and only zstd."""
         visit, first, stop, bodies = batch
         is_plain = chain.around_zstd is not None and not chain.around_zstd.codecs
         if bodies or not is_plain or len(self._layout.levels) != 1 or self._checksums is not None:
-            return None
+            return False
         with visit.lock:
             visit.chunks = visit.chunks or self._open(visit.index, [plan.positions[first]])[0]
-        return visit.chunks.frames(plan.positions[first:stop], inbox)
+        take = functools.partial(placer.add_zstd_from, chain.nbytes)
+        return visit.chunks.lend(plan.positions[first:stop], take)
 
     def _place(
         self, plan: ReadPlan, placer: Placer, job: list[_Batch], fetch: Callable[[_Batch], _Batch]
     ) -> None:
         for batch in job:
             chain = self._layout.chain(batch.visit.shape, self._limit)
-            if (frames := self._frames(plan, chain, batch)) and placer.add_zstd(
-                frames, chain.nbytes
-            ):
+            if self._place_from_file(plan, placer, chain, batch):
                 continue
             batch = fetch(batch)
             if not _place_at_once(placer, chain, batch.bodies):

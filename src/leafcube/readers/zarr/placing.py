@@ -13,24 +13,16 @@ from leafcube.tiles.copy import Frames, copy_tiles, copy_zstd_tiles
 
 STAGE_BYTES = 2**19
 """Small chunks are gathered in this much memory, which stays in a core's cache."""
-_INBOX_BYTES = 2**22
+_INBOX_BYTES = 2**18
+"""Stored bytes are read this many at a time, for the same reason."""
 
 
 class _Stages(threading.local):
     spare: memoryview | None = None
-    inbox = memoryview(b"")
+    inbox: NDArray[np.uint8] | None = None
 
 
 _stages = _Stages()
-
-
-def inbox(nbytes: int) -> memoryview:
-    """Return room for stored bytes until this thread's next call. New memory costs page faults."""
-    if nbytes > _INBOX_BYTES:
-        return np.empty(nbytes, np.uint8).data
-    if not _stages.inbox:
-        _stages.inbox = np.empty(_INBOX_BYTES, np.uint8).data
-    return _stages.inbox
 
 
 @functools.cache
@@ -86,6 +78,15 @@ class Placer:
         done = copy_zstd_tiles(chunks, scratch, self._out, tiles, edges - edges[0], itemsize)
         self._first += count * done
         return done
+
+    def add_zstd_from(
+        self, nbytes: int, descriptor: int, offsets: Integers, lengths: Integers
+    ) -> bool:
+        """Do as :meth:`add_zstd` with chunks that are still in an open file."""
+        if _stages.inbox is None:
+            _stages.inbox = np.empty(_INBOX_BYTES, np.uint8)
+        inbox = _stages.inbox if (most := lengths.max()) <= _INBOX_BYTES else np.empty(most, "u1")
+        return self.add_zstd(Frames(inbox, offsets, lengths, descriptor), nbytes)
 
     def finish(self) -> None:
         """Place what is left, and leave the stage to this thread's next placer."""

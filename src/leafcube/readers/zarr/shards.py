@@ -12,9 +12,9 @@ from leafcube.formats.compression import Buffer
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES
 from leafcube.formats.zarr.layout import Shape
+from leafcube.formats.zarr.read_plan import Integers
 from leafcube.store import Store
 from leafcube.store.objects import LOCAL_GAP, REMOTE_GAP
-from leafcube.tiles.copy import Frames
 
 Whereabouts = tuple[int, int] | memoryview | int
 """Where a chunk is: a range of the object, bytes in hand, or for an absent one the number of
@@ -258,26 +258,21 @@ class StoredChunks:
             for source in sources
         ]
 
-    def frames(self, positions: Sequence[int], room: Callable[[int], memoryview]) -> Frames | None:
-        """Read chunks of a local shard into ``room(nbytes)``, with no work for each of them.
+    def lend(
+        self, positions: Sequence[int], take: Callable[[int, Integers, Integers], bool]
+    ) -> bool:
+        """Return ``take(descriptor, offsets, lengths)`` for chunks of a local shard.
 
-        None leaves them to :meth:`read`, as when any is absent.
+        False leaves them to :meth:`read`, as when any is absent.
         """
         root = self._root
         if not isinstance(root, _Shard) or root.body is not None or not self._object.is_local:
-            return None
-        starts, lengths = root.extents.take(positions, 0).T
+            return False
+        offsets, lengths = root.extents[positions].T
         if lengths.min() <= 0:
-            return None
-        order = starts.argsort()
-        firsts, ends = starts[order], np.maximum.accumulate((starts + lengths)[order])
-        breaks = np.concatenate([[True], firsts[1:] > ends[:-1] + LOCAL_GAP, [True]])
-        firsts, ends = firsts[breaks[:-1]], ends[breaks[1:]]
-        filled = (ends - firsts).cumsum()
-        runs, buffer = list(zip(firsts.tolist(), ends.tolist(), strict=True)), room(filled[-1])
-        if not self._object.read_into(runs, buffer, margin=self._margin):
-            return None
-        return Frames(buffer, starts + (filled - ends)[ends.searchsorted(starts, "right")], lengths)
+            return False
+        end = int((offsets + lengths).max()) + self._margin
+        return bool(self._object.with_descriptor(take, end, offsets, lengths))
 
     def thrifty_gap(self, sources: Sequence[Whereabouts]) -> int:
         """Return the least ``gap`` that leaves few requests: on a network, 0 for few ranges."""
