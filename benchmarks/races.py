@@ -122,8 +122,9 @@ def _check(done, cut_off):
 def _judge(done, killed):
     """Check the hive as the race left it, and again once the killed writers' work is finished."""
     _check(done, killed)
-    # A further write to a leaf clears what a killed one left of it.
-    lons = {write.lon for write in killed}
+    # A further write to a leaf clears what a killed one left of it. A new field goes to every leaf.
+    spreads = any(write.field != FIRST for write in killed)
+    lons = {write.lon for write in killed + done * spreads}
     further = [dataclasses.replace(done[0], height=9 + n, lon=lon) for n, lon in enumerate(lons)]
     for write in [*killed, *further]:
         write()

@@ -1,22 +1,9 @@
-"""Numba's private names are in use, and kernels still work once they are gone."""
+"""Numba's private cache file is in use, and kernels still work once it is gone."""
 
 import subprocess
 import sys
 
-import numba
-import numpy as np
 import pytest
-
-from leafcube import kernels
-
-
-def test_kernels_are_compiled_without_reference_counting():
-    @kernels.inline
-    def allocates():
-        return np.zeros(3).sum()
-
-    with pytest.raises(numba.core.errors.TypingError, match="zeros"):
-        allocates()
 
 
 @pytest.mark.parametrize(
@@ -24,7 +11,6 @@ def test_kernels_are_compiled_without_reference_counting():
     [
         ("", [".nbc"]),
         ("del numba.core.caching.IndexDataCacheFile._load_data", []),
-        ("del numba.core.cpu.CPUTargetOptions", [".nbc"]),
     ],
 )
 def test_each_variant_has_its_own_cache_file_or_else_none(tmp_path, monkeypatch, change, cached):

@@ -16,24 +16,9 @@ from leafcube.kernels import cache
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _without_runtime() -> dict[str, bool]:
-    """Return the private option that drops Numba's reference counting, while there is one.
-
-    Without its runtime a kernel cannot allocate, and passes and slices arrays at no cost.
-    """
-    try:
-        from numba.core.cpu import CPUTargetOptions
-    except ImportError:
-        return {}
-    return {"_nrt": False} if hasattr(CPUTargetOptions, "_nrt") else {}
-
-
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", **_without_runtime()}
-
-
 def kernel(function: F, *, nogil: bool = True) -> F:
     """Compile ``function`` on first use, and cache the result where that can safely be done."""
-    compiler = numba.njit(nogil=nogil, **_OPTIONS)
+    compiler = numba.njit(nogil=nogil, error_model="numpy")
     compiled = compiler(function)
     return cast(F, compiled if cache.enable(compiled) else compiler(function))
 
@@ -45,7 +30,7 @@ def brief_kernel(function: F) -> F:
 
 def inline(function: F) -> F:
     """Mark a small helper to be pasted into the kernels of its file, so that it costs no call."""
-    return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
+    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
 
 
 def as_input(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:

@@ -131,8 +131,8 @@ def cdf_differences(
     """Write the rise of digest ``d``'s CDF across each bin into ``out[rows[d]]``.
 
     ``out`` is zeros but for its bytes ``unclean``, which are cleared first. Returns a digest with a
-    bin at or above ``limit`` or a row outside ``out``, else -1. The scratch is ``places`` (room),
-    ``lines`` (3, room), ``edges`` and ``marks`` (bins + 2), where room holds all the centroids.
+    bin at or above ``limit`` or a row outside ``out``, else -1. The scratch is at least: ``places``
+    (centroids), ``lines`` (3, centroids), ``edges`` and ``marks`` (bins + 2).
     """
     _clear(unclean)
     bins, one, is_exact = U(out.shape[1]), U(1), _is_exact(means, z0, dz)
