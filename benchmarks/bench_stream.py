@@ -78,19 +78,16 @@ class ManyFiles:
         self.figures = measured()
 
     def track_points_a_second(self):
-        """The target is 3 million."""
         return self.figures["points a second"]
 
     track_points_a_second.unit = "points/s"
 
     def track_peak_memory(self):
-        """The target is under 1 GB."""
         return self.figures["peak bytes"]
 
     track_peak_memory.unit = "bytes"
 
     def track_time_for_ten_times_the_files(self):
-        """The target is at most 12."""
         return self.figures["growth"]
 
     track_time_for_ten_times_the_files.unit = "times"

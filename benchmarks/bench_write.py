@@ -98,7 +98,6 @@ class WriteHive:
         write(shape)
 
     def track_points_a_second(self, shape):
-        """The target is 3 million."""
         return POINTS / min(harness.seconds(lambda: write(shape)) for _ in range(3))
 
     track_points_a_second.unit = "points/s"

@@ -86,6 +86,10 @@ def seconds(job: Job) -> float:
     return time.perf_counter() - start
 
 
+def _duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+
+
 @dataclass(frozen=True)
 class Result:
     ours: float
@@ -95,6 +99,12 @@ class Result:
     @property
     def ratio(self) -> float:
         return self.theirs / self.ours
+
+    def row(self, name: str) -> str:
+        """Return its line of the tables in docs/performance.md."""
+        ratio = f"{self.ratio:.0f}x" if self.ratio >= 100 else f"{self.ratio:.3g}x"
+        times = _duration(self.ours), self.fastest_peer, _duration(self.theirs)
+        return f"| {' | '.join([name, *times, ratio])} |"
 
 
 @dataclass(frozen=True)
@@ -133,6 +143,7 @@ class Ratios:
 
         def setup(self: Any, name: str) -> None:
             self.result = by_name[name].measure()
+            print(self.result.row(name), file=sys.stderr)
 
         def track_times_faster(self: Any, name: str) -> float:
             return float(self.result.ratio)

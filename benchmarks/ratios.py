@@ -17,10 +17,6 @@ def _comparisons(words: list[str]) -> Iterator[Comparison]:
                 yield comparison
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
-
-
 def main(words: list[str]) -> None:
     print("| Job | leafcube | Fastest peer | Its time | Ratio |")
     print("| --- | ---: | --- | ---: | ---: |")
@@ -33,9 +29,7 @@ def main(words: list[str]) -> None:
             continue
         if comparison.target is not None and result.ratio < comparison.target:
             print(f"under its target of {comparison.target:g}x: {comparison.name}", file=sys.stderr)
-        ratio = f"{result.ratio:.0f}x" if result.ratio >= 100 else f"{result.ratio:.3g}x"
-        times = _duration(result.ours), result.fastest_peer, _duration(result.theirs)
-        print(f"| {' | '.join([comparison.name, *times, ratio])} |", flush=True)
+        print(result.row(comparison.name), flush=True)
 
 
 if __name__ == "__main__":
