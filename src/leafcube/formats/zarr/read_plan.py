@@ -1,6 +1,5 @@
 """Planning a read: which part of which chunk goes where."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from leafcube.formats.zarr.grids import Axis
 from leafcube.formats.zarr.layout import Layout, Shape
+from leafcube.kernels.boxes import lay_out
 
 Integers = NDArray[np.int64]
 Objects = list[tuple[Shape, int, int]]
@@ -60,44 +60,35 @@ def by_object(numbers: Integers, positions: Integers) -> tuple[Integers, Integer
     return order, edges, list(zip(indices, opens, [*opens[1:], len(edges) - 1], strict=True))
 
 
-def _pieces(layout: Layout, boxes: Sequence[Sequence[range]]) -> tuple[Integers, Integers]:
-    """Return each piece's box, and for each axis the columns that :func:`cut` yields."""
-    owners = np.arange(len(boxes))
-    chosen = np.empty((0, len(boxes)), np.int64)
-    cuts: list[tuple[int, ...]] = []
+def _cuts(layout: Layout, boxes: Sequence[Sequence[range]]) -> tuple[Integers, Integers]:
+    """Return rows of :func:`cut`, and for each box and axis its first row and how many it has."""
+    rows: list[tuple[int, ...]] = []
+    spans = np.empty((len(boxes), len(layout.grid), 2), np.int64)
     for axis, grids in enumerate(zip(layout.grid, layout.inner_grid, strict=True)):
-        spans = {}
+        known = {}
         for part in {box[axis] for box in boxes}:
-            first = len(cuts)
-            cuts += cut(*grids, part)
-            spans[part] = first, len(cuts) - first
-        firsts, counts = np.array([spans[box[axis]] for box in boxes])[owners].T
-        owners, chosen = owners.repeat(counts), chosen.repeat(counts, axis=1)
-        picks = (firsts + counts - counts.cumsum()).repeat(counts) + np.arange(len(owners))
-        chosen = np.concatenate([chosen, picks[None]])
-    return owners, np.array(cuts, np.int64).reshape(-1, 9).T[:, chosen]
+            first = len(rows)
+            rows += cut(*grids, part)
+            known[part] = first, len(rows) - first
+        spans[:, axis] = [known[box[axis]] for box in boxes]
+    return np.array(rows, np.int64).reshape(-1, 9), spans
 
 
 def plan_read(layout: Layout, boxes: Sequence[Sequence[range]]) -> ReadPlan:
     """Plan to lay out boxes, none of them empty, back to back and each in C order."""
-    owners, columns = _pieces(layout, boxes)
-    numbers, counts, steps = columns[6:]
-    # The flat position of a chunk in its object, and of a piece in its chunk and in its box.
-    strides = np.ones_like(columns[:3])
-    strides[:, :-1] = columns[3:6, :0:-1].cumprod(axis=1)[:, ::-1]
-    positions, sources, targets = (columns[:3] * strides).sum(axis=1)
-    sizes = [math.prod(map(len, box)) for box in boxes[:-1]]
-    targets += np.cumsum([0, *sizes])[owners]
-    tiles = np.concatenate([[sources, targets], counts, strides[1] * steps, strides[2]])
+    cuts, spans = _cuts(layout, boxes)
+    ndim, count = len(layout.grid), spans[..., 1].prod(axis=1).sum()
+    tiles = np.empty((count, 2 + 3 * ndim), np.int64)
+    places, reaches = np.empty((1 + ndim, count), np.int64), np.empty((2, count), np.int64)
+    lay_out(cuts, spans, tiles, places, reaches)
 
-    order, edges, objects = by_object(numbers, positions)
-    reaches = (counts - 1) * strides[1] * steps
-    starts = np.minimum.reduceat((sources + np.minimum(reaches, 0).sum(axis=0))[order], edges[:-1])
-    lasts = np.maximum.reduceat((sources + np.maximum(reaches, 0).sum(axis=0))[order], edges[:-1])
-    tiles = tiles.T[order]
-    tiles[:, 0] -= starts.repeat(edges[1:] - edges[:-1])
-    spans = np.array([starts, lasts + 1]).T
-    return ReadPlan(objects, positions[order[edges[:-1]]].tolist(), tiles, spans, edges)
+    order, edges, objects = by_object(places[1:], places[0])
+    tiles, (firsts, lasts), opens = tiles[order], reaches[:, order], edges[:-1]
+    starts, stops = np.minimum.reduceat(firsts, opens), np.maximum.reduceat(lasts, opens) + 1
+    tiles[:, 0] -= starts.repeat(edges[1:] - opens)
+    return ReadPlan(
+        objects, places[0, order[opens]].tolist(), tiles, np.array([starts, stops]).T, edges
+    )
 
 
 def within_one_chunk(

@@ -1,0 +1,47 @@
+"""Boxes of an array, cut into the pieces that lie in one chunk each."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube.kernels import brief_kernel
+
+Integers = NDArray[np.int64]
+
+
+@brief_kernel
+def lay_out(
+    cuts: Integers, spans: Integers, tiles: Integers, places: Integers, reaches: Integers
+) -> None:
+    """Describe each piece of boxes that are laid out back to back, each in C order.
+
+    Along an axis, a box has ``spans[box, axis, 1]`` rows of ``cuts`` from ``spans[box, axis, 0]``
+    on, as ``read_plan.cut`` yields them. A piece gets a row of ``tiles``, counted in items; a
+    column of ``places``: its chunk's position, then its object's index; and one of ``reaches``: the
+    first and the last item of its chunk that it takes.
+    """
+    ndim, piece, before = spans.shape[1], 0, 0
+    for box in range(spans.shape[0]):
+        pieces, in_box = 1, 1
+        for axis in range(ndim):
+            pieces *= spans[box, axis, 1]
+        for number in range(pieces):
+            rest, position, source, target, back, forth = number, 0, 0, before, 0, 0
+            in_object, in_chunk, in_box = 1, 1, 1
+            for axis in range(ndim - 1, -1, -1):
+                row = spans[box, axis, 0] + rest % spans[box, axis, 1]
+                rest //= spans[box, axis, 1]
+                position += cuts[row, 0] * in_object
+                source += cuts[row, 1] * in_chunk
+                target += cuts[row, 2] * in_box
+                count, stride = cuts[row, 7], cuts[row, 8] * in_chunk
+                tiles[piece, 2 + axis], tiles[piece, 2 + ndim + axis] = count, stride
+                tiles[piece, 2 + 2 * ndim + axis], places[1 + axis, piece] = in_box, cuts[row, 6]
+                back += min((count - 1) * stride, 0)
+                forth += max((count - 1) * stride, 0)
+                in_object *= cuts[row, 3]
+                in_chunk *= cuts[row, 4]
+                in_box *= cuts[row, 5]
+            tiles[piece, 0], tiles[piece, 1], places[0, piece] = source, target, position
+            reaches[0, piece], reaches[1, piece] = source + back, source + forth
+            piece += 1
+        before += in_box
