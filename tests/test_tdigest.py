@@ -80,6 +80,22 @@ def test_means_within_a_rounding_of_an_edge_fall_on_its_true_side(z0, dz, binnin
     assert same_bits(lc.rasterize_cell(digest, z0, dz, 200, binning=binning), expected)
 
 
+@pytest.mark.parametrize("binning", ["cdf", "histogram"])
+@pytest.mark.parametrize(
+    ("z0", "dz"), [(-20.0, 0.5), (-64.0, 16.0), (-20.25, 0.5), (2.0**24, 0.25)]
+)
+def test_float32_means_beside_the_edges_of_round_bins(z0, dz, binning):
+    edges = z0 + dz * np.arange(201)
+    near = [np.nextafter(edges.astype("f4"), np.float32(way)) for way in (-np.inf, np.inf)]
+    means = np.unique(np.concatenate([edges, *near, [-3e38, 3e38]]).astype("f4"))
+    digest = np.stack([means, np.arange(1, len(means) + 1, dtype="f4")], 1)
+    if binning == "cdf":
+        expected = np.maximum(np.diff(numpy_cdf(digest, edges)), 0)
+    else:
+        expected = np.bincount(np.searchsorted(edges, means, side="right"), digest[:, 1], 202)[1:-1]
+    assert same_bits(lc.rasterize_cell(digest, z0, dz, 200, binning=binning), expected)
+
+
 @pytest.mark.parametrize("size", [7, 8, 127, 128, 129, 257, 1000, 4097, 70_001])
 def test_the_total_is_numpys_pairwise_sum(size):
     weights = (10 ** np.random.default_rng(size).uniform(-12, 3, size)).astype(np.float32)

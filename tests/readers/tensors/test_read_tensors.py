@@ -77,6 +77,18 @@ def test_weight_on_the_windows_lower_edge(tmp_path):
     assert (exact.tensor[0, 0, 0], exact.clipped_weight) == (5, 0)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_chunks_of_any_size_may_follow_each_other(tmp_path, threads):
+    """A thread keeps room for some 131,000 centroids, and takes more for a fuller chunk."""
+    rng, sizes = np.random.default_rng(0), [9, 131_000, 3, 131_200, 400_000, 5]
+    heights = [np.sort(rng.uniform(0, 64, size)).astype("f4") for size in sizes]
+    write_leaf(tmp_path, {16 * n: np.stack([z, z * 0 + 1], 1) for n, z in enumerate(heights)})
+    options = {"binning": "histogram", "z_window": (0, 0.5), "threads": threads}
+    for block, z in zip([*lc.read_tensors(tmp_path, "h_tdigest", **options)], heights, strict=True):
+        assert block.tensor[0, 0].tolist() == np.histogram(z, np.arange(129) / 2)[0].tolist()
+        assert block.tensor.sum() == z.size
+
+
 def test_a_subtree_finer_than_a_chunk_is_one_block(leaf):
     fine = list(lc.read_tensors(leaf, "h_tdigest", block_order=7, **WIDE))
     for block in fine[:4]:
