@@ -104,9 +104,7 @@ def _take(
         total = math.nan
     # Float32 weights this close in size add up exactly, so in any order.
     elif pairs.itemsize != 4 or total >= lightest * 2.0**29:
-        total = _pairwise_sum(
-            pairs[source - U(2) * size :], 0, int(np.int64(size)), np.bool_(0), stack
-        )
+        total = _pairwise_sum(pairs[source - U(2) * size :], 0, int(np.int64(size)), False, stack)
     return total
 
 

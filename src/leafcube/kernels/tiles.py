@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from leafcube.kernels import inline, kernel
 
 Bytes = NDArray[np.uint8]
-CopyPlan = Counts = NDArray[np.int64]
+CopyPlan = NDArray[np.int64]
+Counts = NDArray[np.int64]
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Rows of a tile lie too far apart for the processor to guess the next, so it is told.
