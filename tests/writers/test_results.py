@@ -222,5 +222,6 @@ def test_gdal_reads_a_table(tmp_path, suffix):
 
 def test_a_bucket(cube, bucket):
     lc.write_result(cube, f"{bucket.url}/maps/cube.tif", storage_options=bucket.options)
-    with rasterio.MemoryFile(bucket.files.cat(f"{bucket.path}/maps/cube.tif")).open() as file:
+    stored = bucket.files.cat(f"{bucket.path}/maps/cube.tif")  # GDAL reads from these very bytes
+    with rasterio.MemoryFile(stored) as memory, memory.open() as file:
         assert file.read([1, 2, 3]).sum() == 1500
