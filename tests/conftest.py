@@ -1,5 +1,7 @@
+import gc
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.support.buckets", "tests.support.forest"]
@@ -24,3 +26,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def no_collections():
+    """Python drops an interrupt that lands in a collector's callback, and Hypothesis sets one."""
+    gc.disable()
+    yield
+    gc.enable()

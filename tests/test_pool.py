@@ -53,6 +53,7 @@ def test_the_environment_sets_the_default(monkeypatch):
         pool.thread_count()
 
 
+@pytest.mark.usefixtures("no_collections")
 @pytest.mark.parametrize("waits", [False, True])
 def test_ctrl_c_at_any_call_ends_the_work_and_leaves_the_pool_whole(waits):
     def interrupted_at(moment):

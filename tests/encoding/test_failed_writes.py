@@ -161,6 +161,7 @@ def test_a_store_that_dies_part_way_leaves_no_mixture_to_be_read(zarr_format):
         decode(root)
 
 
+@pytest.mark.usefixtures("no_collections")
 def test_an_interrupt_is_taken_back(tmp_path):
     store, steps = Watched(LocalStore(tmp_path)), itertools.count()
     root, encoder = scene(store, 3)

@@ -137,6 +137,19 @@ def test_a_lock_keeps_processes_apart_and_dies_with_its_holder(tmp_path):
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"count": "300"}
 
 
+def test_a_waiter_outlasts_holders_that_keep_removing_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "_POLL_SECONDS", 0)
+
+    def hold_alone(_):
+        with locks.among_processes(tmp_path / "lock"):
+            (tmp_path / "holder").mkdir()
+            (tmp_path / "holder").rmdir()
+
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(hold_alone, range(300)))
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_disk_without_locks_says_so_and_still_takes_writes(tmp_path, monkeypatch):
     def refuse(*args, **kwargs):
         raise OSError(errno.ENOLCK, "No locks available")

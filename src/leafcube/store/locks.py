@@ -79,10 +79,11 @@ def among_processes(file: Path) -> Iterator[None]:
     while True:
         # A holder removes the file, so a waiter may win one that no longer has the name. The
         # name was locked only if it led to one file both before and after.
-        with (
-            file.open("ab") as before,
-            filelock.FileLock(file).acquire(poll_interval=_POLL_SECONDS),
-        ):
+        with file.open("ab") as before, contextlib.ExitStack() as held:
+            try:
+                held.enter_context(filelock.FileLock(file).acquire(poll_interval=_POLL_SECONDS))
+            except FileNotFoundError:  # removed between filelock's looking and its opening
+                continue
             if _still_names(file, before.fileno()):
                 try:
                     yield
