@@ -77,35 +77,25 @@ def _pairwise_sum(pairs: Reals, start: int, count: int, moment: bool, stack: Flo
 
 @inline
 def _take(
-    pairs: Reals,
-    source: Any,
-    size: Any,
-    begin: Any,
-    means: Reals,
-    weights: Reals,
-    running: Floats,
-    stack: Floats,
-) -> float:
-    """Copy one digest to ``begin``, and return its total weight; NaN if it is faulty."""
-    filled, total, falls = begin, 0.0, 0
-    previous, lightest = pairs[source], pairs[source + U(1)]
-    for _ in range(size):
-        mean, weight = pairs[source], pairs[source + U(1)]
-        falls += not mean >= previous
+    pairs: Reals, source: Any, size: Any, begin: Any, means: Reals, weights: Reals, running: Floats
+) -> tuple[float, bool]:
+    """Copy one digest to ``begin``. Return its total weight, NaN if it is faulty, and whether that
+    has to be added again in NumPy's order. A call from here would cost counts of references."""
+    falls, lightest, total = False, pairs[source + U(1)], 0.0
+    previous = pairs[source]
+    for i in range(size):
+        mean, weight = pairs[source + U(2) * i], pairs[source + U(2) * i + U(1)]
+        falls |= not mean >= previous
         lightest = weight if weight < lightest else lightest
         total += weight
-        means[filled], weights[filled], running[filled] = mean, weight, total
+        means[begin + i], weights[begin + i], running[begin + i] = mean, weight, total
         previous = mean
-        source += U(2)
-        filled += U(1)
     # Sorted means are finite if the outer two are, and a NaN weight reaches the total.
-    finite = math.isfinite(means[begin]) and math.isfinite(previous) and math.isfinite(total)
-    if falls or not (finite and lightest > 0):
-        total = math.nan
+    finite = math.isfinite(means[begin]) & math.isfinite(previous) & math.isfinite(total)
+    is_sound = finite & (lightest > 0) & (not falls)
     # Float32 weights this close in size add up exactly, so in any order.
-    elif pairs.itemsize != 4 or total >= lightest * 2.0**29:
-        total = _pairwise_sum(pairs[source - U(2) * size :], 0, int(np.int64(size)), False, stack)
-    return total
+    is_rounded = (pairs.itemsize != 4) | (total >= lightest * 2.0**29)
+    return total if is_sound else math.nan, is_sound & is_rounded
 
 
 @kernel
@@ -135,7 +125,9 @@ def unpack(
         source, size = U(starts[run]) // U(width), U(lengths[run]) // U(2 * width)
         if lengths[run] % (2 * width) or source + U(2) * size > U(pairs.size):
             return count, run
-        total = _take(pairs, source, size, filled, means, weights, running, stack)
+        total, is_rounded = _take(pairs, source, size, filled, means, weights, running)
+        if is_rounded:
+            total = _pairwise_sum(pairs[source:], 0, int(np.int64(size)), False, stack)
         if math.isnan(total):
             return count, run
         cells[count], totals[count] = first_cell + run, total
@@ -179,7 +171,9 @@ def unframe(
         size = nbytes >> U(3)
         if nbytes & U(7) or at + U(2) * size > end:
             return faulty
-        total = _take(pairs, at, size, filled, means, weights, running, stack)
+        total, is_rounded = _take(pairs, at, size, filled, means, weights, running)
+        if is_rounded:
+            total = _pairwise_sum(pairs[at:], 0, int(np.int64(size)), False, stack)
         if math.isnan(total):
             return faulty
         cells[count], totals[count] = first_cell + cell, total
