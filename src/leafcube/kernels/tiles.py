@@ -6,6 +6,7 @@ alignment. :func:`first_stray_tile` must pass a plan before another kernel is gi
 """
 
 import ctypes
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -29,6 +30,7 @@ _HINTED_BYTES = 512
 _CACHE_LINE = 64
 _BRIDGED_BYTES = 2**13
 """Copying this much of a file is quicker than another system call."""
+_claiming = threading.Lock()
 
 
 def _compiled_as(emit: Callable[..., Any], result: Callable[..., Any]) -> Callable[[F], F]:
@@ -97,6 +99,20 @@ def _emit_call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     function, *words = args
     kind = ir.FunctionType(function.type, [word.type for word in words])
     return builder.call(builder.inttoptr(function, kind.as_pointer()), words)
+
+
+def _emit_claim(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    counter = builder.inttoptr(args[0], args[1].type.as_pointer())
+    return builder.atomic_rmw("add", counter, args[1], "monotonic")
+
+
+@_compiled_as(_emit_claim, lambda address, count: types.int64)
+def _claim(address: int, count: int) -> int:
+    """Add to the int64 at an address, which other threads add to as well; return what it was."""
+    with _claiming:
+        counter = ctypes.c_int64.from_address(address)
+        counter.value += int(count)
+        return counter.value - int(count)
 
 
 @_compiled_as(_emit_call, lambda function, a, b, c, d, e: types.int64)
@@ -271,13 +287,13 @@ def copy_tiles(source: Bytes, target: Bytes, plan: CopyPlan, itemsize: int) -> N
 
 
 @inline
-def _run_end(offsets: Counts, lengths: Counts, order: Counts, room: int) -> int:
+def _run_end(extents: Counts, order: Counts, room: int) -> int:
     """Return where to end a read that starts at the first of some chunks, in ``room`` bytes."""
-    start = stop = offsets[order[0]]
+    start = stop = extents[order[0], 0]
     for i in order:
-        if offsets[i] > stop + _BRIDGED_BYTES or offsets[i] + lengths[i] > start + room:
+        if extents[i, 0] - stop > _BRIDGED_BYTES or extents[i, 1] > room - (extents[i, 0] - start):
             break
-        stop = max(stop, offsets[i] + lengths[i])
+        stop = max(stop, extents[i, 0] + extents[i, 1])
     return int(stop)
 
 
@@ -288,36 +304,46 @@ def copy_zstd_tiles(
     pread: int,
     descriptor: int,
     frames: Bytes,
-    offsets: Counts,
-    lengths: Counts,
-    order: Counts,
     scratch: Bytes,
+    extents: Counts,
+    end: int,
+    order: Counts,
+    edges: Counts,
+    claimed: Counts,
+    helping: int,
     target: Bytes,
     plan: CopyPlan,
-    edges: Counts,
     itemsize: int,
 ) -> bool:
     """Decode chunk after chunk into ``scratch``, and copy its tiles while it is in the cache.
 
     ``decompress`` and ``pread`` are the addresses of ``ZSTD_decompressDCtx`` and of C's function.
-    Chunk ``i`` has the tiles ``edges[i]:edges[i + 1]``, and lies at ``offsets[i]``: of ``frames``,
-    or of any ``descriptor``'s file, which passes through ``frames``. ``order`` sorts the offsets.
-    Returns False at the first chunk that is damaged or does not fill ``scratch`` exactly.
+    Chunk ``i`` has the tiles ``edges[i]:edges[i + 1]``. Its offset and length, ``extents[i]``, lie
+    before ``end``: in ``frames``, or in any ``descriptor``'s file, which passes through ``frames``.
+    ``order`` sorts the offsets. Threads that share the counter ``claimed`` share the chunks, a
+    ``helping`` at a time. Returns False for a chunk that is absent, damaged or of another size.
     """
+    for i in order:
+        if not (extents[i, 0] >= 0 and 0 < extents[i, 1] <= end - extents[i, 0]):
+            return False
     address, size = int(np.int64(scratch.ctypes.data)), scratch.size
     inbox, first, last = int(np.int64(frames.ctypes.data)), 0, frames.size * (descriptor < 0)
-    for turn, i in enumerate(order):
-        start, length = offsets[i], lengths[i]
-        if descriptor >= 0 and start + length > last:
-            first, last = start, _run_end(offsets, lengths, order[turn:], frames.size)
-            if _call(pread, descriptor, inbox, last - first, first, 0) != last - first:
+    while True:
+        turn = _claim(claimed.ctypes.data, helping)
+        if turn >= order.size:
+            return True
+        own = order[turn : turn + helping]
+        for done, i in enumerate(own):
+            start, length = extents[i, 0], extents[i, 1]
+            if descriptor >= 0 and start + length > last:
+                first, last = start, _run_end(extents, own[done:], frames.size)
+                if _call(pread, descriptor, inbox, last - first, first, 0) != last - first:
+                    return False
+            if start < first or length > last - start:
                 return False
-        if start < first or not 0 <= length <= last - start:
-            return False
-        if _call(decompress, context, address, size, inbox + start - first, length) != size:
-            return False
-        copy_tiles(scratch, target, plan[edges[i] : edges[i + 1]], itemsize)
-    return True
+            if _call(decompress, context, address, size, inbox + start - first, length) != size:
+                return False
+            copy_tiles(scratch, target, plan[edges[i] : edges[i + 1]], itemsize)
 
 
 @kernel

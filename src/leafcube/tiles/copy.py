@@ -5,23 +5,19 @@ strides``. Offsets and strides are in bytes. Strides may be negative, and a sour
 repeats an item, which is how a region is filled.
 """
 
-import ctypes
 import functools
-import os
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from leafcube.kernels import tiles as kernels
-from leafcube.tiles import libzstd
 
 Memory = bytes | bytearray | memoryview | NDArray[Any]
 """Any C-contiguous buffer. Only its bytes matter."""
 
 
-def _checked(
+def checked(
     source: Memory, source_itemsize: int, target: Memory, target_itemsize: int, plan: ArrayLike
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8], NDArray[np.int64]]:
     """Return the arguments in the one form that the kernels are compiled for."""
@@ -57,60 +53,7 @@ def copy_tiles(source: Memory, target: Memory, plan: ArrayLike, itemsize: int) -
     >>> out.tolist()
     [[0, 0, 1, 2], [0, 0, 4, 5]]
     """
-    kernels.copy_tiles(*_checked(source, itemsize, target, itemsize, plan), itemsize)
-
-
-class Frames(NamedTuple):
-    """Compressed chunks, each a span of one buffer, or of an open file that passes through it."""
-
-    buffer: Memory
-    offsets: NDArray[np.int64]
-    lengths: NDArray[np.int64]
-    descriptor: int = -1
-
-    @classmethod
-    def joined(cls, chunks: Sequence[bytes | bytearray | memoryview]) -> "Frames":
-        # For chunks of the usual sizes, a copy is quicker than finding where each one is.
-        lengths = np.fromiter(map(len, chunks), np.int64, len(chunks))
-        return cls(b"".join(chunks), lengths.cumsum() - lengths, lengths)
-
-
-@functools.cache
-def _pread() -> int:
-    """Return the address of C's ``pread``, or 0 where there is none."""
-    if not hasattr(os, "pread"):
-        return 0
-    return ctypes.cast(ctypes.CDLL(None).pread, ctypes.c_void_p).value or 0
-
-
-def copy_zstd_tiles(
-    chunks: Frames,
-    scratch: Memory,
-    target: Memory,
-    plan: ArrayLike,
-    edges: NDArray[np.int64],
-    itemsize: int,
-) -> bool:
-    """Copy tiles out of zstd-compressed chunks, all with one release of the GIL.
-
-    Each chunk is decoded into ``scratch``, and chunk ``i`` is the source of the tiles
-    ``plan[edges[i]:edges[i + 1]]``. False means that the work is not done: a chunk is damaged or
-    not as long as ``scratch``, or the library is out of a kernel's reach.
-    """
-    decoder = libzstd.decoder()
-    if decoder is None or (chunks.descriptor >= 0 and not _pread()):
-        return False
-    if not len(edges) - 1 == len(chunks.lengths) == len(chunks.offsets):
-        raise ValueError("chunks need an edge on either side")
-    frames, offsets = np.frombuffer(chunks.buffer, np.uint8), np.ascontiguousarray(chunks.offsets)
-    frames.setflags(write=False)
-    lengths = np.ascontiguousarray(chunks.lengths)
-    if not np.frombuffer(scratch, np.uint8).flags.writeable:
-        raise ValueError("the scratch buffer is read-only")
-    checked = _checked(scratch, itemsize, target, itemsize, plan)
-    functions = decoder.function, decoder.context, _pread(), chunks.descriptor
-    located = frames, offsets, lengths, offsets.argsort()
-    return kernels.copy_zstd_tiles(*functions, *located, *checked, edges, itemsize)
+    kernels.copy_tiles(*checked(source, itemsize, target, itemsize, plan), itemsize)
 
 
 class _Cast(NamedTuple):
@@ -209,7 +152,7 @@ def convert_tiles(
     if not target_dtype.isnative:
         raise ValueError(f"the target of a tile must be native-endian, got {target_dtype}")
     check_conversion(source_dtype, target_dtype)
-    source, target, table = _checked(
+    source, target, table = checked(
         source, source_dtype.itemsize, target, target_dtype.itemsize, plan
     )
     if target_dtype.kind in "biuf":

@@ -323,6 +323,21 @@ def test_the_kernel_reads_a_local_shard_itself(tmp_path, monkeypatch, width):
         np.testing.assert_array_equal(array[selection], values[selection])
 
 
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_threads_share_whole_shards_beside_sparse_absent_and_damaged_ones(tmp_path, threads):
+    values = np.random.default_rng(0).integers(1, 99, (256, 64, 256), "u2")
+    values[64:80, :16] = values[128:192] = 0
+    zarr.create_array(tmp_path, data=values, shards=(64, 64, 256), chunks=(16, 16, 16))
+    array = lc.open_array(tmp_path, threads=threads)
+    for selection in np.s_[...], np.s_[..., 7], np.s_[200], np.s_[::-3, 5:, 9:200:7]:
+        np.testing.assert_array_equal(array[selection], values[selection])
+    shard = bytearray((last := tmp_path / "c/3/0/0").read_bytes())
+    shard[np.frombuffer(shard[-4100:-4], "<u8")[2 * 37]] ^= 1
+    last.write_bytes(shard)
+    with pytest.raises(lc.FormatError, match=r"c/3/0/0, inner chunk \[0, 2, 5\]"):
+        lc.open_array(tmp_path, threads=threads)[...]
+
+
 def test_one_zstd_chunk_of_times():
     store, values = {}, numbered((4,), "M8[s]")
     zarr.create_array(store, data=values)

@@ -113,5 +113,5 @@ def plan_picks(layout: Layout, ranges: Sequence[range], points: Sequence[Points]
     positions = np.zeros(choices.shape[1], np.int64)
     for place, count in zip(places, counts, strict=True):
         positions = positions * count + place
-    order, _, objects = by_object(numbers, positions)
-    return PickPlan(objects, positions[order].tolist(), cuts, choices.T[order], axes)
+    order, _, in_order, objects = by_object(np.array([positions, *numbers[::-1]]))
+    return PickPlan(objects, in_order, cuts, choices.T[order], axes)

@@ -1,5 +1,6 @@
 """Planning a read: which part of which chunk goes where."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from leafcube.formats.zarr.grids import Axis
 from leafcube.formats.zarr.layout import Layout, Shape
-from leafcube.kernels.boxes import lay_out
+from leafcube.kernels.boxes import arrange, find_runs, lay_out
 
 Integers = NDArray[np.int64]
 Objects = list[tuple[Shape, int, int]]
@@ -22,7 +23,7 @@ class ReadPlan(NamedTuple):
     positions: list[int]
     """Each chunk's position in its object."""
     tiles: Integers
-    """A tile plan, counted in items and not bytes, whose sources are the chunks' spans."""
+    """A tile plan, counted in items and not bytes, whose sources are whole chunks."""
     spans: Integers
     """For each chunk, the start and stop of the items in C order that hold all its tiles."""
     edges: Integers
@@ -44,51 +45,45 @@ def cut(outer: Axis, inner: Axis, part: range) -> Iterator[tuple[int, ...]]:
         element, done = element + count * step, done + count
 
 
-def by_object(numbers: Integers, positions: Integers) -> tuple[Integers, Integers, Objects]:
-    """Sort pieces by object, and then by chunk. ``numbers`` has a row for each axis.
+def by_object(keys: Integers) -> tuple[Integers, Integers, list[int], Objects]:
+    """Sort pieces by object, and then by chunk. ``keys`` are as :func:`lay_out` gives them.
 
-    Return their order, the edges between chunks in that order, and the objects.
+    Return their order, the edges between chunks in that order, their positions, and the objects.
     """
-    keys = np.concatenate([[positions], numbers[::-1]])
-    order = np.lexsort(keys)
-    keys = keys[:, order]
-    changes = np.ones((len(keys), len(order) + 1), bool)
-    changes[:, 1:-1] = keys[:, 1:] != keys[:, :-1]
-    edges = np.flatnonzero(changes.any(axis=0))
-    opens = [0, *(np.flatnonzero(changes[1:, edges[1:-1]].any(axis=0)) + 1).tolist()]
-    indices = map(tuple, keys[:0:-1, edges[opens]].T.tolist())
-    return order, edges, list(zip(indices, opens, [*opens[1:], len(edges) - 1], strict=True))
-
-
-def _cuts(layout: Layout, boxes: Sequence[Sequence[range]]) -> tuple[Integers, Integers]:
-    """Return rows of :func:`cut`, and for each box and axis its first row and how many it has."""
-    rows: list[tuple[int, ...]] = []
-    spans = np.empty((len(boxes), len(layout.grid), 2), np.int64)
-    for axis, grids in enumerate(zip(layout.grid, layout.inner_grid, strict=True)):
-        known = {}
-        for part in {box[axis] for box in boxes}:
-            first = len(rows)
-            rows += cut(*grids, part)
-            known[part] = first, len(rows) - first
-        spans[:, axis] = [known[box[axis]] for box in boxes]
-    return np.array(rows, np.int64).reshape(-1, 9), spans
+    order, count = np.lexsort(keys), keys.shape[1]
+    edges, positions = np.empty(count + 1, np.int64), np.empty(count, np.int64)
+    table = np.empty((count + 1, len(keys)), np.int64)
+    chunks, found = find_runs(keys, order, edges, positions, table)
+    rows = itertools.pairwise(table[: found + 1].tolist())
+    objects = [(tuple(row[:-1]), row[-1], following[-1]) for row, following in rows]
+    return order, edges[: chunks + 1], positions[:chunks].tolist(), objects
 
 
 def plan_read(layout: Layout, boxes: Sequence[Sequence[range]]) -> ReadPlan:
     """Plan to lay out boxes, none of them empty, back to back and each in C order."""
-    cuts, spans = _cuts(layout, boxes)
-    ndim, count = len(layout.grid), spans[..., 1].prod(axis=1).sum()
-    tiles = np.empty((count, 2 + 3 * ndim), np.int64)
-    places, reaches = np.empty((1 + ndim, count), np.int64), np.empty((2, count), np.int64)
-    lay_out(cuts, spans, tiles, places, reaches)
+    ndim, count = len(layout.grid), 0
+    rows: list[tuple[int, ...]] = []
+    spans: list[int] = []
+    known: dict[tuple[int, range], tuple[int, int]] = {}
+    for box in boxes:
+        pieces = 1
+        for axis, part in enumerate(box):
+            if (span := known.get((axis, part))) is None:
+                own = list(cut(layout.grid[axis], layout.inner_grid[axis], part))
+                span = known[axis, part] = len(rows), len(own)
+                rows += own
+            spans += span
+            pieces *= span[1]
+        count += pieces
+    cuts = np.fromiter(itertools.chain.from_iterable(rows), np.int64).reshape(-1, 9)
+    tiles, ordered = np.empty((count, 2 + 3 * ndim), "i8"), np.empty((count, 2 + 3 * ndim), "i8")
+    keys, reaches = np.empty((1 + ndim, count), np.int64), np.empty((2, count), np.int64)
+    lay_out(cuts, np.array(spans, np.int64).reshape(len(boxes), ndim, 2), tiles, keys, reaches)
 
-    order, edges, objects = by_object(places[1:], places[0])
-    tiles, (firsts, lasts), opens = tiles[order], reaches[:, order], edges[:-1]
-    starts, stops = np.minimum.reduceat(firsts, opens), np.maximum.reduceat(lasts, opens) + 1
-    tiles[:, 0] -= starts.repeat(edges[1:] - opens)
-    return ReadPlan(
-        objects, places[0, order[opens]].tolist(), tiles, np.array([starts, stops]).T, edges
-    )
+    order, edges, positions, objects = by_object(keys)
+    held = np.empty((len(positions), 2), np.int64)
+    arrange(tiles, reaches, order, edges, ordered, held)
+    return ReadPlan(objects, positions, ordered, held, edges)
 
 
 def within_one_chunk(

@@ -12,15 +12,15 @@ from leafcube import pool
 from leafcube._cache import Cache
 from leafcube.errors import FormatError, ObjectChangedError
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
-from leafcube.formats.zarr.chain import Chain
+from leafcube.formats.zarr.chain import ByteChain, Chain
 from leafcube.formats.zarr.layout import Shape
 from leafcube.formats.zarr.pick_plan import PickPlan
 from leafcube.formats.zarr.read_plan import ReadPlan
 from leafcube.readers.zarr.checksums import Checksums
-from leafcube.readers.zarr.placing import Placer
+from leafcube.readers.zarr.placing import Placer, zstd_chunks
 from leafcube.readers.zarr.shards import StoredChunks, Whereabouts
 from leafcube.store import Store
-from leafcube.tiles.copy import Frames
+from leafcube.tiles.zstd_chunks import Run, ZstdChunks
 
 Plan = ReadPlan | PickPlan
 
@@ -108,17 +108,16 @@ def _jobs(batches: Iterable[_Batch], left: int, threads: int) -> Iterator[list[_
         yield job
 
 
-def _place_at_once(placer: Placer, chain: Chain, bodies: Sequence[memoryview | int]) -> bool:
-    """Decode and place a batch in one kernel call, if it is all sound chunks of plain zstd."""
-    present = [body for body in bodies if not isinstance(body, int)]
-    outer = chain.around_zstd
-    if outer is None or len(present) < len(bodies):
+def _place_at_once(zstd: ZstdChunks, outer: ByteChain, batch: _Batch) -> bool:
+    """Decode and place a batch in one kernel call, if all its chunks are there and sound."""
+    present = [body for body in batch.bodies if not isinstance(body, int)]
+    if len(present) < len(batch.bodies):
         return False
     try:
         frames = list(map(outer.decode, present)) if outer.codecs else present
-        return placer.add_zstd(Frames.joined(frames), chain.nbytes)
     except FormatError:
         return False  # taken one by one, the damaged chunk is named
+    return zstd.copy_from_memory(batch.first, frames)
 
 
 class Gatherer:
@@ -186,32 +185,51 @@ class Gatherer:
             self._vouch()
 
     def _run(self, plan: Plan, out: NDArray[Any], absent: list[Shape]) -> None:
+        batches = [_Batch(self._visit(index), first, stop) for index, first, stop in plan.objects]
         fetch = functools.partial(self._fetch, plan, absent)
-        batches: Iterable[_Batch] = (
-            _Batch(self._visit(index), first, stop) for index, first, stop in plan.objects
-        )
-        if self._store.waits:
-            batches = pool.ordered(
+        if isinstance(plan, PickPlan):
+            self._share(lambda job: self._pick(plan, out, map(fetch, job)), batches, fetch, out)
+            return
+        at_once: Callable[[_Batch], bool] | None = None
+        chain = self._layout.chain(batches[0].visit.shape, self._limit)
+        if (outer := chain.around_zstd) is not None and self._meta.inner_shape is not None:
+            zstd = zstd_chunks(plan, out, chain.nbytes)
+            at_once = functools.partial(_place_at_once, zstd, outer)
+            is_bare = not outer.codecs and self._checksums is None
+            if is_bare and len(self._layout.levels) == 1 and not self._store.waits:
+                batches = self._place_from_files(plan, zstd, batches)
+        if batches:
+            self._share(
+                lambda job: self._place(plan, out, job, fetch, at_once), batches, fetch, out
+            )
+
+    def _thread_count(self, total: int, between_calls: int) -> int:
+        """``between_calls`` is how many bytes are decoded each time that the GIL is let go."""
+        is_alone = between_calls < _THREADED_CHUNK_BYTES or total <= _LONE_BYTES
+        return 1 if is_alone else pool.thread_count(self._threads)
+
+    def _share(
+        self,
+        work: Callable[[list[_Batch]], None],
+        batches: list[_Batch],
+        fetch: Callable[[_Batch], _Batch],
+        out: NDArray[Any],
+    ) -> None:
+        """Give batches to ``work`` job by job, on the pool's threads; remote ones fetched."""
+        total, waits = sum(batch.nbytes for batch in batches), self._store.waits
+        threads = 1 if out.dtype.hasobject else self._thread_count(total, batches[0].visit.nbytes)
+        due: Iterable[_Batch] = batches
+        if waits:
+            due = pool.ordered(
                 fetch,
                 _at_most(_REMOTE_BATCH_BYTES, batches),
                 waits=True,
                 cost=lambda batch: batch.nbytes,
                 budget=READ_AHEAD_BYTES,
             )
-        chunk_bytes = self._visit(plan.objects[0][0]).nbytes
-        total = chunk_bytes * len(plan.positions)
-        alone = chunk_bytes < _THREADED_CHUNK_BYTES or total <= _LONE_BYTES or out.dtype.hasobject
-        threads = 1 if alone else pool.thread_count(self._threads)
         # A waiting job holds fetched bytes, unless it is local and fetches when it runs.
-        ahead = None if self._store.waits else 16 * threads
-
-        def work(job: list[_Batch]) -> None:
-            if isinstance(plan, PickPlan):
-                self._pick(plan, out, map(fetch, job))
-            else:
-                self._place(plan, Placer(plan, job[0].first, out), job, fetch)
-
-        for _ in pool.ordered(work, _jobs(batches, total, threads), threads=threads, ahead=ahead):
+        jobs, ahead = _jobs(due, total, threads), None if waits else 16 * threads
+        for _ in pool.ordered(work, jobs, threads=threads, ahead=ahead):
             pass
 
     def _visit(self, index: Shape) -> _Visit:
@@ -256,26 +274,51 @@ class Gatherer:
                     raise visit.damaged(plan.positions[number], error) from None
                 plan.place(number, chunk, out)
 
-    def _place_from_file(self, plan: ReadPlan, placer: Placer, chain: Chain, batch: _Batch) -> bool:
-        """Have the kernel read a batch too, if it is unfetched, sharded and only zstd."""
-        visit, first, stop, bodies = batch
-        is_plain = chain.around_zstd is not None and not chain.around_zstd.codecs
-        if bodies or not is_plain or len(self._layout.levels) != 1 or self._checksums is not None:
-            return False
-        with visit.lock:
-            visit.chunks = visit.chunks or self._open(visit.index, [plan.positions[first]])[0]
-        take = functools.partial(placer.add_zstd_from, chain.nbytes)
-        return visit.chunks.lend(plan.positions[first:stop], take)
+    def _place_from_files(
+        self, plan: ReadPlan, zstd: ZstdChunks, batches: list[_Batch]
+    ) -> list[_Batch]:
+        """Have the kernel read local shards itself. Return the batches that it did not place."""
+        total = sum(batch.nbytes for batch in batches)
+        threads, rest = self._thread_count(total, total // len(batches)), {}
+
+        def runs(left: int) -> Iterator[tuple[_Batch, Run]]:
+            for batch in _at_most(_JOB_BYTES[1], batches):
+                visit, positions = batch.visit, plan.positions[batch.first : batch.stop]
+                visit.chunks = visit.chunks or self._open(visit.index, positions[:1])[0]
+                # Towards the end several threads work through each batch, so they end together.
+                sharers = min(-(-2 * threads * batch.nbytes // left), threads, len(positions))
+                left -= batch.nbytes
+                if found := visit.chunks.extents_in_file(positions):
+                    yield from [
+                        (batch, zstd.run(batch.first, *found, shared=sharers > 1))
+                    ] * sharers
+                else:
+                    rest[batch.first] = batch
+
+        def place(job: tuple[_Batch, Run]) -> None:
+            batch, run = job
+            assert batch.visit.chunks is not None
+            if not batch.visit.chunks.with_file(zstd.copy_from_file, run):
+                rest[batch.first] = batch
+
+        for _ in pool.ordered(place, runs(total), threads=threads, ahead=4 * threads):
+            pass
+        return [rest[first] for first in sorted(rest)]
 
     def _place(
-        self, plan: ReadPlan, placer: Placer, job: list[_Batch], fetch: Callable[[_Batch], _Batch]
+        self,
+        plan: ReadPlan,
+        out: NDArray[Any],
+        job: list[_Batch],
+        fetch: Callable[[_Batch], _Batch],
+        at_once: Callable[[_Batch], bool] | None,
     ) -> None:
+        placer = Placer(plan, out)
         for batch in job:
-            chain = self._layout.chain(batch.visit.shape, self._limit)
-            if self._place_from_file(plan, placer, chain, batch):
-                continue
             batch = fetch(batch)
-            if not _place_at_once(placer, chain, batch.bodies):
+            if at_once is None or not at_once(batch):
+                placer.skip_to(batch.first)
+                chain = self._layout.chain(batch.visit.shape, self._limit)
                 self._place_each(placer, chain, plan, batch)
         placer.finish()
 

@@ -9,17 +9,15 @@ from numpy.typing import NDArray
 
 from leafcube.formats.compression import Buffer
 from leafcube.formats.zarr.read_plan import Integers, ReadPlan
-from leafcube.tiles.copy import Frames, copy_tiles, copy_zstd_tiles
+from leafcube.tiles.copy import copy_tiles
+from leafcube.tiles.zstd_chunks import ZstdChunks
 
 STAGE_BYTES = 2**19
 """Small chunks are gathered in this much memory, which stays in a core's cache."""
-_INBOX_BYTES = 2**18
-"""Stored bytes are read this many at a time, for the same reason."""
 
 
 class _Stages(threading.local):
     spare: memoryview | None = None
-    inbox: NDArray[np.uint8] | None = None
 
 
 _stages = _Stages()
@@ -38,15 +36,21 @@ def _items(first: int, shape: Integers, strides: Integers) -> Integers:
     return items
 
 
+def zstd_chunks(plan: ReadPlan, out: NDArray[Any], nbytes: int) -> ZstdChunks:
+    """Return what places a plan's chunks while they are still whole, and compressed."""
+    tiles = plan.tiles * _in_bytes(plan.tiles.shape[1] // 3, out.itemsize)
+    return ZstdChunks(nbytes, out, tiles, plan.edges, out.itemsize)
+
+
 class Placer:
-    """Takes the chunks of a plan in turn, from number ``first``, and fills a C-ordered output.
+    """Takes the chunks of a plan in turn, and fills a C-ordered output.
 
     A call that frees the GIL may have to wait to get it back, so many small chunks are placed
     with one, at the latest by :meth:`finish`.
     """
 
-    def __init__(self, plan: ReadPlan, first: int, out: NDArray[Any]) -> None:
-        self._plan, self._first, self._out = plan, first, out
+    def __init__(self, plan: ReadPlan, out: NDArray[Any]) -> None:
+        self._plan, self._first, self._out = plan, 0, out
         self._starts: list[int] = []
         self._repeated: list[bool] = []
         self._used = 0
@@ -66,50 +70,30 @@ class Placer:
         else:
             self._place(values)
 
-    def add_zstd(self, chunks: Frames, nbytes: int) -> bool:
-        """Take whole chunks of ``nbytes`` that are still compressed; on False, none was taken."""
-        self._place(self._stage)
-        count = len(chunks.lengths)
-        tiles, edges = self._tiles(count)
-        starts = self._plan.spans[self._first : self._first + count, 0]
-        itemsize = self._out.itemsize
-        tiles[:, 0] += (starts * itemsize).repeat(edges[1:] - edges[:-1])
-        scratch = self._stage[:nbytes] if nbytes <= STAGE_BYTES else np.empty(nbytes, np.uint8)
-        done = copy_zstd_tiles(chunks, scratch, self._out, tiles, edges - edges[0], itemsize)
-        self._first += count * done
-        return done
-
-    def add_zstd_from(
-        self, nbytes: int, descriptor: int, offsets: Integers, lengths: Integers
-    ) -> bool:
-        """Do as :meth:`add_zstd` with chunks that are still in an open file."""
-        if _stages.inbox is None:
-            _stages.inbox = np.empty(_INBOX_BYTES, np.uint8)
-        inbox = _stages.inbox if (most := lengths.max()) <= _INBOX_BYTES else np.empty(most, "u1")
-        return self.add_zstd(Frames(inbox, offsets, lengths, descriptor), nbytes)
+    def skip_to(self, number: int) -> None:
+        """Make the chunk of this number the next one to be taken."""
+        if number != self._first + len(self._starts):
+            self._place(self._stage)
+            self._first = number
 
     def finish(self) -> None:
         """Place what is left, and leave the stage to this thread's next placer."""
         self._place(self._stage)
         _stages.spare = self._stage
 
-    def _tiles(self, count: int) -> tuple[Integers, Integers]:
-        """Return the tiles of the next chunks, in bytes unless of objects, and their edges."""
-        edges = self._plan.edges[self._first : self._first + count + 1]
-        unit = 1 if self._out.dtype.hasobject else self._out.itemsize
-        factors = _in_bytes(self._plan.tiles.shape[1] // 3, unit)
-        return self._plan.tiles[edges[0] : edges[-1]] * factors, edges
-
     def _place(self, source: Any) -> None:
         if not self._starts:
             return
         out, ndim = self._out, self._plan.tiles.shape[1] // 3
-        tiles, edges = self._tiles(len(self._starts))
+        edges = self._plan.edges[self._first : self._first + len(self._starts) + 1]
+        unit = 1 if out.dtype.hasobject else out.itemsize
+        tiles = self._plan.tiles[edges[0] : edges[-1]] * _in_bytes(ndim, unit)
         counts = edges[1:] - edges[:-1]
+        skipped = self._plan.spans[self._first : self._first + len(counts), 0] * unit
         if any(self._repeated):
             fills = np.array(self._repeated).repeat(counts)
-            tiles[fills, 0] = tiles[fills, 2 + ndim : 2 + 2 * ndim] = 0
-        tiles[:, 0] += np.array(self._starts).repeat(counts)
+            tiles[fills, 0] = tiles[fills, 2 + ndim : 2 + 2 * ndim] = skipped[self._repeated] = 0
+        tiles[:, 0] += (self._starts - skipped).repeat(counts)
         if out.dtype.hasobject:  # references cannot be moved as bytes
             for tile in tiles:
                 shape, strides, out_strides = tile[2:].reshape(3, ndim)

@@ -12,7 +12,6 @@ from leafcube.formats.compression import Buffer
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES
 from leafcube.formats.zarr.layout import Shape
-from leafcube.formats.zarr.read_plan import Integers
 from leafcube.store import Store
 from leafcube.store.objects import LOCAL_GAP, REMOTE_GAP
 
@@ -258,21 +257,19 @@ class StoredChunks:
             for source in sources
         ]
 
-    def lend(
-        self, positions: Sequence[int], take: Callable[[int, Integers, Integers], bool]
-    ) -> bool:
-        """Return ``take(descriptor, offsets, lengths)`` for chunks of a local shard.
+    def extents_in_file(self, positions: Sequence[int]) -> tuple[NDArray[np.int64], int] | None:
+        """Return chunks' offsets and lengths in a local shard, and where its chunks end.
 
-        False leaves them to :meth:`read`, as when any is absent.
+        An absent one has -1. None means that only :meth:`read` can fetch them.
         """
-        root = self._root
-        if not isinstance(root, _Shard) or root.body is not None or not self._object.is_local:
-            return False
-        offsets, lengths = root.extents[positions].T
-        if lengths.min() <= 0:
-            return False
-        end = int((offsets + lengths).max()) + self._margin
-        return bool(self._object.with_descriptor(take, end, offsets, lengths))
+        root, size = self._root, self._object.known_size
+        if isinstance(root, _Shard) and root.body is None and self._object.is_local and size:
+            return root.extents[positions], size - self._margin
+        return None
+
+    def with_file(self, read: Callable[..., bool], *more: object) -> bool:
+        """Return ``read(descriptor, *more)`` of a local shard; False if it has gone."""
+        return bool(self._object.with_descriptor(read, self._object.known_size or 0, *more))
 
     def thrifty_gap(self, sources: Sequence[Whereabouts]) -> int:
         """Return the least ``gap`` that leaves few requests: on a network, 0 for few ranges."""

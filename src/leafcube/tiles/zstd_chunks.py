@@ -1,0 +1,96 @@
+"""Tiles copied out of zstd chunks by a kernel, which lets go of the GIL once for them all."""
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from leafcube.formats.compression import Buffer
+from leafcube.kernels import tiles as kernels
+from leafcube.tiles import libzstd
+from leafcube.tiles.copy import Memory, checked
+
+Bytes = NDArray[np.uint8]
+Counts = NDArray[np.int64]
+
+_KEPT_BYTES = 2**18
+"""What a thread keeps for stored bytes, and again for decoded ones. Both stay in its cache."""
+_HELPING_BYTES = 2**17
+"""Threads that share chunks take about this much, decoded, at a time."""
+
+
+class _Kept(threading.local):
+    def __init__(self) -> None:
+        self.inbox, self.scratch = np.empty((2, _KEPT_BYTES), np.uint8)
+
+
+_kept = _Kept()
+
+
+def _room(kept: Bytes, nbytes: int) -> Bytes:
+    return kept if nbytes <= kept.size else np.empty(nbytes, np.uint8)
+
+
+@functools.cache
+def _pread() -> int:
+    """Return the address of C's ``pread``, or 0 where there is none."""
+    if not hasattr(os, "pread"):
+        return 0
+    return ctypes.cast(ctypes.CDLL(None).pread, ctypes.c_void_p).value or 0
+
+
+class Run(NamedTuple):
+    """Some chunks, as the kernel takes them. Several threads may work through a shared one."""
+
+    extents: Counts
+    end: int
+    order: Counts
+    edges: Counts
+    claimed: Counts
+    helping: int
+
+
+class ZstdChunks:
+    """Chunks that each decode to ``nbytes``, and the target of their tiles.
+
+    Chunk ``i`` is the source of ``plan[edges[i]:edges[i + 1]]``. A copy that returns False is not
+    done: a chunk is damaged or of another size, or the library is out of a kernel's reach.
+    """
+
+    def __init__(
+        self, nbytes: int, target: Memory, plan: ArrayLike, edges: Counts, itemsize: int
+    ) -> None:
+        self._nbytes, self._edges, self._itemsize = nbytes, edges, itemsize
+        scratch = _room(_kept.scratch, nbytes)[:nbytes]
+        _, self._target, self._plan = checked(scratch, itemsize, target, itemsize, plan)
+
+    def run(self, first: int, extents: Counts, end: int, *, shared: bool = False) -> Run:
+        """Describe the chunks from number ``first`` on, by rows of offset and length."""
+        if len(edges := self._edges[first : first + len(extents) + 1]) <= len(extents):
+            raise ValueError("chunks need an edge on either side")
+        helping = -(-_HELPING_BYTES // self._nbytes) if shared else len(extents)
+        return Run(extents, end, extents[:, 0].argsort(), edges, np.zeros(1, np.int64), helping)
+
+    def copy_from_memory(self, first: int, chunks: Sequence[Buffer]) -> bool:
+        # For chunks of the usual sizes, a copy is quicker than finding where each one is.
+        frames = np.frombuffer(bytearray().join(chunks), np.uint8)
+        extents = np.empty((len(chunks), 2), np.int64)
+        extents[:, 1] = list(map(len, chunks))
+        extents[:, 0] = extents[:, 1].cumsum() - extents[:, 1]
+        return self._copy(self.run(first, extents, frames.size), -1, frames)
+
+    def copy_from_file(self, descriptor: int, run: Run) -> bool:
+        longest = self._nbytes + self._nbytes // 128 + 1024  # more than zstd makes of any data
+        return bool(_pread()) and self._copy(run, descriptor, _room(_kept.inbox, longest))
+
+    def _copy(self, run: Run, descriptor: int, frames: Bytes) -> bool:
+        if (decoder := libzstd.decoder()) is None:
+            return False
+        scratch = _room(_kept.scratch, self._nbytes)[: self._nbytes]
+        sources = decoder.function, decoder.context, _pread(), descriptor, frames, scratch
+        return kernels.copy_zstd_tiles(*sources, *run, self._target, self._plan, self._itemsize)
