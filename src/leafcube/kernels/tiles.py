@@ -298,6 +298,15 @@ def _run_end(extents: Counts, order: Counts, room: int) -> int:
 
 
 @kernel
+def _repeat(item: Bytes, target: Bytes) -> None:
+    done = min(item.size, target.size)
+    _move(item, 0, target, 0, done)
+    while done < target.size:
+        _move(target, 0, target, done, min(done, target.size - done))
+        done *= 2
+
+
+@kernel
 def copy_zstd_tiles(
     decompress: int,
     context: int,
@@ -313,7 +322,7 @@ def copy_zstd_tiles(
     helping: int,
     target: Bytes,
     plan: CopyPlan,
-    itemsize: int,
+    fill: Bytes,
 ) -> bool:
     """Decode chunk after chunk into ``scratch``, and copy its tiles while it is in the cache.
 
@@ -321,11 +330,10 @@ def copy_zstd_tiles(
     Chunk ``i`` has the tiles ``edges[i]:edges[i + 1]``. Its offset and length, ``extents[i]``, lie
     before ``end``: in ``frames``, or in any ``descriptor``'s file, which passes through ``frames``.
     ``order`` sorts the offsets. Threads that share the counter ``claimed`` share the chunks, a
-    ``helping`` at a time. Returns False for a chunk that is absent, damaged or of another size.
+    ``helping`` at a time. A length of -1 stands for a chunk of the item ``fill``.
+    Returns False for a chunk that is damaged or does not fill ``scratch`` exactly.
     """
-    for i in order:
-        if not (extents[i, 0] >= 0 and 0 < extents[i, 1] <= end - extents[i, 0]):
-            return False
+    is_filled = False
     address, size = int(np.int64(scratch.ctypes.data)), scratch.size
     inbox, first, last = int(np.int64(frames.ctypes.data)), 0, frames.size * (descriptor < 0)
     while True:
@@ -335,15 +343,22 @@ def copy_zstd_tiles(
         own = order[turn : turn + helping]
         for done, i in enumerate(own):
             start, length = extents[i, 0], extents[i, 1]
-            if descriptor >= 0 and start + length > last:
-                first, last = start, _run_end(extents, own[done:], frames.size)
-                if _call(pread, descriptor, inbox, last - first, first, 0) != last - first:
+            if length == -1:
+                if not is_filled:
+                    _repeat(fill, scratch)
+            elif start < 0 or not 0 < length <= end - start:
+                return False
+            else:
+                if descriptor >= 0 and start + length > last:
+                    first, last = start, _run_end(extents, own[done:], frames.size)
+                    if _call(pread, descriptor, inbox, last - first, first, 0) != last - first:
+                        return False
+                if start < first or length > last - start:
                     return False
-            if start < first or length > last - start:
-                return False
-            if _call(decompress, context, address, size, inbox + start - first, length) != size:
-                return False
-            copy_tiles(scratch, target, plan[edges[i] : edges[i + 1]], itemsize)
+                if _call(decompress, context, address, size, inbox + start - first, length) != size:
+                    return False
+            is_filled = length == -1
+            copy_tiles(scratch, target, plan[edges[i] : edges[i + 1]], fill.size)
 
 
 @kernel

@@ -135,6 +135,10 @@ def _seek_and_read(descriptor: int, count: int, start: int) -> bytes:
 _pread = getattr(os, "pread", _seek_and_read)  # Windows has none
 _UNCHECKED_READ_BYTES = 2**23
 
+# glibc gives free memory back to the system beyond twice the largest block that it has seen
+# freed. After this untouched one it keeps a batch's bytes, and need not fault them in anew.
+bytes(2**22)
+
 
 def _read_span(descriptor: int, start: int, stop: int | None) -> bytes:
     # A read takes its memory first, so a long one is cut to the file.

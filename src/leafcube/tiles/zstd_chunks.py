@@ -58,16 +58,20 @@ class Run(NamedTuple):
 class ZstdChunks:
     """Chunks that each decode to ``nbytes``, and the target of their tiles.
 
-    Chunk ``i`` is the source of ``plan[edges[i]:edges[i + 1]]``. A copy that returns False is not
-    done: a chunk is damaged or of another size, or the library is out of a kernel's reach.
+    Chunk ``i`` is the source of ``plan[edges[i]:edges[i + 1]]``; an absent one, of length -1, is
+    all items ``fill``. A copy that returns False is not done: a chunk is damaged or missized.
     """
 
     def __init__(
-        self, nbytes: int, target: Memory, plan: ArrayLike, edges: Counts, itemsize: int
+        self, nbytes: int, target: Memory, plan: ArrayLike, edges: Counts, fill: bytes
     ) -> None:
-        self._nbytes, self._edges, self._itemsize = nbytes, edges, itemsize
+        self._nbytes, self._edges, self._fill = nbytes, edges, np.frombuffer(fill, np.uint8)
         scratch = _room(_kept.scratch, nbytes)[:nbytes]
-        _, self._target, self._plan = checked(scratch, itemsize, target, itemsize, plan)
+        _, self._target, self._plan = checked(scratch, len(fill), target, len(fill), plan)
+
+    @staticmethod
+    def is_available() -> bool:
+        return libzstd.decoder() is not None and bool(_pread())
 
     def run(self, first: int, extents: Counts, end: int, *, shared: bool = False) -> Run:
         """Describe the chunks from number ``first`` on, by rows of offset and length."""
@@ -86,11 +90,11 @@ class ZstdChunks:
 
     def copy_from_file(self, descriptor: int, run: Run) -> bool:
         longest = self._nbytes + self._nbytes // 128 + 1024  # more than zstd makes of any data
-        return bool(_pread()) and self._copy(run, descriptor, _room(_kept.inbox, longest))
+        return self._copy(run, descriptor, _room(_kept.inbox, longest))
 
     def _copy(self, run: Run, descriptor: int, frames: Bytes) -> bool:
-        if (decoder := libzstd.decoder()) is None:
-            return False
+        decoder = libzstd.decoder()
+        assert decoder is not None
         scratch = _room(_kept.scratch, self._nbytes)[: self._nbytes]
         sources = decoder.function, decoder.context, _pread(), descriptor, frames, scratch
-        return kernels.copy_zstd_tiles(*sources, *run, self._target, self._plan, self._itemsize)
+        return kernels.copy_zstd_tiles(*sources, *run, self._target, self._plan, self._fill)

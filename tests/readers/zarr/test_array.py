@@ -2,6 +2,7 @@ import json
 import pickle
 import shutil
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array
@@ -326,8 +327,10 @@ def test_the_kernel_reads_a_local_shard_itself(tmp_path, monkeypatch, width):
 @pytest.mark.parametrize("threads", [1, 2, 5])
 def test_threads_share_whole_shards_beside_sparse_absent_and_damaged_ones(tmp_path, threads):
     values = np.random.default_rng(0).integers(1, 99, (256, 64, 256), "u2")
-    values[64:80, :16] = values[128:192] = 0
-    zarr.create_array(tmp_path, data=values, shards=(64, 64, 256), chunks=(16, 16, 16))
+    values[64:80, :16] = values[128:192] = 777
+    zarr.create_array(
+        tmp_path, data=values, shards=(64, 64, 256), chunks=(16, 16, 16), fill_value=777
+    )
     array = lc.open_array(tmp_path, threads=threads)
     for selection in np.s_[...], np.s_[..., 7], np.s_[200], np.s_[::-3, 5:, 9:200:7]:
         np.testing.assert_array_equal(array[selection], values[selection])
@@ -336,6 +339,19 @@ def test_threads_share_whole_shards_beside_sparse_absent_and_damaged_ones(tmp_pa
     last.write_bytes(shard)
     with pytest.raises(lc.FormatError, match=r"c/3/0/0, inner chunk \[0, 2, 5\]"):
         lc.open_array(tmp_path, threads=threads)[...]
+
+
+def test_a_thin_read_does_not_keep_the_chunks_that_it_has_passed(tmp_path):
+    values = np.random.default_rng(0).integers(0, 256, (256, 2**18), "u1")
+    zarr.create_array(tmp_path, data=values, chunks=(1, 2**18))
+    array = lc.open_array(tmp_path, threads=1)
+    array[:2, 5]
+    tracemalloc.start()
+    column = array[:, 5]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(column, values[:, 5])
+    assert peak < values.nbytes / 2
 
 
 def test_one_zstd_chunk_of_times():

@@ -24,10 +24,6 @@ LARGEST_PIECE = 64 * 2**20
 """A piece with more encoded bytes than this is fetched bit by bit, while it is decoded."""
 _REMOTE_BATCH, _LOCAL_BATCH = 4 * 2**20, 2**20
 
-# glibc gives free memory back to the system beyond twice the largest block that it has seen
-# freed. After this one it keeps the local batches', which it would otherwise fault in anew.
-np.empty(3 * _LOCAL_BATCH, np.uint8)
-
 
 class Chunk(NamedTuple):
     """One read chunk that may be stored."""

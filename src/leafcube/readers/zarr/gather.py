@@ -12,7 +12,7 @@ from leafcube import pool
 from leafcube._cache import Cache
 from leafcube.errors import FormatError, ObjectChangedError
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
-from leafcube.formats.zarr.chain import ByteChain, Chain
+from leafcube.formats.zarr.chain import Chain
 from leafcube.formats.zarr.layout import Shape
 from leafcube.formats.zarr.pick_plan import PickPlan
 from leafcube.formats.zarr.read_plan import ReadPlan
@@ -80,6 +80,10 @@ class _Batch(NamedTuple):
         )
 
 
+_Fetch = Callable[[_Batch], _Batch]
+_Work = Callable[[list[_Batch]], None]
+
+
 def _at_most(nbytes: int, batches: Iterable[_Batch]) -> Iterator[_Batch]:
     rest: _Batch | None
     for rest in batches:
@@ -108,10 +112,10 @@ def _jobs(batches: Iterable[_Batch], left: int, threads: int) -> Iterator[list[_
         yield job
 
 
-def _place_at_once(zstd: ZstdChunks, outer: ByteChain, batch: _Batch) -> bool:
+def _place_at_once(zstd: ZstdChunks, chain: Chain, batch: _Batch) -> bool:
     """Decode and place a batch in one kernel call, if all its chunks are there and sound."""
     present = [body for body in batch.bodies if not isinstance(body, int)]
-    if len(present) < len(batch.bodies):
+    if (outer := chain.around_zstd) is None or len(present) < len(batch.bodies):
         return False
     try:
         frames = list(map(outer.decode, present)) if outer.codecs else present
@@ -139,6 +143,7 @@ class Gatherer:
         self._store, self._meta, self._threads, self._limit, self._vouch = self._arguments
         self._checksums = Checksums.of(meta, store.name)
         self._layout = layout = layout_of(meta)
+        self._is_local = store.object(meta.chunk_key([0] * len(meta.shape))).is_local
         self._indexes: Cache[StoredChunks] = Cache(INDEX_CACHE_BYTES)
         self._keeps_indexes = bool(layout.levels) and not any(lv.after for lv in layout.levels)
 
@@ -185,23 +190,27 @@ class Gatherer:
             self._vouch()
 
     def _run(self, plan: Plan, out: NDArray[Any], absent: list[Shape]) -> None:
-        batches = [_Batch(self._visit(index), first, stop) for index, first, stop in plan.objects]
+        # Made as they are due, because a visit holds the bytes that it has fetched.
+        batches = (_Batch(self._visit(index), first, stop) for index, first, stop in plan.objects)
         fetch = functools.partial(self._fetch, plan, absent)
+        sample = self._visit(plan.objects[0][0])
+        total = sample.nbytes * len(plan.positions)
+        threads = 1 if out.dtype.hasobject else self._thread_count(total, sample.nbytes)
         if isinstance(plan, PickPlan):
-            self._share(lambda job: self._pick(plan, out, map(fetch, job)), batches, fetch, out)
-            return
-        at_once: Callable[[_Batch], bool] | None = None
-        chain = self._layout.chain(batches[0].visit.shape, self._limit)
-        if (outer := chain.around_zstd) is not None and self._meta.inner_shape is not None:
-            zstd = zstd_chunks(plan, out, chain.nbytes)
-            at_once = functools.partial(_place_at_once, zstd, outer)
-            is_bare = not outer.codecs and self._checksums is None
-            if is_bare and len(self._layout.levels) == 1 and not self._store.waits:
-                batches = self._place_from_files(plan, zstd, batches)
-        if batches:
-            self._share(
-                lambda job: self._place(plan, out, job, fetch, at_once), batches, fetch, out
-            )
+            pick = functools.partial(self._pick, plan, out, fetch)
+            return self._share(pick, batches, fetch, total, threads)
+        chain, zstd = self._layout.chain(sample.shape, self._limit), None
+        if chain.around_zstd is not None and self._meta.inner_shape is not None:
+            zstd = zstd_chunks(plan, out, chain.nbytes, self._layout.fills[-1])
+        place = functools.partial(self._place, plan, out, fetch, zstd)
+        if zstd is not None and self._is_bare_on_disk(chain):
+            return self._place_from_files(plan, zstd, batches, place, total)
+        return self._share(place, batches, fetch, total, threads)
+
+    def _is_bare_on_disk(self, chain: Chain) -> bool:
+        is_bare = chain.around_zstd is not None and not chain.around_zstd.codecs
+        is_sharded = self._keeps_indexes and len(self._layout.levels) == 1
+        return is_bare and is_sharded and self._checksums is None and self._is_local
 
     def _thread_count(self, total: int, between_calls: int) -> int:
         """``between_calls`` is how many bytes are decoded each time that the GIL is let go."""
@@ -209,18 +218,11 @@ class Gatherer:
         return 1 if is_alone else pool.thread_count(self._threads)
 
     def _share(
-        self,
-        work: Callable[[list[_Batch]], None],
-        batches: list[_Batch],
-        fetch: Callable[[_Batch], _Batch],
-        out: NDArray[Any],
+        self, work: _Work, batches: Iterable[_Batch], fetch: _Fetch, total: int, threads: int
     ) -> None:
-        """Give batches to ``work`` job by job, on the pool's threads; remote ones fetched."""
-        total, waits = sum(batch.nbytes for batch in batches), self._store.waits
-        threads = 1 if out.dtype.hasobject else self._thread_count(total, batches[0].visit.nbytes)
-        due: Iterable[_Batch] = batches
-        if waits:
-            due = pool.ordered(
+        """Give batches to ``work`` job by job, on the pool's threads."""
+        if self._store.waits:
+            batches = pool.ordered(
                 fetch,
                 _at_most(_REMOTE_BATCH_BYTES, batches),
                 waits=True,
@@ -228,8 +230,8 @@ class Gatherer:
                 budget=READ_AHEAD_BYTES,
             )
         # A waiting job holds fetched bytes, unless it is local and fetches when it runs.
-        jobs, ahead = _jobs(due, total, threads), None if waits else 16 * threads
-        for _ in pool.ordered(work, jobs, threads=threads, ahead=ahead):
+        ahead = None if self._store.waits else 16 * threads
+        for _ in pool.ordered(work, _jobs(batches, total, threads), threads=threads, ahead=ahead):
             pass
 
     def _visit(self, index: Shape) -> _Visit:
@@ -264,8 +266,8 @@ class Gatherer:
             self._checksums.check(visit.chunks, positions, bodies)
         return _Batch(visit, first, stop, bodies)
 
-    def _pick(self, plan: PickPlan, out: NDArray[Any], batches: Iterable[_Batch]) -> None:
-        for visit, first, _, bodies in batches:
+    def _pick(self, plan: PickPlan, out: NDArray[Any], fetch: _Fetch, job: list[_Batch]) -> None:
+        for visit, first, _, bodies in map(fetch, job):
             chain, fills = self._layout.chain(visit.shape, self._limit), self._layout.fills
             for number, body in enumerate(bodies, first):
                 try:
@@ -275,50 +277,45 @@ class Gatherer:
                 plan.place(number, chunk, out)
 
     def _place_from_files(
-        self, plan: ReadPlan, zstd: ZstdChunks, batches: list[_Batch]
-    ) -> list[_Batch]:
-        """Have the kernel read local shards itself. Return the batches that it did not place."""
-        total = sum(batch.nbytes for batch in batches)
-        threads, rest = self._thread_count(total, total // len(batches)), {}
+        self, plan: ReadPlan, zstd: ZstdChunks, batches: Iterable[_Batch], place: _Work, total: int
+    ) -> None:
+        """Have the kernel read local shards itself. What it cannot is left to ``place``."""
+        threads = self._thread_count(total, total // len(plan.objects))
 
-        def runs(left: int) -> Iterator[tuple[_Batch, Run]]:
+        def runs(left: int) -> Iterator[tuple[_Batch, Run | None]]:
             for batch in _at_most(_JOB_BYTES[1], batches):
                 visit, positions = batch.visit, plan.positions[batch.first : batch.stop]
                 visit.chunks = visit.chunks or self._open(visit.index, positions[:1])[0]
                 # Towards the end several threads work through each batch, so they end together.
                 sharers = min(-(-2 * threads * batch.nbytes // left), threads, len(positions))
                 left -= batch.nbytes
-                if found := visit.chunks.extents_in_file(positions):
-                    yield from [
-                        (batch, zstd.run(batch.first, *found, shared=sharers > 1))
-                    ] * sharers
-                else:
-                    rest[batch.first] = batch
+                found = visit.chunks.extents_in_file(positions)
+                run = zstd.run(batch.first, *found, shared=sharers > 1) if found else None
+                yield from [(batch, run)] * (sharers if found else 1)
 
-        def place(job: tuple[_Batch, Run]) -> None:
+        def work(job: tuple[_Batch, Run | None]) -> None:
             batch, run = job
-            assert batch.visit.chunks is not None
-            if not batch.visit.chunks.with_file(zstd.copy_from_file, run):
-                rest[batch.first] = batch
+            chunks = batch.visit.chunks
+            if not (run and chunks and chunks.with_file(zstd.copy_from_file, run)):
+                place([batch])
 
-        for _ in pool.ordered(place, runs(total), threads=threads, ahead=4 * threads):
+        for _ in pool.ordered(work, runs(total), threads=threads, ahead=4 * threads):
             pass
-        return [rest[first] for first in sorted(rest)]
 
     def _place(
         self,
         plan: ReadPlan,
         out: NDArray[Any],
+        fetch: _Fetch,
+        zstd: ZstdChunks | None,
         job: list[_Batch],
-        fetch: Callable[[_Batch], _Batch],
-        at_once: Callable[[_Batch], bool] | None,
     ) -> None:
         placer = Placer(plan, out)
         for batch in job:
+            chain = self._layout.chain(batch.visit.shape, self._limit)
             batch = fetch(batch)
-            if at_once is None or not at_once(batch):
+            if zstd is None or not _place_at_once(zstd, chain, batch):
                 placer.skip_to(batch.first)
-                chain = self._layout.chain(batch.visit.shape, self._limit)
                 self._place_each(placer, chain, plan, batch)
         placer.finish()
 

@@ -36,10 +36,14 @@ def _items(first: int, shape: Integers, strides: Integers) -> Integers:
     return items
 
 
-def zstd_chunks(plan: ReadPlan, out: NDArray[Any], nbytes: int) -> ZstdChunks:
-    """Return what places a plan's chunks while they are still whole, and compressed."""
+def zstd_chunks(
+    plan: ReadPlan, out: NDArray[Any], nbytes: int, fill: NDArray[Any]
+) -> ZstdChunks | None:
+    """Return what places a plan's chunks while they are still whole and compressed, if any can."""
+    if not ZstdChunks.is_available():
+        return None
     tiles = plan.tiles * _in_bytes(plan.tiles.shape[1] // 3, out.itemsize)
-    return ZstdChunks(nbytes, out, tiles, plan.edges, out.itemsize)
+    return ZstdChunks(nbytes, out, tiles, plan.edges, fill.tobytes())
 
 
 class Placer:
