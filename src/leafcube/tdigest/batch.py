@@ -14,7 +14,10 @@ from leafcube.tdigest import scratch
 Reals = NDArray[np.floating[Any]]
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
+Outer = tuple[float, float]
+"""A low quantile and a high one."""
 
+NO_BOUNDS: Outer = (np.nan, np.nan)
 BINNINGS = ("cdf", "histogram")
 MAX_BINS = 2**24
 _FIRST, _NO_BYTES = np.zeros(1, np.int64), np.empty(0, np.uint8)
@@ -144,17 +147,17 @@ class Digests:
 
     @classmethod
     def from_frame(
-        cls, frame: bytes, runs: int, first_cell: int, outer: tuple[float, float] | None = None
+        cls, frame: bytes, runs: int, first_cell: int, outer: Outer, brief: bool
     ) -> tuple[Self, float, float] | None:
         """Take the float32 digests of a vlen frame of ``runs`` cells; None if anything is amiss.
 
-        Two ``outer`` quantiles are for digests that are binned at once. Their `bounds` then come
-        with them, and they last only until this thread's next such call.
+        With them come their `bounds` for the ``outer`` quantiles. ``brief`` ones take no new
+        memory, and last only until this thread's next such call.
         """
         if len(frame) % 4 or len(frame) <= 4 * runs:
             return None
-        room = (scratch.unpacking if outer else scratch.Unpacking.new)(runs, len(frame) // 8)
-        words, (bottom, top) = np.frombuffer(frame, "<u4"), outer or (np.nan, np.nan)
+        room = (scratch.unpacking if brief else scratch.Unpacking.new)(runs, len(frame) // 8)
+        words, (bottom, top) = np.frombuffer(frame, "<u4"), outer
         count, low, high = kernels.unframe(words, runs, first_cell, bottom, top, *room)
         return None if count < 0 else (cls._first(count, room), low, high)
 

@@ -22,7 +22,7 @@ from leafcube.formats.hive.ragged import parse_element
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.readers.zarr.shards import StoredChunks
 from leafcube.store import Store
-from leafcube.tdigest.batch import BadDigestError, Digests, offsets_of
+from leafcube.tdigest.batch import NO_BOUNDS, BadDigestError, Digests, Outer, offsets_of
 
 _FEW_OBJECTS = 16
 """Up to this many objects are asked for by name; more are found by listing."""
@@ -348,7 +348,7 @@ class RaggedArray(CellArray):
         first = chunk * self.chunk_size
         if self.element.dtype.itemsize == 4:
             frame = self._frame(chunk, encoded)
-            if cells is None and (found := self._unframed(chunk, frame, origin + first)):
+            if cells is None and (found := self._unframed(chunk, frame, origin)):
                 return found[0]
             starts, lengths = self._split(chunk, frame)
             pairs = np.frombuffer(memoryview(frame).toreadonly(), "<f4", len(frame) // 4)
@@ -368,17 +368,18 @@ class RaggedArray(CellArray):
             raise FormatError(f"{self.name}, cell {error.cell - origin}: {error.fault}") from None
 
     def _unframed(
-        self, chunk: int, frame: Buffer, start: int, outer: tuple[float, float] | None = None
+        self, chunk: int, frame: Buffer, origin: int, outer: Outer = NO_BOUNDS, brief: bool = False
     ) -> tuple[Digests, float, float] | None:
         if (chunk + 1) * self.chunk_size > self.length or not isinstance(frame, bytes):
             return None
-        return Digests.from_frame(frame, self.chunk_size, start, outer)
+        start = origin + chunk * self.chunk_size
+        return Digests.from_frame(frame, self.chunk_size, start, outer, brief)
 
     def bounded(
-        self, chunk: int, encoded: Buffer, start: int, outer: tuple[float, float]
+        self, chunk: int, encoded: Buffer, origin: int, outer: Outer, brief: bool
     ) -> tuple[Digests, float, float] | None:
         """Return `Digests.from_frame` of a whole float32 chunk. None leaves it to `digests`."""
-        return self._unframed(chunk, self._frame(chunk, encoded), start, outer)
+        return self._unframed(chunk, self._frame(chunk, encoded), origin, outer, brief)
 
     @functools.cached_property
     def _ranks(self) -> Indices:

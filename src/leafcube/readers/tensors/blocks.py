@@ -1,6 +1,7 @@
 """From a leaf's fetched pieces to blocks: a tensor, its mask and its window."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -124,7 +125,7 @@ class _Shape(NamedTuple):
     dtype: np.dtype[Any]
     cell_bytes: int
     direct: RaggedArray | None
-    """The array, if each of its chunks is a block just as it is stored."""
+    """The array, if a block is one or more of its chunks just as they are stored."""
 
 
 class BlockMaker:
@@ -156,7 +157,7 @@ class BlockMaker:
         if others or not (visit.is_plain and self._scan.as_stored):
             return None
         assert isinstance(array, RaggedArray)
-        fits = array.chunk_size == block_cells and array.element.dtype.itemsize == 4
+        fits = array.chunk_size <= block_cells and array.element.dtype.itemsize == 4
         return array if fits else None
 
     def plan(self, visit: Visit) -> list[Piece]:
@@ -186,16 +187,30 @@ class BlockMaker:
 
         One thread takes a piece from its bytes to its blocks, which keeps it in one core's cache.
         """
-        visit, shape, rule = piece.visit, self._shape(piece.visit), self._options.rule
-        if (piece.stop - piece.start) * shape.cell_bytes > _SMALL:
+        shape = self._shape(piece.visit)
+        if self._tensor_bytes(piece) > _SMALL:
             return self._blocks_of(piece, shape, None)
-        if shape.direct and piece.wanted is None and piece.encoded and piece.encoded[0]:
-            number, outer = piece.chunks[0].number, (rule.bottom, rule.top)
-            if found := shape.direct.bounded(number, piece.encoded[0], piece.start, outer):
-                digests, *span = found
-                return [self._block(visit, shape, piece.start, [digests], span)] if digests else []
+        if shape.direct and (made := self._as_stored(piece, shape, shape.direct)) is not None:
+            return made
         blocks = self._blocks_of(piece, shape, self._scan.decoder.contents(piece))
         return _made_now(blocks) if self._options.out is None else blocks
+
+    def _as_stored(
+        self, piece: Piece, shape: _Shape, array: RaggedArray
+    ) -> list[TensorBlock] | None:
+        """Make the block of whole, sound chunks, which need nothing of the decoder; else None."""
+        if piece.wanted is not None or piece.encoded is None:
+            return None
+        rule, first, is_alone = self._options.rule, piece.visit.first, len(piece.chunks) == 1
+        outer, batches, low, high = (rule.bottom, rule.top), [], math.inf, -math.inf
+        for chunk, body in zip(piece.chunks, piece.encoded, strict=True):
+            if not (found := body and array.bounded(chunk.number, body, first, outer, is_alone)):
+                return None
+            batches += [found[0]] if found[0] else []
+            low, high = min(low, found[1]), max(high, found[2])
+        return (
+            [self._block(piece.visit, shape, piece.start, batches, (low, high))] if batches else []
+        )
 
     def _blocks_of(
         self, piece: Piece, shape: _Shape, contents: Contents | None
