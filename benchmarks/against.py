@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks import harness
 
-SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 8, 7, 60
+SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 12, 7, 60
 """Each job is given about this long, within these numbers of turns."""
 
 # The other checkout may be older than this file, so the script goes with the call.

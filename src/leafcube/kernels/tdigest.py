@@ -142,6 +142,7 @@ def unframe(
     words: NDArray[np.uint32],
     runs: int,
     first_cell: int,
+    held: int,
     bottom: float,
     top: float,
     cells: Counts,
@@ -154,11 +155,12 @@ def unframe(
 ) -> tuple[int, float, float]:
     """Do as `unpack` straight from a vlen frame of ``runs`` cells, then as `bounds` unless NaN.
 
-    Returns how many digests were filled in, or -1 for any fault, which the slower way names.
+    The digests follow the ``held`` ones of earlier calls, which are left out of the bounds. Returns
+    how many there are in all, or -1 for any fault, which the slower way names.
     """
     pairs, faulty = words.view(np.float32), (-1, math.nan, math.nan)
-    end, at, count, filled = U(words.size), U(1), 0, U(0)
     offsets[0] = 0
+    end, at, count, filled = U(words.size), U(1), held, U(offsets[held])
     if words.size == 0 or words[0] != runs:
         return faulty
     for cell in range(runs):
@@ -183,7 +185,9 @@ def unframe(
         offsets[count] = filled
     if at != end:
         return faulty
-    low, high = bounds(offsets, means, running, totals[: count * (top == top)], bottom, top)
+    low, high = bounds(
+        offsets[held:], means, running, totals[held : count * (top == top)], bottom, top
+    )
     return count, low, high
 
 

@@ -14,10 +14,7 @@ from leafcube.tdigest import scratch
 Reals = NDArray[np.floating[Any]]
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
-Outer = tuple[float, float]
-"""A low quantile and a high one."""
 
-NO_BOUNDS: Outer = (np.nan, np.nan)
 BINNINGS = ("cdf", "histogram")
 MAX_BINS = 2**24
 _FIRST, _NO_BYTES = np.zeros(1, np.int64), np.empty(0, np.uint8)
@@ -143,26 +140,22 @@ class Digests:
         count, bad = kernels.unpack(pairs, starts, lengths, first_cell, *room)
         if bad >= 0:
             raise BadDigestError(first_cell + bad, _fault(pairs, starts[bad], lengths[bad]))
-        return cls._first(count, room)
+        return cls.in_room(room, count)
 
     @classmethod
     def from_frame(
-        cls, frame: bytes, runs: int, first_cell: int, outer: Outer, brief: bool
-    ) -> tuple[Self, float, float] | None:
-        """Take the float32 digests of a vlen frame of ``runs`` cells; None if anything is amiss.
-
-        With them come their `bounds` for the ``outer`` quantiles. ``brief`` ones take no new
-        memory, and last only until this thread's next such call.
-        """
-        if len(frame) % 4 or len(frame) <= 4 * runs:
+        cls, frame: bytes | bytearray | memoryview, runs: int, first_cell: int
+    ) -> Self | None:
+        """Take the float32 digests of a vlen frame of ``runs`` cells; None if anything is amiss."""
+        if not isinstance(frame, bytes) or len(frame) % 4 or len(frame) <= 4 * runs:
             return None
-        room = (scratch.unpacking if brief else scratch.Unpacking.new)(runs, len(frame) // 8)
-        words, (bottom, top) = np.frombuffer(frame, "<u4"), outer
-        count, low, high = kernels.unframe(words, runs, first_cell, bottom, top, *room)
-        return None if count < 0 else (cls._first(count, room), low, high)
+        room, words = scratch.Unpacking.new(runs, len(frame) // 8), np.frombuffer(frame, "<u4")
+        count, _, _ = kernels.unframe(words, runs, first_cell, 0, np.nan, np.nan, *room)
+        return None if count < 0 else cls.in_room(room, count)
 
     @classmethod
-    def _first(cls, count: int, room: scratch.Unpacking) -> Self:
+    def in_room(cls, room: scratch.Unpacking, count: int) -> Self:
+        """Take the first ``count`` digests that a kernel has checked into ``room``."""
         cells, offsets, totals, means, weights, running, _ = room
         return cls(cells[:count], offsets[: count + 1], totals[:count], means, weights, running)
 

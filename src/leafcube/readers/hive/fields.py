@@ -22,7 +22,7 @@ from leafcube.formats.hive.ragged import parse_element
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.readers.zarr.shards import StoredChunks
 from leafcube.store import Store
-from leafcube.tdigest.batch import NO_BOUNDS, BadDigestError, Digests, Outer, offsets_of
+from leafcube.tdigest.batch import BadDigestError, Digests, offsets_of
 
 _FEW_OBJECTS = 16
 """Up to this many objects are asked for by name; more are found by listing."""
@@ -311,7 +311,8 @@ class RaggedArray(CellArray):
                 "not float32 rows of shape [-1, 2]"
             )
 
-    def _frame(self, chunk: int, encoded: Buffer) -> Buffer:
+    def frame(self, chunk: int, encoded: Buffer) -> Buffer:
+        """Return a chunk's vlen frame, held against any checksum and decompressed."""
         try:
             self._check(chunk, encoded)
             return self._chain.bytes.decode(encoded)
@@ -329,7 +330,7 @@ class RaggedArray(CellArray):
         dtype, shape = self.element.dtype, (-1, *self.element.inner)
         if encoded is None:
             return np.zeros(self.chunk_size + 1, np.int64), np.frombuffer(b"", dtype).reshape(shape)
-        starts, lengths = self._split(chunk, frame := self._frame(chunk, encoded))
+        starts, lengths = self._split(chunk, frame := self.frame(chunk, encoded))
         counts = lengths // self.element.row_bytes  # which is vectorized, where divmod is not
         if (spare := lengths - counts * self.element.row_bytes).any():
             cell = int(np.flatnonzero(spare)[0])
@@ -346,10 +347,11 @@ class RaggedArray(CellArray):
     ) -> Digests:
         """Return a chunk's checked digests, or those among ``cells``, labelled from ``origin``."""
         first = chunk * self.chunk_size
+        is_whole = cells is None and first + self.chunk_size <= self.length
         if self.element.dtype.itemsize == 4:
-            frame = self._frame(chunk, encoded)
-            if cells is None and (found := self._unframed(chunk, frame, origin)):
-                return found[0]
+            frame = self.frame(chunk, encoded)
+            if is_whole and (found := Digests.from_frame(frame, self.chunk_size, origin + first)):
+                return found
             starts, lengths = self._split(chunk, frame)
             pairs = np.frombuffer(memoryview(frame).toreadonly(), "<f4", len(frame) // 4)
             pairs = pairs if pairs.flags.aligned else np.frombuffer(pairs.tobytes(), "<f4")
@@ -357,7 +359,7 @@ class RaggedArray(CellArray):
             offsets, rows = self.rows(chunk, encoded)
             edges = offsets * self.element.row_bytes
             pairs, starts, lengths = rows.reshape(-1), edges[:-1], np.diff(edges)
-        if cells is not None or first + self.chunk_size > self.length:
+        if not is_whole:
             own = first + self._ranks
             wanted = ranges.overlaps(self.everything if cells is None else cells, own, own + 1)
             # A partial row shifts every later cell, so it is kept, to be refused.
@@ -366,20 +368,6 @@ class RaggedArray(CellArray):
             return Digests.from_bytes(pairs, starts, lengths, origin + first)
         except BadDigestError as error:
             raise FormatError(f"{self.name}, cell {error.cell - origin}: {error.fault}") from None
-
-    def _unframed(
-        self, chunk: int, frame: Buffer, origin: int, outer: Outer = NO_BOUNDS, brief: bool = False
-    ) -> tuple[Digests, float, float] | None:
-        if (chunk + 1) * self.chunk_size > self.length or not isinstance(frame, bytes):
-            return None
-        start = origin + chunk * self.chunk_size
-        return Digests.from_frame(frame, self.chunk_size, start, outer, brief)
-
-    def bounded(
-        self, chunk: int, encoded: Buffer, origin: int, outer: Outer, brief: bool
-    ) -> tuple[Digests, float, float] | None:
-        """Return `Digests.from_frame` of a whole float32 chunk. None leaves it to `digests`."""
-        return self._unframed(chunk, self._frame(chunk, encoded), origin, outer, brief)
 
     @functools.cached_property
     def _ranks(self) -> Indices:

@@ -1,7 +1,6 @@
 """From a leaf's fetched pieces to blocks: a tensor, its mask and its window."""
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -20,6 +19,7 @@ from leafcube.readers.hive.fields import RaggedArray
 from leafcube.readers.hive.scan import LoneLeaf, Scan
 from leafcube.readers.hive.visit import Piece, Visit
 from leafcube.readers.tensors import recycling
+from leafcube.readers.tensors.direct import DirectBlocks, Parts
 from leafcube.readers.tensors.options import TensorOptions
 from leafcube.tdigest.batch import BadDigestError, Digests
 
@@ -28,8 +28,6 @@ _TENSOR_BUDGET = 48 * 2**20
 _SMALL = 16 * 2**20
 """Threads share out tensors up to this size. A larger one is made when due, by all of them."""
 _POOLED_DEPTH = 6
-
-Parts = tuple[NDArray[Any], NDArray[np.uint8], tuple[float, float], int]
 
 
 class TensorBlock(Parts):
@@ -124,8 +122,7 @@ class _Shape(NamedTuple):
     depth: int
     dtype: np.dtype[Any]
     cell_bytes: int
-    direct: RaggedArray | None
-    """The array, if a block is one or more of its chunks just as they are stored."""
+    direct: DirectBlocks | None
 
 
 class BlockMaker:
@@ -148,17 +145,18 @@ class BlockMaker:
                 natural = min(visit.order - self._scan.node_order, _POOLED_DEPTH)
             depth, dtype = options.depth_for(visit, natural, size), options.dtype_for(visit)
             cell_bytes = options.rule.n_bins * dtype.itemsize
-            direct = self._direct(visit, 4**depth) if options.out is None else None
+            direct = self._direct(visit, depth, dtype) if 4**depth * cell_bytes <= _SMALL else None
             shape = self._shapes[visit] = _Shape(cells, depth, dtype, cell_bytes, direct)
         return shape
 
-    def _direct(self, visit: Visit, block_cells: int) -> RaggedArray | None:
-        array, *others = visit.leaves[0].arrays
-        if others or not (visit.is_plain and self._scan.as_stored):
+    def _direct(self, visit: Visit, depth: int, dtype: np.dtype[Any]) -> DirectBlocks | None:
+        options, (array, *others) = self._options, visit.leaves[0].arrays
+        if others or options.out is not None or not (visit.is_plain and self._scan.as_stored):
             return None
         assert isinstance(array, RaggedArray)
-        fits = array.chunk_size <= block_cells and array.element.dtype.itemsize == 4
-        return array if fits else None
+        return (
+            DirectBlocks(array, options, depth, dtype) if DirectBlocks.suits(array, depth) else None
+        )
 
     def plan(self, visit: Visit) -> list[Piece]:
         """Return the pieces of the whole blocks that hold any wanted cell."""
@@ -188,29 +186,12 @@ class BlockMaker:
         One thread takes a piece from its bytes to its blocks, which keeps it in one core's cache.
         """
         shape = self._shape(piece.visit)
+        if shape.direct and (made := shape.direct.block(piece)):
+            return (TensorBlock(made[0], piece.visit.occupancy.exact, made[1]),)
         if self._tensor_bytes(piece) > _SMALL:
             return self._blocks_of(piece, shape, None)
-        if shape.direct and (made := self._as_stored(piece, shape, shape.direct)) is not None:
-            return made
         blocks = self._blocks_of(piece, shape, self._scan.decoder.contents(piece))
         return _made_now(blocks) if self._options.out is None else blocks
-
-    def _as_stored(
-        self, piece: Piece, shape: _Shape, array: RaggedArray
-    ) -> list[TensorBlock] | None:
-        """Make the block of whole, sound chunks, which need nothing of the decoder; else None."""
-        if piece.wanted is not None or piece.encoded is None:
-            return None
-        rule, first, is_alone = self._options.rule, piece.visit.first, len(piece.chunks) == 1
-        outer, batches, low, high = (rule.bottom, rule.top), [], math.inf, -math.inf
-        for chunk, body in zip(piece.chunks, piece.encoded, strict=True):
-            if not (found := body and array.bounded(chunk.number, body, first, outer, is_alone)):
-                return None
-            batches += [found[0]] if found[0] else []
-            low, high = min(low, found[1]), max(high, found[2])
-        return (
-            [self._block(piece.visit, shape, piece.start, batches, (low, high))] if batches else []
-        )
 
     def _blocks_of(
         self, piece: Piece, shape: _Shape, contents: Contents | None
