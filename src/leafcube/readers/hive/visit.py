@@ -22,7 +22,7 @@ FETCH_BUDGET = 32 * 2**20
 """Encoded bytes that may be under way or waiting to be decoded."""
 LARGEST_PIECE = 64 * 2**20
 """A piece with more encoded bytes than this is fetched bit by bit, while it is decoded."""
-_REMOTE_BATCH, _LOCAL_BATCH = 4 * 2**20, 2**20
+_REMOTE_BATCH, _LOCAL_BATCH = 4 * 2**20, 2 * 2**20
 
 
 class Chunk(NamedTuple):
