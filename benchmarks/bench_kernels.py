@@ -121,7 +121,7 @@ def _digest_jobs():
     frame, out = vlen.join(pairs, lengths), np.zeros((cells, 128), np.uint32)
     heights = np.random.default_rng(0).normal(size=COUNT)
     return {
-        "vlen framing": lambda: vlen.join(vlen.payload(frame, *vlen.split(frame, cells)), lengths),
+        "vlen framing": lambda: vlen.join(vlen.rows(frame, cells, 8)[1], lengths),
         "check digests": lambda: Digests.from_runs(pairs, offsets),
         "quantiles": lambda: batch.quantiles([0.02, 0.15, 0.5, 0.85, 0.98], clamp=True),
         "cdf": lambda: lc.tdigest.cdf(pairs[:size], heights),

@@ -14,6 +14,17 @@ _LARGEST = 2**32 - 1
 _COUNT = struct.Struct("<I")
 
 
+class PartialRowError(FormatError):
+    """An element is not a whole number of rows."""
+
+    def __init__(self, cell: int, nbytes: int) -> None:
+        super().__init__(cell, nbytes)
+        self.cell, self.nbytes = cell, nbytes
+
+    def __str__(self) -> str:
+        return f"the {self.nbytes} bytes of cell {self.cell} are not a whole number of rows"
+
+
 def _bytes(buffer: Buffer) -> NDArray[np.uint8]:
     view = buffer.data if isinstance(buffer, np.ndarray) else memoryview(buffer)
     return np.frombuffer(view.toreadonly(), np.uint8)
@@ -55,8 +66,16 @@ def join(payload: Buffer, lengths: ArrayLike) -> bytes:
     return frame.tobytes()
 
 
-def payload(buffer: Buffer, starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[Any]:
-    """Return the bytes of the elements that `split` located, back to back and aligned."""
-    joined = np.empty(lengths.sum(), np.uint8)
-    ragged.gather(_bytes(buffer), starts, lengths, joined)
-    return joined
+def rows(buffer: Buffer, count: int, row_bytes: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """Return the row at which each of ``count`` elements starts (and one more), and their bytes.
+
+    Those are back to back and aligned. Raises as `split` does, or else `PartialRowError`.
+    """
+    frame, row_bytes = _bytes(buffer), min(row_bytes, _LARGEST + 1)
+    if frame.size >= 4 + 4 * count and _COUNT.unpack_from(frame.data)[0] == count:
+        offsets, joined = np.empty(count + 1, np.int64), np.empty(frame.size - 4 - 4 * count, "u1")
+        if ragged.gather(frame, row_bytes, offsets, joined):
+            return offsets, joined
+    lengths = split(frame, count)[1]
+    cell = int(np.flatnonzero(lengths % row_bytes)[0])
+    raise PartialRowError(cell, int(lengths[cell]))

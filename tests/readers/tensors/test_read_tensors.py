@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -140,6 +141,18 @@ def test_one_buffer_can_serve_every_block(leaf, fit):
     for block, fresh in zip(reused, lc.read_tensors(leaf, "h_tdigest", **options), strict=True):
         assert np.shares_memory(block.tensor, out)
         assert_same_blocks([block], [fresh])
+
+
+@pytest.mark.parametrize("binning", ["cdf", "histogram"])
+@pytest.mark.parametrize("block_order", [6, 5, 4])
+def test_whole_chunks_take_a_short_way_to_the_same_blocks(leaf, monkeypatch, block_order, binning):
+    options = {"block_order": block_order, "binning": binning, "bottom": 0.4, "top": 0.6, **WIDE}
+    out = np.empty((2 ** (8 - block_order),) * 2 + (128,), np.uint32)
+    decoded = [deepcopy(b) for b in lc.read_tensors(leaf, "h_tdigest", out=out, **options)]
+    monkeypatch.delattr("leafcube.readers.hive.decoding.Decoder.contents")
+    direct = list(lc.read_tensors(leaf, "h_tdigest", **options))
+    assert_same_blocks(direct, decoded)
+    assert [block.clipped_weight for block in direct] == [b.clipped_weight for b in decoded]
 
 
 def test_a_tensor_too_large_to_make_ahead_is_the_same_on_any_threads(leaf):

@@ -119,7 +119,7 @@ class Decoder:
         shift, first = 2 * piece.visit.levels_above(leaf), leaf.first_index
         wanted = None if piece.wanted is None else (piece.wanted << shift) - first
         if isinstance(array, DenseArray):
-            cells, values = array.filled(number, body, wanted)
+            cells, values = array.filled([(number, body)], wanted)
             weights = self._totals(leaf, name, cells, bodies) if name in self.weighted_by else None
             contents.dense[name] = [Column(cells + first >> shift, values, weights)]
             return contents

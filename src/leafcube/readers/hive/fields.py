@@ -22,7 +22,7 @@ from leafcube.formats.hive.ragged import parse_element
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.readers.zarr.shards import StoredChunks
 from leafcube.store import Store
-from leafcube.tdigest.batch import BadDigestError, Digests, offsets_of
+from leafcube.tdigest.batch import BadDigestError, Digests
 
 _FEW_OBJECTS = 16
 """Up to this many objects are asked for by name; more are found by listing."""
@@ -267,13 +267,18 @@ class DenseArray(CellArray):
         self.composition = composition.check(self.meta.attributes, self.dtype, self.fill, self.name)
 
     def filled(
-        self, chunk: int, encoded: Buffer, cells: Ranges | None
+        self, bodies: Sequence[tuple[int, Buffer]], cells: Ranges | None = None
     ) -> tuple[Indices, NDArray[Any]]:
-        """Return a chunk's cells that have a value, or those among ``cells``, and the values."""
-        values, first = self._values(chunk, encoded), chunk * self.chunk_size
-        found = first + np.flatnonzero((values != self.fill) & (values == values))
-        found = found if cells is None else found[ranges.overlaps(cells, found, found + 1)]
-        return found, values[found - first].astype(self.dtype, copy=False)
+        """Return the cells that have a value, or those among ``cells``, and the values.
+
+        ``bodies`` are one or more chunks by number, ascending.
+        """
+        values = np.concatenate([self._values(*chunk) for chunk in bodies], dtype=self.dtype)
+        places = np.flatnonzero((values != self.fill) & (values == values))
+        skipped = np.array([number - turn for turn, (number, _) in enumerate(bodies)])
+        found = places + skipped[places // self.chunk_size] * self.chunk_size
+        kept = slice(None) if cells is None else ranges.overlaps(cells, found, found + 1)
+        return found[kept], values[places[kept]]
 
     def spread(
         self, cells: Indices, filled: Indices | None = None, values: NDArray[Any] | None = None
@@ -330,17 +335,18 @@ class RaggedArray(CellArray):
         dtype, shape = self.element.dtype, (-1, *self.element.inner)
         if encoded is None:
             return np.zeros(self.chunk_size + 1, np.int64), np.frombuffer(b"", dtype).reshape(shape)
-        starts, lengths = self._split(chunk, frame := self.frame(chunk, encoded))
-        counts = lengths // self.element.row_bytes  # which is vectorized, where divmod is not
-        if (spare := lengths - counts * self.element.row_bytes).any():
-            cell = int(np.flatnonzero(spare)[0])
+        frame = self.frame(chunk, encoded)
+        try:
+            offsets, joined = vlen.rows(frame, self.chunk_size, self.element.row_bytes)
+        except vlen.PartialRowError as error:
             raise FormatError(
-                f"{self.name}, cell {chunk * self.chunk_size + cell}: its {lengths[cell]} bytes "
-                f"are not a whole number of {self.element}"
-            )
-        rows = vlen.payload(frame, starts, lengths).view(dtype).reshape(shape)
-        rows.flags.writeable = False
-        return offsets_of(counts), rows
+                f"{self.name}, cell {chunk * self.chunk_size + error.cell}: its {error.nbytes} "
+                f"bytes are not a whole number of {self.element}"
+            ) from None
+        except FormatError as error:
+            raise self._damaged(chunk, error) from None
+        joined.flags.writeable = False
+        return offsets, joined.view(dtype).reshape(shape)
 
     def digests(
         self, chunk: int, encoded: Buffer, cells: Ranges | None, origin: int = 0

@@ -2,9 +2,8 @@
 
 import functools
 import math
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -16,6 +15,7 @@ from leafcube.formats.zarr.chain import Chain
 from leafcube.formats.zarr.layout import Shape
 from leafcube.formats.zarr.pick_plan import PickPlan
 from leafcube.formats.zarr.read_plan import ReadPlan
+from leafcube.readers.zarr.batches import JOB_BYTES, Batch, Hold, at_most, jobs
 from leafcube.readers.zarr.checksums import Checksums
 from leafcube.readers.zarr.placing import Placer, zstd_chunks
 from leafcube.readers.zarr.shards import StoredChunks, Whereabouts
@@ -28,91 +28,17 @@ INDEX_CACHE_BYTES = 2**26
 READ_AHEAD_BYTES = 2**29
 # All that follow count decoded bytes.
 _REMOTE_BATCH_BYTES = 2**27
-_LOCAL_BATCH_BYTES = 2**22
-_JOB_BYTES = 2**22, 2**23
-"""The least and the most that a thread takes on at once."""
 _LONE_BYTES = 2**19
 """A read this small is over before another thread wakes."""
 _THREADED_CHUNK_BYTES = 2**14
 """Smaller chunks spend their time under the GIL, where threads only get in each other's way."""
 
 
-class _Visit:
-    """One read's hold on a stored object, which the first thread to need it opens."""
-
-    __slots__ = ("chunks", "index", "lock", "nbytes", "shape")
-
-    def __init__(self, index: Shape, shape: Shape, itemsize: int) -> None:
-        self.index = index
-        self.shape = shape
-        """Of its innermost chunks."""
-        self.nbytes = math.prod(shape) * itemsize
-        self.lock = threading.Lock()
-        self.chunks: StoredChunks | None = None
-
-    def damaged(self, position: int, error: FormatError) -> FormatError:
-        assert self.chunks is not None
-        return FormatError(f"{self.chunks.label(position)}: {error}")
+_Fetch = Callable[[Batch], Batch]
+_Work = Callable[[list[Batch]], None]
 
 
-class _Batch(NamedTuple):
-    """The chunks ``first..stop`` of a plan, all in one object."""
-
-    visit: _Visit
-    first: int
-    stop: int
-    bodies: Sequence[memoryview | int] = ()
-    """Once fetched: encoded bytes, or for an absent chunk which fill value it has."""
-
-    @property
-    def nbytes(self) -> int:
-        return (self.stop - self.first) * self.visit.nbytes
-
-    def cut(self, nbytes: int) -> tuple["_Batch", "_Batch | None"]:
-        """Return about ``nbytes`` of these chunks, and the rest if there is any."""
-        visit, first, stop, bodies = self
-        count = max(nbytes // visit.nbytes, 1)
-        if first + count >= stop:
-            return self, None
-        middle = first + count
-        return _Batch(visit, first, middle, bodies[:count]), _Batch(
-            visit, middle, stop, bodies[count:]
-        )
-
-
-_Fetch = Callable[[_Batch], _Batch]
-_Work = Callable[[list[_Batch]], None]
-
-
-def _at_most(nbytes: int, batches: Iterable[_Batch]) -> Iterator[_Batch]:
-    rest: _Batch | None
-    for rest in batches:
-        while rest is not None:
-            batch, rest = rest.cut(nbytes)
-            yield batch
-
-
-def _jobs(batches: Iterable[_Batch], left: int, threads: int) -> Iterator[list[_Batch]]:
-    """Regroup batches into jobs that shrink towards the end, so that the threads end together."""
-    rounds = -(-left // (threads * _JOB_BYTES[0]))  # a short read gives each as many equal jobs
-    least, most = left // (threads * rounds), _JOB_BYTES[1]
-    job: list[_Batch] = []
-    room = 0
-    rest: _Batch | None
-    for rest in batches:
-        while rest is not None:
-            room = room if job else min(max(left // (2 * threads), least), most)
-            batch, rest = rest.cut(min(room, _LOCAL_BATCH_BYTES))
-            job.append(batch)
-            room, left = room - batch.nbytes, left - batch.nbytes
-            if room < batch.visit.nbytes:
-                yield job
-                job = []
-    if job:
-        yield job
-
-
-def _place_at_once(zstd: ZstdChunks, chain: Chain, batch: _Batch) -> bool:
+def _place_at_once(zstd: ZstdChunks, chain: Chain, batch: Batch) -> bool:
     """Decode and place a batch in one kernel call, if all its chunks are there and sound."""
     present = [body for body in batch.bodies if not isinstance(body, int)]
     if (outer := chain.around_zstd) is None or len(present) < len(batch.bodies):
@@ -190,10 +116,10 @@ class Gatherer:
             self._vouch()
 
     def _run(self, plan: Plan, out: NDArray[Any], absent: list[Shape]) -> None:
-        # Made as they are due, because a visit holds the bytes that it has fetched.
-        batches = (_Batch(self._visit(index), first, stop) for index, first, stop in plan.objects)
+        # Made as they are due, because a hold holds the bytes that it has fetched.
+        batches = (Batch(self._hold(index), first, stop) for index, first, stop in plan.objects)
         fetch = functools.partial(self._fetch, plan, absent)
-        sample = self._visit(plan.objects[0][0])
+        sample = self._hold(plan.objects[0][0])
         total = sample.nbytes * len(plan.positions)
         threads = 1 if out.dtype.hasobject else self._thread_count(total, sample.nbytes)
         if isinstance(plan, PickPlan):
@@ -218,25 +144,25 @@ class Gatherer:
         return 1 if is_alone else pool.thread_count(self._threads)
 
     def _share(
-        self, work: _Work, batches: Iterable[_Batch], fetch: _Fetch, total: int, threads: int
+        self, work: _Work, batches: Iterable[Batch], fetch: _Fetch, total: int, threads: int
     ) -> None:
         """Give batches to ``work`` job by job, on the pool's threads."""
         if self._store.waits:
             batches = pool.ordered(
                 fetch,
-                _at_most(_REMOTE_BATCH_BYTES, batches),
+                at_most(_REMOTE_BATCH_BYTES, batches),
                 waits=True,
                 cost=lambda batch: batch.nbytes,
                 budget=READ_AHEAD_BYTES,
             )
         # A waiting job holds fetched bytes, unless it is local and fetches when it runs.
         ahead = None if self._store.waits else 16 * threads
-        for _ in pool.ordered(work, _jobs(batches, total, threads), threads=threads, ahead=ahead):
+        for _ in pool.ordered(work, jobs(batches, total, threads), threads=threads, ahead=ahead):
             pass
 
-    def _visit(self, index: Shape) -> _Visit:
+    def _hold(self, index: Shape) -> Hold:
         shape = self._meta.inner_shape or self._layout.object_shape(index)
-        return _Visit(index, shape, self._meta.dtype.itemsize)
+        return Hold(index, shape, self._meta.dtype.itemsize)
 
     def _open(self, index: Shape, positions: list[int]) -> tuple[StoredChunks, list[Whereabouts]]:
         chunks = self._indexes.get(index)
@@ -250,52 +176,52 @@ class Gatherer:
             self._indexes.put(index, chunks, 16 * math.prod(chunks.counts) + 1024)
         return chunks, chunks.locate(positions)
 
-    def _fetch(self, plan: Plan, absent: list[Shape], batch: _Batch) -> _Batch:
-        visit, first, stop, bodies = batch
+    def _fetch(self, plan: Plan, absent: list[Shape], batch: Batch) -> Batch:
+        hold, first, stop, bodies = batch
         if bodies:
             return batch
         positions, sources = plan.positions[first:stop], None
-        with visit.lock:
-            if visit.chunks is None:
-                visit.chunks, sources = self._open(visit.index, positions)
-        sources = sources or visit.chunks.locate(positions)
-        bodies = visit.chunks.read(sources, visit.chunks.thrifty_gap(sources))
-        if not visit.chunks.exists:
-            absent.append(visit.index)
+        with hold.lock:
+            if hold.chunks is None:
+                hold.chunks, sources = self._open(hold.index, positions)
+        sources = sources or hold.chunks.locate(positions)
+        bodies = hold.chunks.read(sources, hold.chunks.thrifty_gap(sources))
+        if not hold.chunks.exists:
+            absent.append(hold.index)
         if self._checksums is not None:
-            self._checksums.check(visit.chunks, positions, bodies)
-        return _Batch(visit, first, stop, bodies)
+            self._checksums.check(hold.chunks, positions, bodies)
+        return Batch(hold, first, stop, bodies)
 
-    def _pick(self, plan: PickPlan, out: NDArray[Any], fetch: _Fetch, job: list[_Batch]) -> None:
-        for visit, first, _, bodies in map(fetch, job):
-            chain, fills = self._layout.chain(visit.shape, self._limit), self._layout.fills
+    def _pick(self, plan: PickPlan, out: NDArray[Any], fetch: _Fetch, job: list[Batch]) -> None:
+        for hold, first, _, bodies in map(fetch, job):
+            chain, fills = self._layout.chain(hold.shape, self._limit), self._layout.fills
             for number, body in enumerate(bodies, first):
                 try:
                     chunk = fills[body] if isinstance(body, int) else chain.decode(body)
                 except FormatError as error:
-                    raise visit.damaged(plan.positions[number], error) from None
+                    raise hold.damaged(plan.positions[number], error) from None
                 plan.place(number, chunk, out)
 
     def _place_from_files(
-        self, plan: ReadPlan, zstd: ZstdChunks, batches: Iterable[_Batch], place: _Work, total: int
+        self, plan: ReadPlan, zstd: ZstdChunks, batches: Iterable[Batch], place: _Work, total: int
     ) -> None:
         """Have the kernel read local shards itself. What it cannot is left to ``place``."""
         threads = self._thread_count(total, total // len(plan.objects))
 
-        def runs(left: int) -> Iterator[tuple[_Batch, Run | None]]:
-            for batch in _at_most(_JOB_BYTES[1], batches):
-                visit, positions = batch.visit, plan.positions[batch.first : batch.stop]
-                visit.chunks = visit.chunks or self._open(visit.index, positions[:1])[0]
+        def runs(left: int) -> Iterator[tuple[Batch, Run | None]]:
+            for batch in at_most(JOB_BYTES[1], batches):
+                hold, positions = batch.hold, plan.positions[batch.first : batch.stop]
+                hold.chunks = hold.chunks or self._open(hold.index, positions[:1])[0]
                 # Towards the end several threads work through each batch, so they end together.
                 sharers = min(-(-2 * threads * batch.nbytes // left), threads, len(positions))
                 left -= batch.nbytes
-                found = visit.chunks.extents_in_file(positions)
+                found = hold.chunks.extents_in_file(positions)
                 run = zstd.run(batch.first, *found, shared=sharers > 1) if found else None
                 yield from [(batch, run)] * (sharers if found else 1)
 
-        def work(job: tuple[_Batch, Run | None]) -> None:
+        def work(job: tuple[Batch, Run | None]) -> None:
             batch, run = job
-            chunks = batch.visit.chunks
+            chunks = batch.hold.chunks
             if not (run and chunks and chunks.with_file(zstd.copy_from_file, run)):
                 place([batch])
 
@@ -308,19 +234,19 @@ class Gatherer:
         out: NDArray[Any],
         fetch: _Fetch,
         zstd: ZstdChunks | None,
-        job: list[_Batch],
+        job: list[Batch],
     ) -> None:
         placer = Placer(plan, out)
         for batch in job:
-            chain = self._layout.chain(batch.visit.shape, self._limit)
+            chain = self._layout.chain(batch.hold.shape, self._limit)
             batch = fetch(batch)
             if zstd is None or not _place_at_once(zstd, chain, batch):
                 placer.skip_to(batch.first)
                 self._place_each(placer, chain, plan, batch)
         placer.finish()
 
-    def _place_each(self, placer: Placer, chain: Chain, plan: ReadPlan, batch: _Batch) -> None:
-        visit, first, stop, bodies = batch
+    def _place_each(self, placer: Placer, chain: Chain, plan: ReadPlan, batch: Batch) -> None:
+        hold, first, stop, bodies = batch
         references = chain.dtype.hasobject
         fills = [fill.ravel() if references else fill.tobytes() for fill in self._layout.fills]
         spans = (plan.spans[first:stop] * (1 if references else chain.dtype.itemsize)).tolist()
@@ -331,4 +257,4 @@ class Gatherer:
             try:
                 placer.add(chain.decode_flat(body)[start:end])
             except FormatError as error:
-                raise visit.damaged(plan.positions[number], error) from None
+                raise hold.damaged(plan.positions[number], error) from None

@@ -44,12 +44,10 @@ class StoredArray:
             if slot not in self.bodies:
                 raise FormatError("it is missing")
             frame = self.form.chain.bytes.decode(self.bodies[slot])
-            starts, lengths = vlen.split(frame, self.form.orders.chunk_cells)
-            if (lengths & 7).any():
-                raise FormatError("a cell has a partial row")
+            offsets, joined = vlen.rows(frame, self.form.orders.chunk_cells, 8)
         except FormatError as error:
             raise FormatError(f"{self.name}, chunk {slot}: {error}") from None
-        return vlen.payload(frame, starts, lengths).view("<u8"), lengths >> 3
+        return joined.view("<u8"), np.diff(offsets)
 
 
 @dataclass(frozen=True, slots=True)

@@ -172,16 +172,16 @@ class Source:
         """Return the non-empty cells of a ragged array, their sizes, and all their rows."""
         array = self._arrays[name]
         assert isinstance(array, RaggedArray)
-        cells, sizes = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-        rows = [np.empty((0, *array.element.inner), array.element.dtype)]
-        for number, body in self._bodies(name, span):
-            offsets, found = array.rows(number, body)
-            counts = offsets[1:] - offsets[:-1]
-            ranks = counts.nonzero()[0]
-            cells.append(ranks + (self._group.first + number * array.chunk_size))
-            sizes.append(counts[ranks])
-            rows.append(found)
-        return np.concatenate(cells), np.concatenate(sizes), np.concatenate(rows)
+        bodies = self._bodies(name, span)
+        # NumPy lets go of the GIL at each call, so it is called once for all the chunks.
+        found = [array.rows(*chunk) for chunk in bodies] or [array.rows(0, None)]
+        edges = np.array([offsets for offsets, _ in found])
+        counts = (edges[:, 1:] - edges[:, :-1]).reshape(-1)
+        places = np.flatnonzero(counts != 0)
+        turns, ranks = np.divmod(places, array.chunk_size)
+        firsts = np.array([number for number, _ in bodies], np.int64) * array.chunk_size
+        cells = firsts[turns] + ranks + self._group.first
+        return cells, counts[places], np.concatenate([rows for _, rows in found])
 
     def _digests(self, name: str, fold: Fold, span: range) -> Runs:
         if name not in self._arrays:
@@ -200,11 +200,11 @@ class Source:
         return runs
 
     def _values(self, name: str, fold: Fold, span: range) -> Values:
-        parts = [slabs.no_values(fold)]
-        if isinstance(array := self._arrays.get(name), DenseArray):
-            parts += [Values(*array.filled(*chunk, None)) for chunk in self._bodies(name, span)]
-        cells, values, _ = slabs.joined_values(parts)
-        return Values(cells + self._group.first, values)
+        array, empty = self._arrays.get(name), slabs.no_values(fold)
+        if not isinstance(array, DenseArray) or not (bodies := self._bodies(name, span)):
+            return empty
+        cells, values = array.filled(bodies)
+        return Values(cells + self._group.first, values.astype(empty.values.dtype, copy=False))
 
     def read(self, span: range) -> Slab:
         """Return one of its `spans`."""
