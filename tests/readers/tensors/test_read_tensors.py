@@ -155,6 +155,17 @@ def test_whole_chunks_take_a_short_way_to_the_same_blocks(leaf, monkeypatch, blo
     assert [block.clipped_weight for block in direct] == [b.clipped_weight for b in decoded]
 
 
+@pytest.mark.parametrize("z0", np.linspace(0.1, 0.9, 9))
+def test_a_blocks_clipped_weight_is_its_chunks_added_in_turn(tmp_path, z0):
+    rng = np.random.default_rng(0)
+    digests = {cell: np.float32([(-rng.random(), 1), (1, 7), (2, 7)]) for cell in range(0, 256, 3)}
+    write_leaf(tmp_path, digests)
+    options = {"z_window": (z0, 1), "bottom": 0.6}
+    chunks = [block.clipped_weight for block in lc.read_tensors(tmp_path, "h_tdigest", **options)]
+    (whole,) = lc.read_tensors(tmp_path, "h_tdigest", block_order=4, **options)
+    assert whole.clipped_weight == np.cumsum(chunks)[-1] > 0
+
+
 def test_a_tensor_too_large_to_make_ahead_is_the_same_on_any_threads(leaf):
     options = {"block_order": 4, "n_bins": 20_000, "resolution": 0.01}
     one, many = (list(lc.read_tensors(leaf, "h_tdigest", threads=n, **options)) for n in (1, 4))

@@ -270,10 +270,11 @@ class BlockMaker:
     ) -> float:
         """Share out the chunks of one block among the threads; return the weight outside it."""
 
-        def fill(job: tuple[Digests, int]) -> float:
+        def fill(job: tuple[Digests, int]) -> np.float64:
             digests, stop = job
             own = places[stop - len(digests) : stop]
-            return float(digests.rasterize(rows, own, z0, dz, self._options.binning).sum())
+            return digests.rasterize(rows, own, z0, dz, self._options.binning).sum()
 
         jobs = zip(batches, itertools.accumulate(map(len, batches)), strict=True)
-        return sum(pool.each(fill, jobs, threads=self._options.threads))
+        # Python's own floats would be added to another last bit from 3.12 on.
+        return float(sum(pool.each(fill, jobs, threads=self._options.threads)))

@@ -67,7 +67,9 @@ class DirectBlocks:
             outside = digests.rasterize(rows, places, z0, dz, self._binning, unclean)
         except ValueError:
             return None
-        # Added chunk by chunk, as where threads share a block.
-        parts = [outside] if len(ends) == 2 else np.split(outside, ends[1:-1])
+        if len(frames) == 1:
+            clipped = np.add.reduce(outside)
+        else:  # chunk by chunk, to the same last bit as where threads share a block
+            clipped = sum(map(np.add.reduce, np.split(outside, ends[1:-1])))
         word = visit.leaves[0].word(piece.start - visit.first, self._depth)
-        return (tensor, mask, (z0, dz), word), sum(map(float, map(np.add.reduce, parts)))
+        return (tensor, mask, (z0, dz), word), float(clipped)
