@@ -1,6 +1,5 @@
 """Reading any one square patch of a hive, in any order, through bounded caches."""
 
-import functools
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from leafcube.analysis.measures import Measure, Variable
 from leafcube.analysis.measures.ground import Ground
 from leafcube.cells import Indices
 from leafcube.errors import ObjectChangedError
+from leafcube.kernels.morton import mark_block
 from leafcube.readers.hive.area import Selection
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.readers.hive.catalog import Catalog
@@ -58,13 +58,6 @@ class Cells(NamedTuple):
     digests: Digests
     """Those that have heights to bin: above the ground, if there is to be one."""
     ground: Floats | None
-
-
-@functools.lru_cache(maxsize=2)
-def _flat_places(depth: int) -> Indices:
-    """Return where the pixel of each rank lies in a flattened patch."""
-    rows, cols = morton.rank_to_rowcol(np.arange(4**depth), depth)
-    return np.asarray(rows.astype(np.int64) << depth | cols.astype(np.int64))
 
 
 def _fullest_start(sides: Sequence[Digests], bins: int, dz: float) -> float:
@@ -145,8 +138,9 @@ class PatchReader:
             contents.add(self._shelf.read(np.array([[start, start + size]]), visit))
             observed[start - first :][:size] = visit.occupancy.observed(start, start + size)
         assert visit is not None
-        reach = scan.reach(np.array([[first, first + 4**depth]]))
-        around = self._shelf.read(reach, visit) if scan.needs.halo else None
+        around = None
+        if scan.needs.halo:
+            around = self._shelf.read(scan.reach(np.array([[first, first + 4**depth]])), visit)
         return scan.batch(visit, contents, around), observed, self.options.dtype_for(visit)
 
     def cells(self, patch: int) -> Cells:
@@ -164,11 +158,20 @@ class PatchReader:
         digests = batch.digests if known.all() else batch.digests.take(known)
         return Cells(batch, observed, dtype, digests.above(ground[known]), ground)
 
-    def _places(self, cells: Indices) -> tuple[Indices, Indices]:
-        """Return the flat place of each pixel that has any of ``cells``, and its first cell."""
-        pixels = cells >> 2 * self._finer
-        starts = boundaries(pixels)[:-1] if self._finer else np.arange(cells.size)
-        return _flat_places(self._depth)[pixels[starts] & 4**self._depth - 1], starts
+    def _places(
+        self, cells: Indices, mask: NDArray[np.uint8], observed: NDArray[np.bool_]
+    ) -> tuple[Indices, Indices]:
+        """Return the flat place of each pixel that has any of ``cells``, and its first cell.
+
+        ``mask`` is filled as a block's is.
+        """
+        pixels, starts = cells, np.arange(cells.size)
+        if self._finer:
+            starts = boundaries(cells >> 2 * self._finer)[:-1]
+            pixels = cells[starts] >> 2 * self._finer
+        places = np.empty(pixels.size, np.int64)
+        mark_block(np.packbits(observed), 0, self._depth, pixels, mask, places)
+        return places, starts
 
     def _rasterize(
         self, cells: Cells, places: Indices, starts: Indices, z0: float
@@ -193,7 +196,7 @@ class PatchReader:
             cell = morton.to_decimal(morton.from_nested(error.cell, self._scan.order))
             name = f"{cells.batch.source}, {self._scan.name}"
             raise ValueError(f"{name}, cell {cell}: {error.fault}") from None
-        return weight, float(clipped.sum())
+        return weight, float(np.add.reduce(clipped))
 
     def _map(self, values: Any, variable: Variable, places: Indices, starts: Indices) -> Any:
         """Return (side, side), or (side, side, length), from a measure's value for each cell."""
@@ -212,14 +215,12 @@ class PatchReader:
             return np.ascontiguousarray(array.transpose(2, 0, 1)) if is_due else array
 
         batch, targets = cells.batch, self._measuring.targets
-        where = binned = self._places(batch.cells)
+        mask = np.empty((2**self._depth,) * 2, np.uint8)
+        where = binned = self._places(batch.cells, mask, cells.observed)
         if len(cells.digests) < len(batch):
-            binned = self._places(cells.digests.cells)
+            binned = self._places(cells.digests.cells, np.empty_like(mask), cells.observed)
         weight, clipped = self._rasterize(cells, *binned, z0)
-        mask = np.empty(cells.observed.size, np.uint8)
-        mask[_flat_places(self._depth)] = cells.observed
-        mask[where[0]] = 2
-        patch: Patch = {"weight": turned(weight), "mask": mask.reshape(2**self._depth, -1)}
+        patch: Patch = {"weight": turned(weight), "mask": mask}
         patch |= {"z0": z0, "clipped_weight": clipped}
         if cells.ground is not None:
             patch["ground"] = self._map(cells.ground, Variable({}), *where)
