@@ -33,7 +33,6 @@ _LONE_BYTES = 2**19
 _THREADED_CHUNK_BYTES = 2**14
 """Smaller chunks spend their time under the GIL, where threads only get in each other's way."""
 
-
 _Fetch = Callable[[Batch], Batch]
 _Work = Callable[[list[Batch]], None]
 
@@ -116,7 +115,7 @@ class Gatherer:
             self._vouch()
 
     def _run(self, plan: Plan, out: NDArray[Any], absent: list[Shape]) -> None:
-        # Made as they are due, because a hold holds the bytes that it has fetched.
+        # Made as they are due, because each keeps the bytes that it has fetched.
         batches = (Batch(self._hold(index), first, stop) for index, first, stop in plan.objects)
         fetch = functools.partial(self._fetch, plan, absent)
         sample = self._hold(plan.objects[0][0])
