@@ -229,6 +229,18 @@ def test_caches_keep_within_their_bytes():
     assert kept(2**20) < 2**20
 
 
+def test_leaves_that_fit_three_quarters_of_the_cache_stay_open(tmp_path):
+    rng = np.random.default_rng(0)
+    lon, lat = rng.uniform(-60, -40, 300), rng.uniform(-20, 0, 300)
+    lc.write_hive(tmp_path, lon, lat, lat, orders=(3, 6, 9))
+    room = len(lc.open_hive(tmp_path).leaves()) * 66_560
+    dataset = lc.CubeDataset(tmp_path, "h_tdigest", 64, cache_bytes=room * 4 // 3 + 4)
+    masks = [patch["mask"] for patch in dataset]
+    for document in tmp_path.rglob("h_tdigest/zarr.json"):
+        document.unlink()
+    np.testing.assert_array_equal([patch["mask"] for patch in dataset], masks)
+
+
 def test_a_leaf_that_vanishes_is_an_error_and_not_an_empty_patch(tmp_path):
     write_forest(tmp_path, shards=SHARDS[:1])
     dataset = lc.CubeDataset(tmp_path, "h_tdigest", 4)

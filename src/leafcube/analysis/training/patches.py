@@ -121,7 +121,8 @@ class PatchReader:
         return PatchReader, self._arguments
 
     def _start_caches(self) -> None:
-        self._shelf, self._process = self._scan.shelf(self._cache_bytes), os.getpid()
+        nodes = self._shards.size * (9 if self._scan.needs.halo else 1)  # with their neighbours
+        self._shelf, self._process = self._scan.shelf(self._cache_bytes, nodes), os.getpid()
 
     def _gathered(self, patch: int) -> tuple[Batch, NDArray[np.bool_], np.dtype[Any]]:
         """Return a patch's cells from each node that has a part in it, and which were observed."""

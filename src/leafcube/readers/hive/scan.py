@@ -302,7 +302,7 @@ class Scan:
         started = itertools.chain([next(plans, [])], plans)
         return visit.fetched(started, waits=self.origin.store.waits)
 
-    def shelf(self, nbytes: int = _SHELF_BYTES) -> Shelf:
+    def shelf(self, nbytes: int = _SHELF_BYTES, nodes: int | None = None) -> Shelf:
         """Return a reader of any cells, selected or not, that keeps about ``nbytes``."""
 
         def open_node(node: int) -> Visit | None:
@@ -310,7 +310,7 @@ class Scan:
                 self.visit(node) if self.catalog.shards_under(node, self.node_order).size else None
             )
 
-        return Shelf(open_node, self.decoder, self.order - self.node_order, nbytes)
+        return Shelf(open_node, self.decoder, self.order - self.node_order, nbytes, nodes)
 
     def digests(self, contents: Contents, fields: Sequence[str] | None = None) -> Digests:
         """Return one digest for each cell: the scan's fields, or others, pooled."""

@@ -41,14 +41,23 @@ class Shelf:
     """Keeps opened nodes, fetched pieces and decoded ones. Any thread of one process may use it."""
 
     def __init__(
-        self, open_node: Callable[[int], Visit | None], decoder: Decoder, depth: int, nbytes: int
+        self,
+        open_node: Callable[[int], Visit | None],
+        decoder: Decoder,
+        depth: int,
+        nbytes: int,
+        nodes: int | None,
     ) -> None:
-        """A node has 4**``depth`` cells, and about ``nbytes`` are kept in all."""
+        """A node has 4**``depth`` cells, and about ``nbytes`` are kept in all.
+
+        ``nodes`` is how many will be read at random; None for a reader that passes through them.
+        """
         self._open_node, self._decoder, self._depth = open_node, decoder, depth
         self._node_bytes = min(4**depth // 4 + 32 * _OVERHEAD, 2**20)
         # Apart, so that a stream of chunks that are used once does not push the leaves out.
         # A node is the dearest to get again, so a small budget goes to one node first.
-        for_nodes = max(nbytes // 2, min(self._node_bytes, nbytes))
+        share = nbytes // 2 if nodes is None else min(nodes * self._node_bytes, nbytes * 3 // 4)
+        for_nodes = max(share, min(self._node_bytes, nbytes))
         self._nodes: Cache[_Node] = Cache(for_nodes)
         self._slots: Cache[Slot] = Cache((nbytes - for_nodes) // 2)
         self._decoded: Cache[Contents] = Cache((nbytes - for_nodes) // 2)
