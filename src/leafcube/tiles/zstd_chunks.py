@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from leafcube.formats.compression import Buffer
 from leafcube.kernels import tiles as kernels
 from leafcube.tiles import libzstd
 from leafcube.tiles.copy import Memory, checked
@@ -80,7 +79,9 @@ class ZstdChunks:
         helping = -(-_HELPING_BYTES // self._nbytes) if shared else len(extents)
         return Run(extents, end, extents[:, 0].argsort(), edges, np.zeros(1, np.int64), helping)
 
-    def copy_from_memory(self, first: int, chunks: Sequence[Buffer]) -> bool:
+    def copy_from_memory(
+        self, first: int, chunks: Sequence[bytes | bytearray | memoryview]
+    ) -> bool:
         # For chunks of the usual sizes, a copy is quicker than finding where each one is.
         frames = np.frombuffer(bytearray().join(chunks), np.uint8)
         extents = np.empty((len(chunks), 2), np.int64)
