@@ -409,13 +409,16 @@ def convert_tiles(
 
     def convert(start: int, at: int, index: int) -> bool:
         start, at = start + index * _width(stored), at + index * _width(substitutes)
-        item = _load_memory(_address(source, start, stored.itemsize), start, stored, swap)
+        # As `_address`, whose call would count references and so forbid vector instructions.
+        _ = source[np.uint64(start)], source[np.uint64(start + _width(stored) - 1)]
+        _ = target[np.uint64(at)], target[np.uint64(at + _width(substitutes) - 1)]
+        item = _load_memory(source.ctypes.data, start, stored, swap)
         value = _half_value(item) if from_half is not None else item
         fits = (low <= value) & (value <= high) | (keep_nonfinite & (value - value != 0))
         result = below if value < low else above if value > high else for_nan
         if fits:
             result = cast(_half_bits(float(value))) if to_half is not None else cast(value)
-        _store_memory(_address(target, at, substitutes.itemsize), at, result)
+        _store_memory(target.ctypes.data, at, result)
         return bool(fits)
 
     first_unfit = -1
