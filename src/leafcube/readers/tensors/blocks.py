@@ -1,7 +1,7 @@
 """From a leaf's fetched pieces to blocks: a tensor, its mask and its window."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
@@ -204,20 +204,13 @@ class BlockMaker:
         batches = batches if visit.is_plain else [scan.digests(contents)]
         doubt = scan.doubt(contents) if contents.doubt else None
         if 4**depth == piece.stop - piece.start:
-            yield self._block(visit, shape, piece.start, batches, self._span(batches), doubt)
+            yield self._block(visit, shape, piece.start, batches, doubt)
             return
         (digests,) = batches
         numbers, firsts = np.unique(digests.cells >> 2 * depth, return_index=True)
         spans = itertools.pairwise([*firsts.tolist(), len(digests)])
         for number, span in zip(numbers.tolist(), spans, strict=True):
-            own = [digests.part(*span)]
-            yield self._block(visit, shape, number << 2 * depth, own, self._span(own), doubt)
-
-    def _span(self, batches: list[Digests]) -> Sequence[float]:
-        """Return the lowest and the highest height that a block's window must reach."""
-        rule = self._options.rule
-        lows, highs = zip(*[batch.bounds(rule.bottom, rule.top) for batch in batches], strict=True)
-        return min(lows), max(highs)
+            yield self._block(visit, shape, number << 2 * depth, [digests.part(*span)], doubt)
 
     def _tensor(self, shape: _Shape, bins: int) -> tuple[NDArray[Any], NDArray[np.uint8]]:
         """Return the array to fill, and those of its bytes that have yet to be cleared."""
@@ -234,14 +227,14 @@ class BlockMaker:
         shape: _Shape,
         start: int,
         batches: list[Digests],
-        span: Sequence[float],
-        doubt: Doubt | None = None,
+        doubt: Doubt | None,
     ) -> TensorBlock:
         """Return the block that begins at the cell ``start``, and holds these digests."""
         rule, binning, depth = self._options.rule, self._options.binning, shape.depth
         word, (first, *others) = visit.word(start, depth), batches
+        lows, highs = zip(*[batch.bounds(rule.bottom, rule.top) for batch in batches], strict=True)
         try:
-            z0, bins, dz = rule.place(*span)
+            z0, bins, dz = rule.place(min(lows), max(highs))
         except ValueError as error:
             name = f"{visit.field_name()}, block {morton.to_decimal(word)}"
             raise ValueError(f"{name}: {error}") from None
