@@ -4,8 +4,8 @@ import numpy as np
 
 import leafcube as lc
 from benchmarks import harness
-from leafcube.analysis.grids.native import NativePlane
-from leafcube.analysis.grids.projected import ProjectedPlane
+from leafcube.analysis.targets.grid.native import NativePlane
+from leafcube.analysis.targets.grid.projected import ProjectedPlane
 
 FIELD = "h_tdigest"
 FRACTIONS = (0.02, 0.15, 0.5, 0.85, 0.98)

@@ -14,6 +14,7 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="dummy-secret",
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
+    PROJ_NETWORK="OFF",
     MPLBACKEND="Agg",
 )
 

@@ -6,18 +6,19 @@ Every name is imported on first use, so ``import leafcube`` loads neither NumPy 
 
 import importlib
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _MODULES = ("encoding", "metadata", "morton", "plot", "shard", "tdigest", "times")
 _HOMES = {
     "AsdfArray": "readers.asdf",
     "AsdfFile": "readers.asdf",
     "CodecPipeline": "formats.zarr.pipeline",
-    "CubeDataset": "analysis.training.dataset",
+    "CubeDataset": "analysis.targets.patches.dataset",
     "FormatError": "errors",
     "Hive": "hive",
     "HiveLeaf": "hive",
-    "PairDataset": "analysis.training.pairs",
+    "LeafcubeWarning": "errors",
+    "PairDataset": "analysis.targets.patches.pairs",
     "StoredAs": "writers.asdf",
     "TensorBlock": "readers.tensors",
     "ZarrArray": "readers.zarr.array",

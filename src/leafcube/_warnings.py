@@ -3,8 +3,10 @@
 import inspect
 import warnings
 
+from leafcube.errors import LeafcubeWarning
 
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
+
+def warn(message: str, category: type[LeafcubeWarning] = LeafcubeWarning) -> None:
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("leafcube."):
         frame, level = frame.f_back, level + 1

@@ -82,7 +82,7 @@ class HiveBackend(BackendEntrypoint):
 
         ``options`` go to that method, to `open_hive` or to `Hive.select`.
         """
-        from leafcube.analysis.gridded.lazy import OnDemand
+        from leafcube.analysis.targets.grid.lazy import OnDemand
         from leafcube.hive import Hive
         from leafcube.readers.hive.opening import open_catalog
         from leafcube.readers.inspect.summary import hive_fields

@@ -8,6 +8,17 @@ class FormatError(ValueError):
     """
 
 
+class LeafcubeWarning(UserWarning):
+    """A result is right, but may surprise. Every warning of leafcube's is of this class.
+
+    Examples
+    --------
+    >>> import warnings, leafcube as lc
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("ignore", lc.LeafcubeWarning)
+    """
+
+
 class ObjectChangedError(OSError):
     """An object was replaced or removed between two reads that had to see one version."""
 

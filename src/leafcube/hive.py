@@ -22,6 +22,7 @@ from leafcube.analysis.arguments import (
     Where,
 )
 from leafcube.cells import cell_size
+from leafcube.geo.vector import Geometry
 from leafcube.readers.hive.area import Bounds
 from leafcube.readers.hive.catalog import Catalog, HiveLeaf
 from leafcube.readers.hive.opening import Windows, open_catalog
@@ -31,7 +32,6 @@ from leafcube.readers.inspect import summary
 from leafcube.readers.tensors import stream_blocks
 from leafcube.readers.tensors.blocks import TensorBlock
 from leafcube.readers.tensors.options import TensorOptions
-from leafcube.readers.vector import Geometry
 from leafcube.store import StorageOptions, StoreLike
 
 if TYPE_CHECKING:  # xarray is slow to import, so it waits for the first result that needs it
@@ -266,8 +266,8 @@ class Hive:
         ({'y': 1, 'x': 1, 'z': 39}, 3, 2)
         """
         from leafcube.analysis import requests
-        from leafcube.analysis.gridded.options import GridOptions
-        from leafcube.analysis.gridded.survey import result
+        from leafcube.analysis.targets.grid.options import GridOptions
+        from leafcube.analysis.targets.grid.survey import result
 
         grid = GridOptions.checked(
             crs=crs,
@@ -320,9 +320,9 @@ class Hive:
         array([10., 14., 30.])
         """
         from leafcube.analysis import requests
-        from leafcube.analysis.gridded.options import GridOptions
-        from leafcube.analysis.gridded.survey import result
         from leafcube.analysis.measures.quantiles import Quantiles
+        from leafcube.analysis.targets.grid.options import GridOptions
+        from leafcube.analysis.targets.grid.survey import result
 
         grid = GridOptions.checked(
             crs=crs,
@@ -381,9 +381,9 @@ class Hive:
         20.5
         """
         from leafcube.analysis import requests
-        from leafcube.analysis.gridded.options import GridOptions
-        from leafcube.analysis.gridded.survey import result
         from leafcube.analysis.measures.canopy import Canopy
+        from leafcube.analysis.targets.grid.options import GridOptions
+        from leafcube.analysis.targets.grid.survey import result
 
         grid = GridOptions.checked(
             crs=crs,
@@ -454,8 +454,8 @@ class Hive:
         (12.0, 2.0, 2)
         """
         from leafcube.analysis import requests
-        from leafcube.analysis.gridded.options import GridOptions
-        from leafcube.analysis.gridded.survey import result
+        from leafcube.analysis.targets.grid.options import GridOptions
+        from leafcube.analysis.targets.grid.survey import result
 
         grid = GridOptions.checked(
             crs=crs,
@@ -504,8 +504,8 @@ class Hive:
         3
         """
         from leafcube.analysis import requests
-        from leafcube.analysis.gridded.options import GridOptions
-        from leafcube.analysis.gridded.survey import result
+        from leafcube.analysis.targets.grid.options import GridOptions
+        from leafcube.analysis.targets.grid.survey import result
 
         grid = GridOptions.checked(
             crs=crs,
@@ -548,7 +548,7 @@ class Hive:
         1 -44.12  800.0
         """
         from leafcube.analysis import requests
-        from leafcube.analysis.tables import rows
+        from leafcube.analysis.targets.table import rows
 
         limit, workers = int(_checks.positive("max_bytes", max_bytes)), pool.thread_count(threads)
         area = self._catalog.select(bbox, geometry, ids)
@@ -592,7 +592,7 @@ class Hive:
         1 -70.00  40.00   NaN     NaN        0
         """
         from leafcube.analysis import requests
-        from leafcube.analysis.tables import rows
+        from leafcube.analysis.targets.table import rows
 
         catalog, spread = self._catalog, radius is not None
         request = requests.metrics(
@@ -635,7 +635,7 @@ class Hive:
         0     2.0  12.0     2.0        2
         """
         from leafcube.analysis import requests
-        from leafcube.analysis.tables import rows
+        from leafcube.analysis.targets.table import rows
 
         catalog = self._catalog
         request = requests.metrics(
@@ -721,8 +721,8 @@ def pair(
     (2, 1, 2, 18)
     """
     from leafcube.analysis import requests
-    from leafcube.analysis.gridded.options import GridOptions
-    from leafcube.analysis.gridded.survey import result
+    from leafcube.analysis.targets.grid.options import GridOptions
+    from leafcube.analysis.targets.grid.survey import result
 
     sides = (_catalog_of("hive_a", hive_a), field_a), (_catalog_of("hive_b", hive_b), field_b)
     grid = GridOptions.checked(

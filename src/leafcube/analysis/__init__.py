@@ -1,5 +1,1 @@
-"""Cubes, canopy heights, pairing, plots and the training dataset."""
-
-from leafcube import _moved
-
-_moved.register(__name__)
+"""From cells to results: the ground, measures of heights, and the targets that they land on."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from leafcube.readers.vector import Geometry
+from leafcube.geo.vector import Geometry
 
 if TYPE_CHECKING:
     import pyproj

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from leafcube import _checks
 from leafcube._warnings import warn
 from leafcube.analysis.arguments import Binning, Fields, GroundSource, Names, Where
+from leafcube.analysis.ground.source import FINDERS, Ground
 from leafcube.analysis.intersection import common_selection
 from leafcube.analysis.measures import Measure
 from leafcube.analysis.measures.cube import Cube
 from leafcube.analysis.measures.dense import Dense, Joined, Method, Stored
-from leafcube.analysis.measures.ground import FINDERS, Ground
 from leafcube.analysis.measures.metrics import DEFAULT, Metrics, is_metric
 from leafcube.analysis.summary import CELLS, Summary
 from leafcube.formats.hive import datum

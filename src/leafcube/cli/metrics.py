@@ -54,7 +54,7 @@ def _listed_points(path: str) -> tuple["pd.DataFrame", Any, Any]:
 
 def _points(path: str) -> tuple["pd.DataFrame", Any, Any]:
     """Return a file's points with their attributes, and their longitudes and latitudes."""
-    from leafcube.readers.vector import read_frame
+    from leafcube.geo.vector import read_frame
 
     if path.lower().endswith((".csv", ".tsv", ".txt")):
         return _listed_points(path)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from leafcube import _checks, morton
 from leafcube._warnings import warn
-from leafcube.analysis.grids.native import NativePlane
-from leafcube.analysis.grids.projected import transformed, transformer
+from leafcube.analysis.targets.grid.native import NativePlane
 from leafcube.cells import cell_size
+from leafcube.geo.crs import transformed, transformer
 from leafcube.readers.hive.area import format_bounds
 
 Floats = NDArray[np.float64]

@@ -7,6 +7,8 @@ import numpy as np
 
 from leafcube import _checks
 from leafcube._warnings import warn
+from leafcube.analysis.ground.photons import Photons
+from leafcube.analysis.ground.source import Ground, percentile
 from leafcube.analysis.measures import (
     Values,
     Variable,
@@ -14,8 +16,6 @@ from leafcube.analysis.measures import (
     listed_numbers,
     weight_variable,
 )
-from leafcube.analysis.measures.ground import Ground, percentile
-from leafcube.analysis.measures.photons import Photons
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.tdigest import rules
 from leafcube.tdigest.batch import Floats

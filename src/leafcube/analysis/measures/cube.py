@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import _checks
+from leafcube.analysis.ground.source import Ground
 from leafcube.analysis.measures import (
     UNITS,
     Values,
@@ -14,7 +15,6 @@ from leafcube.analysis.measures import (
     height_variable,
     weight_variable,
 )
-from leafcube.analysis.measures.ground import Ground
 from leafcube.analysis.measures.height_axis import Axis, Profile
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.tdigest.batch import BINNINGS, Digests

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from leafcube.analysis.measures import Values, Variable, height_variable, photons, weight_variable
-from leafcube.analysis.measures.ground import Ground
+from leafcube.analysis.ground import photons
+from leafcube.analysis.ground.source import Ground
+from leafcube.analysis.measures import Values, Variable, height_variable, weight_variable
 from leafcube.analysis.measures.stand import LAYER, Stand
 from leafcube.kernels.foliage import METRES
 from leafcube.readers.hive.batch import Batch, Needs

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leafcube.analysis.measures import waveforms
-from leafcube.analysis.measures.ground import Ground
-from leafcube.analysis.measures.once import once
-from leafcube.analysis.measures.photons import Photons
-from leafcube.analysis.measures.sites import Found
+from leafcube.analysis.ground import waveforms
+from leafcube.analysis.ground.photons import Photons
+from leafcube.analysis.ground.sites import Found
+from leafcube.analysis.ground.source import Ground
+from leafcube.analysis.once import once
 from leafcube.cells import Indices
 from leafcube.kernels import foliage
 from leafcube.kernels.waveforms import STEP

@@ -12,8 +12,8 @@ from leafcube import _checks, morton
 from leafcube import cells as ranges
 from leafcube.cells import Indices, Ranges
 from leafcube.formats import geojson
+from leafcube.geo import vector
 from leafcube.kernels.outline import CROSSED, INSIDE, OUTSIDE, place_boxes
-from leafcube.readers import vector
 
 Places = NDArray[np.int8]
 """For each cell: whether none (OUTSIDE), perhaps some (CROSSED) or all (INSIDE) of it is in."""

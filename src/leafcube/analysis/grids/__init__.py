@@ -1,1 +1,0 @@
-"""Where cells land on a map: the native plane, or a projected one."""

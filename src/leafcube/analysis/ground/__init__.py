@@ -1,0 +1,1 @@
+"""The ground under each cell: found in photons or waveforms, classified, or given."""

@@ -1,0 +1,120 @@
+"""A result that is laid out but not yet made."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube.analysis.measures import Measure, Variable
+from leafcube.analysis.measures.cube import Cube
+from leafcube.analysis.summary import Summary
+from leafcube.analysis.targets.canvas import doubt_variable
+from leafcube.analysis.targets.grid.grid import Grid
+from leafcube.cells import Indices
+from leafcube.errors import ObjectChangedError
+from leafcube.readers.hive.scan import Scan
+from leafcube.readers.hive.shelf import Shelf
+from leafcube.readers.hive.visit import Visit
+
+OBSERVED, FILLED = 1, 2
+_MASK = Variable(
+    {
+        "long_name": "coverage",
+        "flag_values": np.arange(3, dtype=np.uint8),
+        "flag_meanings": "not_observed observed_but_empty has_data",
+    },
+    "max",
+    dtype=np.uint8,
+)
+POSITIONS = {
+    "lon": Variable({"long_name": "longitude", "units": "degrees_east"}),
+    "lat": Variable({"long_name": "latitude", "units": "degrees_north"}),
+}
+
+
+def format_size(nbytes: float) -> str:
+    power = min(int(math.log2(max(nbytes, 1)) // 10), 5)
+    return f"{nbytes / 1024**power:,.1f} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """What a scan's nodes were found to be. Only those with a wanted cell are listed."""
+
+    scan: Scan
+    suffix: str
+    """What sets the scan's variables apart in a pair."""
+    weights: str
+    datum: str | None
+    exact_occupancy: bool
+    nodes: Indices
+    versions: NDArray[np.uint64]
+    boxes: Indices
+    """The pixels of the plane that each node reaches."""
+
+    def revisit(self, nodes: Indices, shelf: Shelf | None = None) -> Iterator[Visit]:
+        """Open some of the nodes again, which must be as they were."""
+        versions = self.versions[self.nodes.searchsorted(nodes)].tolist()
+        visits = self.scan.visits(nodes, shelf)
+        for node, version in zip(nodes.tolist(), versions, strict=True):
+            visit = next(visits, None)
+            if visit is None or (visit.node, visit.version) != (node, version):
+                raise ObjectChangedError(
+                    f"the leaf {self.scan.node_name(node)} of {self.scan.catalog.store.name} was "
+                    "replaced after this result was laid out; ask for the result again"
+                )
+            yield visit
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """It pickles as addresses and a few numbers for each node."""
+
+    grid: Grid
+    measure: Measure
+    surveys: tuple[Survey, ...]
+    summary: Summary
+
+    @property
+    def definition(self) -> str:
+        return self.summary.definition(self.measure)
+
+    def variables_of(self, survey: Survey) -> dict[str, Variable]:
+        found = self.summary.variables(self.measure.variables(survey.weights))
+        return found | doubt_variable(survey.scan, survey.weights) | {"mask": _MASK}
+
+    @property
+    def variables(self) -> dict[str, Variable]:
+        found = {
+            name + survey.suffix: variable
+            for survey in self.surveys
+            for name, variable in self.variables_of(survey).items()
+        }
+        return found | {"mask": _MASK}
+
+    @property
+    def pixel_bytes(self) -> int:
+        variables = (self.variables | POSITIONS).values()
+        return sum(variable.length * np.dtype(variable.dtype).itemsize for variable in variables)
+
+    def check_size(
+        self, shape: tuple[int, int], limit: int, *, is_chunk: bool = False, is_whole: bool = True
+    ) -> None:
+        """Refuse ``shape`` pixels if they take too much. Unless ``is_whole``, more may come."""
+        if (nbytes := math.prod(shape) * self.pixel_bytes) <= limit:
+            return
+        extent = f"{shape[0]:,} x {shape[1]:,} pixels"
+        ways = ["a smaller area", "larger pixels (pixel_size=)", "a lazy result (chunks='auto')"]
+        ways += [] if isinstance(self.measure, Cube) else ["a table (cell_metrics)"]
+        ways = ["smaller chunks"] if is_chunk else ways
+        if isinstance(self.measure, Cube):
+            ways.append("fewer bins (z_range=, resolution=, above_ground=True)")
+            extent += f" x {self.measure.axis.count:,} bins" if self.measure.axis else ""
+            is_whole &= self.measure.axis is not None
+        raise ValueError(
+            f"{'one chunk' if is_chunk else 'the result'} would take "
+            f"{'' if is_whole else 'at least '}{format_size(nbytes)} ({extent}), more than "
+            f"max_bytes of {format_size(limit)}. Ask for {' or '.join(ways)}, or raise max_bytes"
+        )

@@ -1,0 +1,1 @@
+"""Reference systems, datums, grids, shapes and surfaces."""

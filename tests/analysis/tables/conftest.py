@@ -1,1 +1,0 @@
-from tests.analysis.gridded.conftest import site  # noqa: F401

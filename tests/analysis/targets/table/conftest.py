@@ -1,0 +1,1 @@
+from tests.analysis.targets.grid.conftest import site  # noqa: F401
