@@ -30,7 +30,7 @@ def ground(batch: Batch, field: str) -> Found:
     near, found = sites.near(_REACH, centres), np.full((len(batch), planes.COLUMNS), np.nan)
     heights = _medians(sites.digests)
     planes.through(sites.points, heights, sites.size, centres, *near, near.scratch(), found)
-    height, quality = found[:, planes.HEIGHT].copy(), 0.8 / (1 + (found[:, planes.DOUBT] / 20) ** 2)
+    height, error = found[:, planes.HEIGHT].copy(), np.hypot(1, found[:, planes.DOUBT] / 9)
     _, own, theirs = np.intersect1d(batch.cells, digests.cells, True, return_indices=True)
-    height[own], quality[own] = _medians(digests)[theirs], 1
-    return Found.sloping(height, quality, places.slopes(found), batch.order)
+    height[own], error[own] = _medians(digests)[theirs], 0
+    return Found.sloping(height, error, places.slopes(found), batch.order)

@@ -4,10 +4,13 @@ Each site scores the heights that its ground may have. Planes are sought through
 sites, on a coarse lattice, and then again through those of few. docs/heights.md has the method.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from leafcube.analysis.ground import sites as places
+from leafcube.analysis.ground.constants import PHOTONS
 from leafcube.analysis.ground.sites import Found, Near, Sites
 from leafcube.analysis.once import once
 from leafcube.cells import Indices
@@ -15,10 +18,9 @@ from leafcube.kernels import layers, planes
 from leafcube.readers.hive.batch import Batch
 from leafcube.tdigest.batch import Counts, Digests, Floats
 
-_LAYER = 30.0
-"""Metres over which the noise is measured."""
-_FINE, _COARSE = (21.0, 9.5), (65.0, 46.0)
-"""The radius of each search, and the deviation of its weights, in metres."""
+_LAYER = PHOTONS.noise_radius
+_FINE = PHOTONS.fine_radius, PHOTONS.fine_spread
+_COARSE = PHOTONS.coarse_radius, PHOTONS.coarse_spread
 _TALLEST = 155
 """Metres over a layer's middle, past which nothing is signal."""
 _LATTICE = 17
@@ -52,6 +54,19 @@ def signal_digests(cells: Indices, offsets: Counts, rows: Floats) -> Digests:
     return Digests(cells[kept], offsets, rows[2, offsets[1:] - 1], rows[0], rows[1], rows[2])
 
 
+class Noise(NamedTuple):
+    """What each cell's neighbourhood says of its noise. Heights are absolute, in metres."""
+
+    rate: Floats
+    """The photons of noise that are expected in each metre of the cell's height."""
+    floor: Floats
+    """Signal lies above this. NaN where there is no signal at all."""
+    ceiling: Floats
+    """The neighbours bear out signal up to this."""
+    highest: Floats
+    """Nothing above this can be a plant: it is cloud, or past the heights that were recorded."""
+
+
 class Photons:
     """A batch's photons. Only the sites that its own cells depend on are worked on."""
 
@@ -63,6 +78,7 @@ class Photons:
             self._sites.holding(batch.cells), return_inverse=True
         )
         self._layers = np.full((len(self._sites.points), layers.COLUMNS), np.nan)
+        self._noises: dict[bool, Noise] = {}
 
     def _describe(self, sites: Indices) -> None:
         sites = sites[np.isnan(self._layers[sites, layers.MIDDLE])]
@@ -153,7 +169,7 @@ class Photons:
             steps -= self._sites.points[self._wanted[self._owners]]
             for axis in range(3):
                 height += found[:, planes.SLOPE + axis] * steps[:, axis]
-        return Found.sloping(height, 1 / (1 + variance / 1.2**2), slope, self._batch.order)
+        return Found.sloping(height, 1.645 * np.sqrt(variance), slope, self._batch.order)
 
     def is_in_noise(self, low: Floats, high: Floats) -> NDArray[np.bool_]:
         """Return whether each cell has noise, and one of two heights at or past its layer's rim."""
@@ -179,21 +195,31 @@ class Photons:
         )
         return out
 
-    def signal(self, found: Found | None) -> Digests:
-        """Return the cells' digests without the noise. ``found`` is `ground`, if it is used."""
+    def noise(self, found: Found | None) -> Noise:
+        """Return the noise in each cell. ``found`` is `ground`, if that is used."""
+        if (found is None) not in self._noises:
+            self._noises[found is None] = self._noise(found)
+        return self._noises[found is None]
+
+    def _noise(self, found: Found | None) -> Noise:
         self._describe(self._wanted)
-        digests, sites = self._batch.digests, self._wanted[self._owners]
+        sites = self._wanted[self._owners]
         layer = self._layers[sites]
-        limits = layer[:, [layers.NOISE, layers.BOTTOM, layers.CEILING, layers.MIDDLE]].T.copy()
-        limits[2] = self._ceilings(sloping=found is not None)[self._owners]
+        rate, floor = layer[:, layers.NOISE].copy(), layer[:, layers.BOTTOM].copy()
         if found is not None:
             # What lies under a thin layer is the noise that a confidence filter has left.
             left = np.minimum(self._planes[self._owners, planes.FRINGE], 0.25)
-            left *= layer[:, layers.THINNESS] > 0.55
-            limits[0] = np.where(limits[0] > 0, limits[0], left)
-            limits[1] = found.height - 2 * found.relief - 3
-        limits[0] *= digests.totals / self._sites.digests.totals[sites]
-        limits[1, layer[:, layers.EVIDENCE] < layers.CLEAR] = np.nan
+            rate = np.where(rate > 0, rate, left * (layer[:, layers.THINNESS] > 0.55))
+            floor = found.height - 2 * found.relief - 3
+        rate *= self._batch.digests.totals / self._sites.digests.totals[sites]
+        floor[layer[:, layers.EVIDENCE] < layers.CLEAR] = np.nan
+        ceiling = self._ceilings(sloping=found is not None)[self._owners]
+        return Noise(rate, floor, ceiling, layer[:, layers.MIDDLE] + _TALLEST)
+
+    def signal(self, found: Found | None) -> Digests:
+        """Return the cells' digests without the noise. ``found`` is `ground`, if that is used."""
+        digests, noise = self._batch.digests, self.noise(found)
+        limits = np.stack([*noise[:3], self._layers[self._wanted[self._owners], layers.MIDDLE]])
         photons = _flat(digests, "counts")
         offsets, rows = np.empty(len(digests) + 1, np.int64), np.empty((3, photons[1].size))
         layers.denoise(*photons, limits, offsets, rows)

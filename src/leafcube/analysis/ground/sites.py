@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from leafcube import morton
+from leafcube.analysis.ground.constants import HALF_QUALITY_ERROR
 from leafcube.cells import Indices, cell_size
 from leafcube.kernels import neighbours, planes
 from leafcube.tdigest.batch import Digests, Floats
@@ -108,16 +109,21 @@ class Found(NamedTuple):
     """The ground of each cell, in metres; NaN where there is none."""
 
     height: Floats
-    quality: Floats
-    """From 0 to 1; NaN where it is not judged."""
+    error: Floats
+    """Nine grounds in ten lie within this of the truth. NaN where it is not judged."""
     relief: Floats
-    """How far the slope lifts the ground above the centre's within the cell; 0 if not known."""
+    """How far bare ground's returns reach above the cell's centre; 0 if the slope is not known."""
+
+    @property
+    def quality(self) -> Floats:
+        """From 0 to 1, falling with the error."""
+        return 1 / (1 + (self.error / HALF_QUALITY_ERROR) ** 2)
 
     @classmethod
     def given(cls, height: Floats) -> Self:
         return cls(height, np.full(height.size, np.nan), np.zeros(height.size))
 
     @classmethod
-    def sloping(cls, height: Floats, quality: Floats, slope: Floats, order: int) -> Self:
+    def sloping(cls, height: Floats, error: Floats, slope: Floats, order: int) -> Self:
         relief = 0.6 * cell_size(order) * np.nan_to_num(slope)
-        return cls(height, np.where(np.isnan(height), np.nan, quality), relief)
+        return cls(height, np.where(np.isnan(height), np.nan, error), relief)

@@ -29,4 +29,5 @@ def analysed(batch: Batch, given: Floats | None = None) -> tuple[Found, Digests]
         offsets,
         rows,
     )
-    return Found(found[0], found[1], np.zeros(count)), signal_digests(digests.cells, offsets, rows)
+    error = 2 * np.sqrt(1 / found[1] - 1)
+    return Found(found[0], error, np.zeros(count)), signal_digests(digests.cells, offsets, rows)
