@@ -9,17 +9,10 @@ import click
 from leafcube import __version__
 from leafcube.cli.options import with_boxes_joined
 from leafcube.cli.repeats import refuse_repeats
+from leafcube.cli.wording import with_flags
 
 _COMMANDS = ("demo", "info", "tensors", "canopy", "metrics", "ingest", "overviews", "validate")
 _EXPECTED = (ValueError, TypeError, LookupError, OverflowError, OSError, ImportError, MemoryError)
-
-
-def _one_line(message: object) -> str:
-    return " ".join(str(message).split())
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {_one_line(message)}", err=True)
 
 
 class _Commands(click.Group):
@@ -43,15 +36,24 @@ class _Commands(click.Group):
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
+        def worded(message: object) -> str:
+            return with_flags(str(message), self.get_command(ctx, ctx.invoked_subcommand or ""))
+
+        def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+            click.echo(f"Warning: {worded(message)}", err=True)
+
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = show_warning
             try:
                 return super().invoke(ctx)
             except BrokenPipeError:
                 raise
+            except click.ClickException as error:
+                error.message = worded(error.message)
+                raise
             except _EXPECTED as error:
                 message = error.args[0] if isinstance(error, KeyError) and error.args else error
-                raise click.ClickException(_one_line(message)) from None
+                raise click.ClickException(worded(message)) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
