@@ -12,7 +12,7 @@ from leafcube import _checks, morton
 from leafcube._warnings import warn
 from leafcube.analysis.targets.grid.native import NativePlane
 from leafcube.cells import cell_size
-from leafcube.geo.crs import transformed, transformer
+from leafcube.geo.crs import transformed, unit_length
 from leafcube.readers.hive.area import format_bounds
 
 Floats = NDArray[np.float64]
@@ -110,8 +110,7 @@ class ProjectedPixels(_Gridded):
         super().__init__(array, height, width)
         self._wkt = system["crs_wkt"]
         self.in_degrees = str(array["x"].attrs.get("units")).startswith("degree")
-        unit: float = transformer(self._wkt).target_crs.axis_info[0].unit_conversion_factor
-        self.metres *= unit * (EQUATORIAL_RADIUS if self.in_degrees else 1)
+        self.metres *= unit_length(self._wkt)
 
     def under(self, lon: Floats, lat: Floats) -> Indices:
         x, y = transformed(self._wkt, lon, lat)

@@ -78,10 +78,14 @@ def checked(datum: Any) -> str | None:
     return name
 
 
+def named(name: Any) -> str | None:
+    """Return ``name``, unless it only says that the datum is not known."""
+    return name if isinstance(name, str) and _key(name) not in _NAMELESS else None
+
+
 def stored(attributes: Mapping[str, Any]) -> str | None:
     """Return the datum in an array's or a result's attributes."""
-    name = attributes.get(ATTRIBUTE)
-    return name if isinstance(name, str) and _key(name) not in _NAMELESS else None
+    return named(attributes.get(ATTRIBUTE))
 
 
 def of_dataset(short_name: Any) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import _checks, times
-from leafcube.formats.hive import datum
+from leafcube.geo import vertical
 
 ICESAT2_BEAMS = ("gt1l", "gt1r", "gt2l", "gt2r", "gt3l", "gt3r")
 GEDI_WEAK_BEAMS = ("BEAM0000", "BEAM0001", "BEAM0010", "BEAM0011")
@@ -103,7 +103,7 @@ class ReadOptions:
             raise ValueError(f"sensitivity must be in 0..1, got {values['sensitivity']!r}")
         _checks.choice("z_unit", values.get("z_unit", "m"), METRES_PER_UNIT)
         _checks.choice("decimal", values.get("decimal", "."), (".", ","))
-        values["vertical_datum"] = datum.checked(values.get("vertical_datum"))
+        values["vertical_datum"] = vertical.checked(values.get("vertical_datum"))
         if "date" in values:
             values["date"] = times.to_datetime64(times.from_datetime64(values["date"]))
             if values["date"].ndim:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leafcube.formats.hive import datum
+from leafcube.geo import vertical
 from leafcube.readers.points import Points
 from leafcube.store import StorageOptions, StoreLike
 from leafcube.times import TimesLike
@@ -154,7 +154,7 @@ def write_hive(
     else:
         columns: Any = lon, lat, z, weights, times
         batches = [Points(*columns)]
-    sources = [Source("", batches, datum.checked(vertical_datum))]
+    sources = [Source("", batches, vertical.checked(vertical_datum))]
     return write_sources(
         root, sources, options, progress=progress, storage_options=storage_options, threads=threads
     )

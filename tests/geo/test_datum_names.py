@@ -3,6 +3,7 @@
 import pytest
 
 from leafcube.formats.hive import datum
+from leafcube.geo import vertical
 
 
 @pytest.mark.parametrize(
@@ -16,16 +17,16 @@ from leafcube.formats.hive import datum
     ],
 )
 def test_spellings_agree(spellings, name):
-    assert [datum.checked(spelling) for spelling in spellings] == [name] * len(spellings)
+    assert [vertical.checked(spelling) for spelling in spellings] == [name] * len(spellings)
 
 
 def test_only_two_known_datums_can_differ():
-    assert datum.known_to_differ(datum.ELLIPSOID, datum.of_crs("EPSG:4326+3855"))
-    assert not datum.known_to_differ(datum.ELLIPSOID, datum.of_crs("EPSG:4326"))
+    assert datum.known_to_differ(datum.ELLIPSOID, vertical.of_crs("EPSG:4326+3855"))
+    assert not datum.known_to_differ(datum.ELLIPSOID, vertical.of_crs("EPSG:4326"))
     assert not datum.known_to_differ("NAVD88", "North American Vertical Datum 1988")
 
 
 @pytest.mark.parametrize("given", ["EPSG:4326", "EPSG:1", "", "a\nb"])
 def test_what_names_no_datum_is_refused(given):
     with pytest.raises(ValueError):
-        datum.checked(given)
+        vertical.checked(given)
