@@ -38,7 +38,7 @@ def _shared_datum(sources: Sequence[PointSource]) -> str | None:
         if datum.known_to_differ(known[0].datum, other.datum):
             raise UsageError(
                 f"{known[0].file.name} has heights over {known[0].datum}, and {other.file.name} "
-                f"over {other.datum}; ingest them apart, each into a --field of its own"
+                f"over {other.datum}; ingest them apart, each into a field= of its own"
             )
     return known[0].datum if len(known) == len(sources) else None
 
@@ -156,9 +156,9 @@ def ingest(
     (2, ("trees.csv: 2 rows; lon from 'lon', lat from 'lat', z from 'z'",))
     """
     if times is False and (schedule is not None or time is not None or date is not None):
-        raise UsageError("--no-times does not go with --schedule, --time or --date")
+        raise UsageError("times=False does not go with schedule=, time= or date=")
     if time is not None and date is not None:
-        raise UsageError("give --time or --date, not both")
+        raise UsageError("give time= or date=, not both")
     reading = ReadOptions.checked(
         {"confidence": confidence, "surface": surface, "beam": beam, "classes": classes}
         | {"clip_sigma": clip_sigma, "sensitivity": sensitivity, "keep_echoes": keep_echoes}

@@ -142,7 +142,7 @@ def test_real_classes_match_one_for_one_in_spite_of_a_faulty_index(code, name):
 
 def test_real_photons_warn_of_a_filter_that_keeps_almost_none():
     path = needs.data("lidar", "icesat2", "atl03_clip.h5")
-    with pytest.warns(UserWarning, match="only 54 of 6,809 photons .* --confidence"):
+    with pytest.warns(UserWarning, match="only 54 of 6,809 photons .* confidence="):
         heights(path, confidence=3)
 
 

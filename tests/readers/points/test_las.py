@@ -120,7 +120,7 @@ def test_gps_time_is_utc_and_a_week_needs_a_date(tmp_path):
     dated = cloud(tmp_path / "a.las", z=[1, 2], gps_time=[new_year - 0.5, new_year])
     assert lc.ingest(dated, {}, orders=COARSE, schedule="monthly").windows == ("201712", "201801")
     undated = cloud(tmp_path / "b.las")
-    with pytest.raises(ValueError, match=r"b\.las: its points have no dates.*--date"):
+    with pytest.raises(ValueError, match=r"b\.las: its points have no dates.*date="):
         heights(undated, schedule="yearly")
     done = lc.ingest(undated, {}, orders=COARSE, schedule="yearly", date="2010-06-01")
     assert done.windows == ("2010",)

@@ -25,7 +25,7 @@ _COORDINATES = ("lon_ph", "lat_ph", "h_ph")
 
 
 def _confidences(heights: Any, photons: int) -> Any:
-    hint = f"; --confidence {EVERY_PHOTON} takes every photon without it"
+    hint = f"; confidence={EVERY_PHOTON} takes every photon without it"
     flags = hdf5.dataset(heights, "signal_conf_ph", hint=hint)
     if flags.shape != (photons, len(SURFACES)):
         raise FormatError(f"{flags.name} has shape {flags.shape}, not ({photons}, 5){hint}")
@@ -37,7 +37,7 @@ def _well_located(geolocation: Any, photons: int) -> Mask:
     is_degraded = hdf5.dataset(geolocation, "podppd_flag")[:] != 0
     if not is_degraded.any():
         return np.ones(photons, bool)
-    hint = "; --keep-degraded reads the photons without it"
+    hint = "; keep_degraded=True reads the photons without it"
     counts = hdf5.dataset(geolocation, "segment_ph_cnt", is_degraded.size, hint)[:].astype(np.int64)
     # The counts are trusted before the index, which some clips have off by one.
     if counts.min() >= 0 and counts.max() <= photons and counts.sum() == photons:
@@ -73,9 +73,9 @@ class Atl03(PointSource):
         cls, files: Sequence[Input], companions: Sequence[Input], options: ReadOptions
     ) -> Sequence[Self]:
         if options.classes and not companions:
-            raise UsageError("--classes needs the ATL08 granules of these ATL03 ones as inputs too")
+            raise UsageError("classes= needs the ATL08 granules of these ATL03 ones as inputs too")
         if companions and not options.classes:
-            warn("the ATL08 granules change nothing without --classes, such as --classes ground")
+            warn("the ATL08 granules change nothing without classes=, such as classes='ground'")
         sources = super().open_all(files, companions, options)
         tracks = [track for file in companions if options.classes for track in atl08.tracks(file)]
         for source in sources:
@@ -110,12 +110,12 @@ class Atl03(PointSource):
             if "quality_ph" in beam["heights"]:
                 quality = hdf5.dataset(beam["heights"], "quality_ph", photons)
             else:
-                self.tally.remark("it has no quality_ph, so echoes stay")
+                self.tally.lacks("quality_ph", "instrument echoes", "keep_echoes=True")
         if not self.options.keep_degraded:
             if "geolocation/podppd_flag" in beam:
                 located = _well_located(beam["geolocation"], photons)
             else:
-                self.tally.remark("it has no podppd_flag, so degraded geolocation stays")
+                self.tally.lacks("podppd_flag", "poorly geolocated", "keep_degraded=True")
         return quality, located
 
     def _beam(self, beam: Any, coordinates: list[Any]) -> Iterator[Points]:
@@ -132,15 +132,15 @@ class Atl03(PointSource):
                 passes = (confidences[part] >= self.confidence).T
                 anywhere = np.logical_or.reduce([passes[SURFACES.index(s)] for s in surfaces])
                 fault = f"below confidence {self.confidence}{over}"
-                tally.apply(kept, anywhere, fault, "--confidence")
+                tally.apply(kept, anywhere, fault, "confidence=")
             if classes is not None:
                 chosen = np.isin(classes[part], self.codes)
-                tally.apply(kept, chosen, "of another class or none", "--classes", few=0.005)
+                tally.apply(kept, chosen, "of another class or none", "classes=", few=0.005)
             if quality is not None:
                 # The tens tell of saturation, which alone spoils no photon.
-                tally.apply(kept, quality[part] % 10 == 0, "instrument echoes", "--keep-echoes")
+                tally.apply(kept, quality[part] % 10 == 0, "instrument echoes", "keep_echoes=True")
             if located is not None:
-                tally.apply(kept, located[part], "poorly geolocated", "--keep-degraded")
+                tally.apply(kept, located[part], "poorly geolocated", "keep_degraded=True")
             if kept.any():
                 lon, lat, z = (hdf5.floats(array, part)[kept] for array in coordinates)
                 times = hdf5.times(heights, photons, part, kept) if self.reads_times else None

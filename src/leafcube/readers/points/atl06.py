@@ -29,8 +29,8 @@ class Atl06(PointSource):
                     kept = tally.start(z.size)
                     tally.apply(kept, np.isfinite(lon + lat + z), "fill values", "")
                     if not self.options.keep_flagged:
-                        hint = "; --keep-flagged reads the heights without it"
+                        hint = "; keep_flagged=True reads the heights without it"
                         flags = hdf5.dataset(segments, "atl06_quality_summary", rows, hint)
-                        tally.apply(kept, flags[part] == 0, "flagged as poor", "--keep-flagged")
+                        tally.apply(kept, flags[part] == 0, "flagged as poor", "keep_flagged=True")
                     times = hdf5.times(segments, rows, part, kept) if self.reads_times else None
                     yield Points(lon[kept], lat[kept], z[kept], times=times)

@@ -159,9 +159,7 @@ class GediL1b(PointSource):
         sources = super().open_all(files, companions, options)
         if not companions:
             if options.sensitivity is not None:
-                raise UsageError(
-                    "--sensitivity needs the L2A granules of these shots as inputs too"
-                )
+                raise UsageError("sensitivity= needs the L2A granules of these shots as inputs too")
             return sources
         spans = [span for file in companions for span in _spans(file)]
         for source in sources:
@@ -221,12 +219,12 @@ class GediL1b(PointSource):
         is_whole &= (shots.samples > 0) & (shots.deviation >= 0)
         tally.apply(kept, is_whole & is_placed, "without a position or a waveform", "")
         own = (
-            {"geolocation/degrade": ("degraded", "--keep-degraded")}
+            {"geolocation/degrade": ("degraded", "keep_degraded=True")}
             if not options.keep_degraded
             else {}
         )
         if not (options.keep_flagged or self.is_zagg):
-            own["stale_return_flag"] = "stale", "--keep-flagged"
+            own["stale_return_flag"] = "stale", "keep_flagged=True"
         for name, (fault, flag) in own.items():
             if name in beam:
                 tally.apply(kept, hdf5.dataset(beam, name, kept.size)[:] == 0, fault, flag)
@@ -237,8 +235,10 @@ class GediL1b(PointSource):
             for name, passes, fault, flag in self._l2a_tests(shots) if spans else ():
                 if name in l2a:
                     tally.apply(kept, passes(l2a[name]), fault, flag)
+                elif name == "quality_flag":
+                    raise FormatError(f"its L2A has no {name}; {flag} goes without")
                 else:
-                    tally.remark(f"L2A has no {name} to filter by")
+                    tally.lacks(f"{name} in L2A", fault, flag)
         return kept
 
     def _l2a_tests(self, shots: _Shots) -> Iterator[tuple[str, Any, str, str]]:
@@ -248,16 +248,21 @@ class GediL1b(PointSource):
             middle = (shots.top + shots.bottom) / 2
             dem, clipped = _ZAGG_L2A_COLUMNS
             if not options.keep_flagged:
-                yield clipped, lambda bins: bins <= 0, "saturated", "--keep-flagged"
+                yield clipped, lambda bins: bins <= 0, "saturated", "keep_flagged=True"
                 fault = f"over {_ZAGG_DEM_METRES} m from the DEM"
-                yield dem, lambda z: abs(middle - z) <= _ZAGG_DEM_METRES, fault, "--keep-flagged"
+                yield dem, lambda z: abs(middle - z) <= _ZAGG_DEM_METRES, fault, "keep_flagged=True"
         else:
             if not options.keep_degraded:
-                yield "degrade_flag", lambda flags: flags == 0, "degraded", "--keep-degraded"
+                yield "degrade_flag", lambda flags: flags == 0, "degraded", "keep_degraded=True"
             if not options.keep_flagged:
-                yield "quality_flag", lambda flags: flags == 1, "flagged as poor", "--keep-flagged"
+                yield (
+                    "quality_flag",
+                    lambda flags: flags == 1,
+                    "flagged as poor",
+                    "keep_flagged=True",
+                )
                 least = DEFAULT_SENSITIVITY if least is None else least
         if least:
             # L2A holds float32, in which 0.95 is a little less than 0.95.
             floor, fault = float(np.float32(least)), f"below sensitivity {least:g}"
-            yield "sensitivity", lambda s: s >= min(floor, least), fault, "--sensitivity"
+            yield "sensitivity", lambda s: s >= min(floor, least), fault, "sensitivity="

@@ -115,7 +115,7 @@ def chosen_beams(
 ) -> list[str]:
     """Return the granule's beams that are wanted, by name or as ``strong`` or ``weak``."""
     if wanted and {*names, "strong", "weak"}.isdisjoint(wanted):
-        raise UsageError(f"its beams are {', '.join(names)}, and --beam names none of them")
+        raise UsageError(f"its beams are {', '.join(names)}, and beam= names none of them")
     by_strength = not {"strong", "weak"}.isdisjoint(wanted)
     return [
         name
@@ -130,7 +130,7 @@ def icesat2_strength(granule: Any, beam: str) -> str:
         return stated
     facing = set(np.ravel(granule.get("orbit_info/sc_orient", ())).tolist())
     if facing not in ({0}, {1}):
-        raise FormatError(f"it does not say whether {beam} is strong; give --beam the beams' names")
+        raise FormatError(f"it does not say whether {beam} is strong; name the beams in beam=")
     return "strong" if beam.endswith("r") == (facing == {1}) else "weak"
 
 

@@ -16,7 +16,7 @@ from leafcube.readers.points import hdf5, las, parquet
 from leafcube.readers.points.atl03 import Atl03
 from leafcube.readers.points.atl06 import Atl06
 from leafcube.readers.points.gedi import GediL1b
-from leafcube.readers.points.options import ReadOptions, UsageError, flag
+from leafcube.readers.points.options import ReadOptions, UsageError
 from leafcube.readers.points.source import Input, PointSource, naming
 from leafcube.readers.points.table import Table
 
@@ -155,9 +155,9 @@ def _check_options(kinds: Sequence[str], options: ReadOptions) -> None:
     for name in options.given():
         takers = [kind for kind, source in SOURCES.items() if name in source.takes]
         if takers and not set(takers) & set(kinds):
-            raise UsageError(f"{flag(name)} is for {' and '.join(takers)}, and no input is one")
+            raise UsageError(f"{name}= is for {' and '.join(takers)}, and no input is one")
     if options.weights and (others := [k for k in kinds if "weights" not in SOURCES[k].takes]):
-        raise UsageError(f"--weights is for tables alone, and {others[0]} has no such column")
+        raise UsageError(f"weights= is for tables alone, and {others[0]} has no such column")
     if len({SOURCES[kind].is_waveform for kind in kinds}) > 1:
         raise UsageError("GEDI's waveforms and points cannot share a field; ingest them apart")
 

@@ -27,11 +27,6 @@ class UsageError(ValueError):
     """The options and the inputs do not go together."""
 
 
-def flag(option: str) -> str:
-    """Return the command's spelling of an option."""
-    return "--" + option.replace("_", "-")
-
-
 def _words(name: str, given: Any) -> tuple[str, ...]:
     """Return one value, several, or a list with commas, as separate words."""
     if given is None:

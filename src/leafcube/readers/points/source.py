@@ -50,7 +50,7 @@ def naming(name: str, *damage: type[BaseException]) -> Iterator[None]:
 
 @dataclass(slots=True)
 class _Filter:
-    flag: str
+    keyword: str
     least_share: float
     met: int = 0
     passed: int = 0
@@ -64,6 +64,7 @@ class Tally:
     total: int = 0
     filters: dict[str, _Filter] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
+    lapses: dict[str, str] = field(default_factory=dict)
 
     def start(self, count: int) -> Mask:
         """Count a batch, and return a mask that keeps it all."""
@@ -71,10 +72,10 @@ class Tally:
         return np.ones(count, bool)
 
     def apply(
-        self, kept: Mask, passes: Mask, fault: str, flag: str, *, few: float = _ALMOST_NOTHING
+        self, kept: Mask, passes: Mask, fault: str, keyword: str, *, few: float = _ALMOST_NOTHING
     ) -> None:
-        """Narrow ``kept`` in place. ``fault`` describes the others, and ``flag`` keeps them."""
-        record = self.filters.setdefault(fault, _Filter(flag, few))
+        """Narrow ``kept`` in place. ``fault`` describes the others, and ``keyword`` keeps them."""
+        record = self.filters.setdefault(fault, _Filter(keyword, few))
         record.met += int(np.count_nonzero(kept))
         kept &= passes
         record.passed += int(np.count_nonzero(kept))
@@ -83,13 +84,20 @@ class Tally:
         if text not in self.remarks:
             self.remarks.append(text)
 
-    def warn_of_harsh_filters(self, name: str) -> None:
+    def lacks(self, flag: str, fault: str, keyword: str) -> None:
+        """Note a filter that cannot be applied, because a subset left its ``flag`` out."""
+        self.remark(text := f"it has no {flag}, so any {self.noun} that are {fault} stay")
+        self.lapses[text] = keyword
+
+    def warn_of_filters(self, name: str) -> None:
+        for text, keyword in self.lapses.items():
+            warn(f"{name}: {text}; {keyword} accepts that")
         for fault, record in self.filters.items():
             is_telling = record.met >= _TOO_FEW_TO_JUDGE or not record.passed
             if is_telling and record.passed < record.least_share * record.met:
                 warn(
                     f"{name}: only {record.passed:,} of {record.met:,} {self.noun} are kept, as "
-                    f"the rest are {fault}" + f"; see {record.flag}" * bool(record.flag)
+                    f"the rest are {fault}" + f"; see {record.keyword}" * bool(record.keyword)
                 )
 
     def __str__(self) -> str:
@@ -150,13 +158,13 @@ class PointSource(abc.ABC):
             for points in self._read():
                 if points.z.size:
                     yield self._dated(points)
-        self.tally.warn_of_harsh_filters(self.file.name)
+        self.tally.warn_of_filters(self.file.name)
 
     def _dated(self, points: Points) -> Points:
         if "date" in self.takes and self.options.date is not None:
             return replace(points, times=np.full(points.z.size, self.options.date))
         if self.options.times and points.times is None:
-            cure = "give the survey's with --date" + ", or a column with --time" * (
+            cure = "give the survey's with date=" + ", or a column with time=" * (
                 "time" in self.takes
             )
             raise UsageError("its points have no dates" + f"; {cure}" * ("date" in self.takes))
