@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from leafcube.kernels import as_input, pooling, raster
+from leafcube.kernels import as_input, folding, pooling, raster
 from leafcube.kernels import tdigest as kernels
 from leafcube.tdigest import scratch
 
 Reals = NDArray[np.floating[Any]]
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
+Words = NDArray[np.uint64]
 
 BINNINGS = ("cdf", "histogram")
 MAX_BINS = 2**24
@@ -85,6 +86,12 @@ def offsets_of(sizes: ArrayLike) -> Counts:
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes, dtype=np.int64)])
 
 
+def _rows_of(starts: Counts, sizes: Counts) -> Counts:
+    """Return the indices of the runs that have these starts and sizes, back to back."""
+    offsets = offsets_of(sizes)
+    return np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+
+
 def sort_runs(pairs: Reals, offsets: Counts) -> None:
     """Sort each run of C-ordered (n, 2) ``pairs`` in place, by mean and then weight."""
     longest = np.diff(offsets).max(initial=1)
@@ -129,6 +136,8 @@ class Digests:
     weights: Reals
     running: Floats
     """The weight of a digest up to and including each centroid."""
+    times: Words | None = None
+    """Each centroid's time word, 0 if it has no time; None unless times were asked for."""
 
     @classmethod
     def from_bytes(cls, pairs: Reals, starts: Counts, lengths: Counts, first_cell: int = 0) -> Self:
@@ -186,6 +195,8 @@ class Digests:
         sizes = np.concatenate([batch.sizes for batch in batches])
         order = np.argsort(labels, kind="stable")
         boundaries = offsets_of(sizes[order])
+        if batches[0].times is not None:
+            return cls.joined(batches)._pooled_with_times(order, boundaries)
         targets = np.empty_like(order)
         targets[order] = boundaries[:-1]
         pairs = np.empty((boundaries[-1], 2), np.result_type(*(b.means for b in batches)))
@@ -206,6 +217,27 @@ class Digests:
         pooled.cells = labels[opens]
         return pooled
 
+    def _pooled_with_times(self, order: Counts, boundaries: Counts) -> Self:
+        """Do as `pooled`, given the order of the digests by cell and their offsets in it."""
+        assert self.times is not None
+        labels, sizes = self.cells[order], self.sizes[order]
+        opens = np.append(np.flatnonzero(np.diff(labels, prepend=-1)), labels.size)
+        rows = _rows_of(self.offsets[order], sizes)
+        # The merge only copies a pair's second half, so that can carry the centroid's index.
+        pairs = np.empty((rows.size, 2), self.means.dtype)
+        indices = pairs.view(f"i{pairs.itemsize}")[:, 1]
+        pairs[:, 0], indices[:] = self.means[rows], rows
+        flat = pairs.reshape(-1)
+        pooling.interleave(flat, boundaries, opens, np.empty_like(flat))
+        rows, offsets = indices.astype(np.int64), boundaries[opens]
+        is_new = np.ones(rows.size + 1, bool)
+        is_new[1:-1], is_new[offsets] = pairs[1:, 0] != pairs[:-1, 0], True
+        if (tied := np.flatnonzero(~(is_new[:-1] & is_new[1:]))).size:
+            rows[tied] = rows[tied[np.lexsort((self.weights[rows[tied]], is_new[tied].cumsum()))]]
+        pairs[:, 1] = self.weights[rows]
+        pooled = self.from_runs(pairs, offsets)
+        return replace(pooled, cells=labels[opens[:-1]], times=self.times[rows])
+
     @classmethod
     def joined(cls, batches: Sequence["Digests"]) -> Self:
         """Put batches one after another."""
@@ -218,7 +250,11 @@ class Digests:
             np.concatenate([getattr(b, name) for b in batches])
             for name in ("cells", "sizes", "totals")
         )
-        return cls(cells, offsets_of(sizes), totals, means, weights, running)
+        words = [own for batch in batches if (own := batch.centroid_times) is not None]
+        if 0 < len(words) < len(batches):
+            raise ValueError("digests with times cannot be joined to digests without them")
+        times = np.concatenate(words) if words else None
+        return cls(cells, offsets_of(sizes), totals, means, weights, running, times)
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -233,6 +269,11 @@ class Digests:
         """The means and the weights of all the digests, back to back."""
         used = slice(self.offsets[0], self.offsets[-1])
         return self.means[used], self.weights[used]
+
+    @property
+    def centroid_times(self) -> Words | None:
+        """The time word of each of `centroids`."""
+        return None if self.times is None else self.times[self.offsets[0] : self.offsets[-1]]
 
     @property
     def ties_are_sorted(self) -> bool:
@@ -252,19 +293,23 @@ class Digests:
             return self
         offsets = offsets_of(kept)[self.offsets - self.offsets[0]]
         rest = Digests.from_runs(np.stack(self.centroids, axis=1)[kept], offsets)
-        return replace(rest, cells=self.cells[rest.cells])
+        times = None if (words := self.centroid_times) is None else words[kept]
+        return replace(rest, cells=self.cells[rest.cells], times=times)
 
     def compressed(self, delta: float) -> "Digests":
-        """Return each digest merged to at most about ``delta`` centroids."""
+        """Return each digest merged to at most about ``delta`` centroids, their times to ranges."""
         pairs, offsets = np.stack(self.centroids, axis=1), self.offsets - self.offsets[0]
-        merged, edges, _ = compress_runs(pairs, offsets, delta)
-        return replace(Digests.from_runs(merged, edges), cells=self.cells)
+        merged, edges, ends = compress_runs(pairs, offsets, delta)
+        times = None
+        if (words := self.centroid_times) is not None:
+            folding.join(as_input(words, np.uint64), ends, times := np.empty(ends.size, np.uint64))
+        return replace(Digests.from_runs(merged, edges), cells=self.cells, times=times)
 
     def part(self, start: int, stop: int) -> "Digests":
         """Return digests ``start:stop`` without copying."""
         cells, totals = self.cells[start:stop], self.totals[start:stop]
         offsets = self.offsets[start : start + len(cells) + 1]
-        return Digests(cells, offsets, totals, self.means, self.weights, self.running)
+        return Digests(cells, offsets, totals, self.means, self.weights, self.running, self.times)
 
     def take(self, chosen: NDArray[Any]) -> "Digests":
         """Return a copy of the digests that a mask or an index array picks."""
@@ -272,14 +317,16 @@ class Digests:
         offsets = offsets_of(sizes)
         pairs = np.empty((offsets[-1], 2), self.means.dtype)
         pooling.gather(self.means, self.weights, sources, sizes, offsets, pairs)
-        return replace(Digests.from_runs(pairs, offsets), cells=self.cells[chosen])
+        times = None if self.times is None else self.times[_rows_of(sources, sizes)]
+        return replace(Digests.from_runs(pairs, offsets), cells=self.cells[chosen], times=times)
 
     def above(self, ground: Floats) -> "Digests":
         """Return the digests with each one's finite ``ground`` taken off its means, in float64."""
         used = slice(self.offsets[0], self.offsets[-1])
         means = self.means[used] - np.repeat(ground.astype(np.float64), self.sizes)
         weights, offsets = self.weights[used].astype(np.float64), self.offsets - used.start
-        return Digests(self.cells, offsets, self.totals, means, weights, self.running[used])
+        running, times = self.running[used], self.centroid_times
+        return Digests(self.cells, offsets, self.totals, means, weights, running, times)
 
     def quantiles(self, q: ArrayLike, *, clamp: bool) -> Floats:
         """Return (len(q), digests) quantiles, by the reference rule or with its ratio clamped."""

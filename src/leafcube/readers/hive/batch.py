@@ -22,12 +22,15 @@ class Needs:
     """Other t-digest fields of the same hive, such as a ground class."""
     dense: tuple[str, ...] = ()
     """Dense variables."""
+    times: bool = False
+    """Every digest carries `Digests.times`. Leaves are then read, since a pyramid blurs times."""
 
     def __or__(self, other: Self) -> "Needs":
         return Needs(
             max(self.halo, other.halo),
             tuple(dict.fromkeys(self.fields + other.fields)),
             tuple(dict.fromkeys(self.dense + other.dense)),
+            self.times or other.times,
         )
 
 

@@ -49,7 +49,10 @@ class Contents:
         """Roughly what it keeps in memory."""
         digests = itertools.chain.from_iterable(self.digests.values())
         columns = itertools.chain.from_iterable(self.dense.values())
-        held = sum(3 * d.running.nbytes + 3 * np.asarray(d.cells.base).nbytes for d in digests)
+        held = sum(
+            (3 if d.times is None else 4) * d.running.nbytes + 3 * np.asarray(d.cells.base).nbytes
+            for d in digests
+        )
         return held + sum(3 * column.cells.nbytes for column in columns) + 2048
 
     def add(self, other: "Contents", cells: Ranges | None = None) -> None:
@@ -87,6 +90,7 @@ class Decoder:
     would vanish unnoticed, so otherwise it is an error."""
     weighted_by: Mapping[str, str]
     """The digest field whose totals weigh each dense array that needs them to be folded."""
+    keeps_times: bool = False
 
     def contents(self, piece: Piece, threads: int | None = 1) -> Contents:
         """Decode the wanted cells of a fetched piece."""
@@ -128,8 +132,13 @@ class Decoder:
             return contents
         if not self.as_stored:
             _check_covered(leaf, digests.cells)
+        if self.keeps_times:
+            digests.times = leaf.times(array, number, bodies, digests)
         if leaf.needs_sifting and self.period is not None:
-            kept, straddles = self.period.sift(leaf.times(array, number, bodies, digests))
+            words = digests.times
+            kept, straddles = self.period.sift(
+                leaf.times(array, number, bodies, digests) if words is None else words
+            )
             if straddles.any():
                 weights = np.add.reduceat(
                     digests.centroids[1] * straddles, digests.offsets[:-1], dtype=np.float64
@@ -157,7 +166,8 @@ class Decoder:
     def pooled(self, batches: Sequence[Digests]) -> Digests:
         """Return one digest for each cell, sorted by mean and then by weight."""
         if not batches:
-            return Digests.from_arrays([])
+            times = np.empty(0, np.uint64) if self.keeps_times else None
+            return replace(Digests.from_arrays([]), times=times)
         cells = (
             batches[0].cells if len(batches) == 1 else np.concatenate([b.cells for b in batches])
         )

@@ -208,8 +208,14 @@ class Leaf:
         self.pinned = False
         return sibling
 
-    def read_times(self, period: str) -> None:
-        """Fetch each centroid's time along with it, or say why ``period`` cannot be told apart."""
+    def read_times(self) -> None:
+        """Fetch each centroid's time along with it, in the fields that have times."""
+        for array in self.ragged:
+            if "times" in array.element.siblings and array not in self._times:
+                self._times[array] = self.add_sibling(array, "times")
+
+    def sift_by(self, period: str) -> None:
+        """Read each centroid's time, or say why ``period`` cannot be told apart."""
         for array in self.named.values():
             if not isinstance(array, RaggedArray) or "times" not in array.element.siblings:
                 raise ValueError(
@@ -217,14 +223,15 @@ class Leaf:
                     "it, and has no time for each centroid. Select whole windows, or a t-digest "
                     "field with times"
                 )
-            self._times[array] = self.add_sibling(array, "times")
+        self.read_times()
         self.needs_sifting = True
 
     def times(
         self, field: RaggedArray, chunk: int, bodies: Mapping[Any, memoryview], digests: Digests
     ) -> NDArray[np.uint64]:
-        """Return the time word of each centroid of some of a chunk's digests."""
-        sibling = self._times[field]
+        """Return the time word of each centroid of some of a chunk's digests; 0 for none."""
+        if (sibling := self._times.get(field)) is None:
+            return np.zeros(digests.offsets[-1], np.uint64)
         offsets, words = sibling.rows(chunk, bodies.get((sibling, chunk)))
         ranks = digests.cells - (self.first_index + chunk * field.chunk_size)
         starts, stops = offsets[ranks], offsets[ranks + 1]

@@ -129,6 +129,8 @@ class Scan:
     @functools.cached_property
     def level(self) -> Level:
         """The stored level that is read, as far as it is built and fresh."""
+        if self.needs.times:
+            return self.catalog.levels[0]
         return self.catalog.level_with([posixpath.basename(path) for path in self._arrays])
 
     @property
@@ -188,7 +190,7 @@ class Scan:
     def decoder(self) -> Decoder:
         weighted = {path: self._path(of) for path, (_, of) in self._methods.items() if of}
         period = self.origin.period if isinstance(self.origin, Catalog) else None
-        return Decoder(period, self.as_stored, weighted)
+        return Decoder(period, self.as_stored, weighted, self.needs.times)
 
     @functools.cached_property
     def _others(self) -> tuple[str, ...]:
@@ -236,7 +238,9 @@ class Scan:
         for array in leaf.ragged:
             array.require_digests()
         if holding.needs_sifting:
-            leaf.read_times(str(self.decoder.period))
+            leaf.sift_by(str(self.decoder.period))
+        if self.needs.times:
+            leaf.read_times()
         return leaf
 
     def _check_layout(self, leaf: Leaf) -> None:
