@@ -15,6 +15,7 @@ from leafcube.kernels import as_input
 from leafcube.kernels import tdigest as _kernels
 from leafcube.tdigest import batch as _batch
 from leafcube.tdigest import rules as _rules
+from leafcube.tdigest import sorting as _sorting
 from leafcube.tdigest import window as _window
 
 __all__ = ["build", "cdf", "chunk_z_range", "merge", "quantile", "rasterize_cell"]
@@ -67,8 +68,7 @@ def _compressed(pairs: NDArray[Any], delta: float | None) -> NDArray[np.float32]
         raise ValueError(fault)
     if delta is not None:
         offsets = _batch.offsets_of([len(pairs)])
-        _batch.sort_runs(pairs, offsets)
-        pairs = _batch.compress_runs(pairs, offsets, delta)[0]
+        pairs = _batch.compress_runs(_sorting.sorted_runs(pairs, offsets), offsets, delta)[0]
     with np.errstate(over="ignore"):
         digest = pairs.astype(np.float32)
     if fault := _batch.centroid_fault(digest):

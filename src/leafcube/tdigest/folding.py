@@ -13,10 +13,7 @@ from numpy.typing import NDArray
 from leafcube.kernels import as_input
 from leafcube.kernels import folding as kernels
 from leafcube.tdigest.batch import Counts, Reals, compress_runs, offsets_of
-
-Words = NDArray[np.uint64]
-MAX_CENTROIDS = 2**32 - 1
-_NO_WORDS = as_input([], np.uint64)
+from leafcube.tdigest.sorting import NO_WORDS, Words, sorted_items, taken, wide_items
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +64,6 @@ class Runs:
 def _columns(runs: Runs) -> list[Words]:
     """Return the pairs, locations and times as one word a centroid; empty where there are none."""
     size = len(runs.pairs)
-    if size > MAX_CENTROIDS:
-        raise ValueError(f"cannot fold {size} centroids at once; the limit is {MAX_CENTROIDS}")
     siblings = runs.locations, runs.times
     if (
         runs.offsets.size != runs.cells.size + 1
@@ -78,7 +73,7 @@ def _columns(runs: Runs) -> list[Words]:
     ):
         raise ValueError("runs must be non-empty, back to back, with one word for each centroid")
     pairs = as_input(runs.pairs, np.float32).view(np.uint64)
-    return [pairs, *(_NO_WORDS if w is None else as_input(w, np.uint64) for w in siblings)]
+    return [pairs, *(NO_WORDS if w is None else as_input(w, np.uint64) for w in siblings)]
 
 
 def _all_unit(pairs: Words) -> bool:
@@ -87,21 +82,6 @@ def _all_unit(pairs: Words) -> bool:
     if not sound:
         raise ValueError("means must be finite, and weights positive and finite")
     return bool(unit)
-
-
-def _sorted_items(pairs: Words, offsets: Counts, locations: Words, times: Words) -> Words:
-    items = np.empty(pairs.size, np.uint64)
-    spare = np.empty(np.diff(offsets).max(initial=0), np.uint64)
-    places = np.empty(2**kernels.DIGIT_BITS, np.uint32)
-    kernels.sort(pairs.view(np.uint32), offsets, locations, times, items, spare, places)
-    return items
-
-
-def _taken(items: Words, values: NDArray[Any]) -> NDArray[Any]:
-    out = np.empty(values.size, values.dtype)
-    if values.size:
-        kernels.take(items, values, out)
-    return out
 
 
 def _compressed(
@@ -134,16 +114,13 @@ def build(observations: Runs, delta: float) -> Runs:
     unit, copied = _all_unit(columns[0]), np.zeros(offsets.size - 1, bool)
     pairs: Reals
     if observations.pairs.dtype == np.float32:
-        items = _sorted_items(columns[0], offsets, _NO_WORDS, _NO_WORDS)
-        pairs = _taken(items, columns[0]).view(np.float32)
+        items = sorted_items(columns[0], offsets, NO_WORDS, NO_WORDS)
+        pairs = taken(items, columns[0]).view(np.float32)
     else:
-        # Rounded heights do most of the sorting, and the exact ones break ties as a word would.
-        wide, rounded = observations.pairs.astype(np.float64), np.ones((columns[0].size, 2), "f4")
-        rounded[:, 0], bits = wide[:, 0], (wide[:, 0] + 0.0).view(np.int64)
-        exact = as_input((bits ^ (bits >> 63 | -(2**63))).view(np.uint64), np.uint64)
-        items = _sorted_items(as_input(rounded, "f4").view(np.uint64), offsets, exact, _NO_WORDS)
+        wide = observations.pairs.astype(np.float64, copy=False)
+        items = wide_items(wide, offsets, by_weight=False)
         pairs, unit = wide.take(items.astype(np.uint32), axis=0).reshape(-1), False
-    ordered = [pairs, *(_taken(items, column) for column in columns[1:])]
+    ordered = [pairs, *(taken(items, column) for column in columns[1:])]
     return _compressed(observations, observations.cells, offsets, ordered, copied, delta, unit)
 
 
@@ -159,11 +136,11 @@ def merge_levels(digests: Runs, depths: Sequence[int], delta: float) -> list[Run
     """
     columns, offsets = _columns(digests), np.array(digests.offsets, np.int64)
     coarsest = offsets[boundaries(digests.cells >> 2 * max(depths))]
-    items = _sorted_items(columns[0], coarsest, *columns[1:])
-    ordered, unit = [_taken(items, c) for c in columns], _all_unit(columns[0])
+    items = sorted_items(columns[0], coarsest, *columns[1:])
+    ordered, unit = [taken(items, c) for c in columns], _all_unit(columns[0])
     if len(depths) > 1:
         runs = np.arange(digests.cells.size, dtype=np.uint32)
-        owners = _taken(items, np.repeat(runs, np.diff(offsets)))
+        owners = taken(items, np.repeat(runs, np.diff(offsets)))
         dealt = [items, *(np.empty_like(column) for column in ordered[1:])]
     levels = {}
     for depth in sorted(set(depths)):
