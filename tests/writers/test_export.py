@@ -104,7 +104,7 @@ def test_subtree_reads_the_same_from_a_leaf_and_from_its_hive(pristine, tmp_path
         tensors(
             store, FIELD, "-o", tmp_path / "out.npz", "--subtree", leaf.id + depth, "--compress"
         )
-        blocks = lc.read_tensors(leaf.store, FIELD, subtree=leaf.id + depth)
+        blocks = lc.read_tensors(leaf.store, FIELD, subtree=leaf.id + depth, binning=None)
         assert_holds(tmp_path / "out.npz", blocks)
 
 
@@ -230,8 +230,31 @@ def test_an_unfinished_export_is_not_resumed_with_other_options(pristine):
     broken = Fuse(changes=5)
     with pytest.raises(OSError, match="fuse"):
         lc.export_tensors(pristine, FIELD, broken)
-    with pytest.raises(FileExistsError, match="binning 'cdf', not 'histogram'"):
-        lc.export_tensors(pristine, FIELD, dict(broken), binning="histogram")
+    with pytest.raises(FileExistsError, match="binning 'histogram', not 'cdf'.*overwrite=True"):
+        lc.export_tensors(pristine, FIELD, dict(broken), binning="cdf")
+
+
+def test_every_count_is_kept_by_default(pristine, tmp_path):
+    points, narrow = cloud()[2].size, {"n_bins": 8, "bottom": 0.45, "top": 0.55, "resolution": 2}
+    blocks = list(lc.open_hive(pristine).read_tensors(FIELD, **narrow, fit="degrade_resolution"))
+    assert sum(block.clipped_weight for block in blocks) > 0
+    assert sum(int(block.tensor.sum()) + block.clipped_weight for block in blocks) == points
+    lc.export_tensors(pristine, FIELD, tmp_path / "out.zarr")
+    tensors(pristine, FIELD, "-o", tmp_path / "out.npz")
+    for saved in map(load, (tmp_path / "out.zarr", tmp_path / "out.npz")):
+        assert saved["tensors"].sum() + saved["clipped_weight"].sum() == points
+
+
+def test_an_export_of_flux_is_one_request_with_or_without_its_binning(tmp_path):
+    lon, lat, z = cloud()
+    lc.write_hive(tmp_path / "flux", lon, lat, z, np.full(z.size, 0.3), orders=SMALL, field="rx")
+    arguments = tmp_path / "flux", "rx", tmp_path / "out.zarr"
+    lc.export_tensors(*arguments, binning="cdf")
+    assert lc.export_tensors(*arguments).was_complete
+    saved = load(tmp_path / "out.zarr")
+    assert saved["tensors"].dtype == np.float32
+    total = saved["tensors"].sum(dtype=float) + saved["clipped_weight"].sum()
+    assert total == pytest.approx(0.3 * z.size)
 
 
 def test_what_is_not_its_own_is_never_overwritten(hive, tmp_path):
@@ -252,7 +275,7 @@ def test_what_is_not_its_own_is_never_overwritten(hive, tmp_path):
         ("HIVE nothing -o out.zarr --skip-bad-leaves", "its fields are"),
         ("HIVE h_tdigest -o out.nc", "must end in .npz or .zarr"),
         ("HIVE h_tdigest -o out.zarr --resolution 0", "resolution"),
-        ("HIVE h_tdigest -o out.zarr --max-block-bytes 10", "max_block_bytes"),
+        ("HIVE h_tdigest -o out.zarr --max-block-bytes 10", "--max-block-bytes 10"),
         ("HIVE h_tdigest -o out.npz --n-bins 1 --skip-bad-leaves", "no leaf could be read"),
         ("HIVE h_tdigest -o out.npz --scheduler tcp://127.0.0.1:1", "write a .zarr"),
         ("HIVE h_tdigest -o out.zarr --subtree 5 --ids 5", "only one"),
@@ -272,7 +295,9 @@ def test_an_uncommitted_leaf_is_read_only_on_request(tmp_path):
     leaf = write_leaf(tmp_path / "leaf", {3: np.array([[1.5, 2]], "f4")}, stamped=False)
     assert "uncommitted" in run("tensors", leaf, FIELD, "-o", tmp_path / "out.npz").stderr
     tensors(leaf, FIELD, "-o", tmp_path / "out.npz", "--allow-uncommitted")
-    assert_holds(tmp_path / "out.npz", lc.read_tensors(leaf, FIELD, allow_uncommitted=True))
+    assert_holds(
+        tmp_path / "out.npz", lc.read_tensors(leaf, FIELD, binning=None, allow_uncommitted=True)
+    )
 
 
 def test_an_area_is_not_cut_from_a_leaf_in_another_latitude_convention(hive, tmp_path):

@@ -113,7 +113,7 @@ def _picture(root: Path, demo: DemoHive) -> bytes:
 
 def _next_steps(root: Path, field: str, *, can_draw: bool) -> str:
     word, text = shlex.quote(str(root)), json.dumps(str(root), ensure_ascii=False)
-    save = f"tensors {word} {field} -o counts.npz --binning histogram"
+    save = f"tensors {word} {field} -o counts.npz --n-bins 64 --resolution 1"
     draw = f"metrics {word} {field} -o ground.png --metric ground"
     show = 'lc.plot.map(cube).figure.savefig("cube.png")' if can_draw else "print(cube)"
     return f"""

@@ -33,8 +33,8 @@ from leafcube.writers.export import export_tensors
 @click.option(
     "--binning",
     type=click.Choice(BINNINGS),
-    default="cdf",
-    help="cdf gives moczarr's values; histogram keeps counts exact.",
+    help="By default histogram for counts, which keeps every one, and cdf for flux. "
+    "cdf gives moczarr's values.",
 )
 @click.option("--block-order", type=int, help="A block's order. By default, a read chunk's.")
 @click.option("--max-block-bytes", default=2 * 1024**3, help="Larger tensors are refused.")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from leafcube.encoding.kinds import EncodingMode, SemanticType
-from leafcube.encoding.request import CUSTOM_QUANTIZERS, Request
+from leafcube.encoding.request import CUSTOM_QUANTIZERS, EncodingRequest
 from leafcube.encoding.schemes import broadcast
 from leafcube.encoding.schemes.coordinates import COARSE_EXTENT, WIDEST_EXTENT, fit_coordinates
 from leafcube.encoding.schemes.direct import CASTS, Direct, holds
@@ -23,7 +23,7 @@ from leafcube.encoding.schemes.quantizers import (
     Rgb,
     SignedLogPerChannel,
 )
-from leafcube.encoding.schemes.scheme import NO_ERROR, Coder, Errors, Recipe, Scheme
+from leafcube.encoding.schemes.scheme import NO_ERROR, Coder, EncodingPlan, Errors, Scheme
 from leafcube.encoding.statistics import channels
 
 CHOLESKY_HALVES = {
@@ -32,7 +32,7 @@ CHOLESKY_HALVES = {
 }
 
 
-def choose(request: Request) -> Recipe:
+def choose(request: EncodingRequest) -> EncodingPlan:
     """Return how to store the request's data, references aside."""
     data, options = request.data, request.options
     if data.size == 0:
@@ -48,16 +48,16 @@ def choose(request: Request) -> Recipe:
     return replace(plan_with(request, by_type(request)), warning=_extent_warning(request))
 
 
-def plan_with(request: Request, scheme: Scheme) -> Recipe:
+def plan_with(request: EncodingRequest, scheme: Scheme) -> EncodingPlan:
     """Return the plan that stores the request's data through ``scheme``."""
     options = request.options
     is_color = options.semantic_type is SemanticType.COLOR and request.data.dtype.kind == "u"
     smooth = isinstance(scheme, Quantizer) or (is_color and isinstance(scheme, Direct))
     may_filter = smooth and options.mode is not EncodingMode.CUSTOM
-    return Recipe(request.data, scheme, scheme.attributes(), may_filter=may_filter)
+    return EncodingPlan(request.data, scheme, scheme.attributes(), may_filter=may_filter)
 
 
-def lut_for(request: Request) -> Lut | None:
+def lut_for(request: EncodingRequest) -> Lut | None:
     """Return the request's look-up table, if it is allowed one and one pays."""
     options = request.options
     if not options.allow_lut or options.mode is EncodingMode.PRECISION:
@@ -65,7 +65,7 @@ def lut_for(request: Request) -> Lut | None:
     return worthwhile_lut(request.data, options.semantic_type, request.settings.lut_json_max_bytes)
 
 
-def _broadcast(request: Request) -> Recipe | None:
+def _broadcast(request: EncodingRequest) -> EncodingPlan | None:
     data, options, settings = request.data, request.options, request.settings
     if options.semantic_type is SemanticType.COORDINATE or not request.is_uniform:
         return None
@@ -79,7 +79,7 @@ def _broadcast(request: Request) -> Recipe | None:
     return plan if options.limit is None or plan.errors.within(options.limit) else None
 
 
-def _number_dtype(request: Request) -> np.dtype[Any]:
+def _number_dtype(request: EncodingRequest) -> np.dtype[Any]:
     """Return the type in which a lone number or colour is stored: float32, where that will do."""
     options = request.options
     if options.semantic_type is SemanticType.INDEX:
@@ -92,7 +92,7 @@ def _number_dtype(request: Request) -> np.dtype[Any]:
     return (_precise(request) if precise else request.cast(np.float32)).dtype
 
 
-def _custom(request: Request, name: str) -> Scheme:
+def _custom(request: EncodingRequest, name: str) -> Scheme:
     if name in CASTS:
         return request.cast(name)
     kind, bits = CUSTOM_QUANTIZERS[name]
@@ -105,7 +105,7 @@ def _custom(request: Request, name: str) -> Scheme:
     return replace(kind.fit(ranges, bits, dtype), truncate=True)
 
 
-def by_type(request: Request) -> Scheme:
+def by_type(request: EncodingRequest) -> Scheme:
     """Return the scheme that the table of types and modes gives."""
     data, ranges, options = request.data, request.ranges, request.options
     kind, small = options.semantic_type, options.mode is EncodingMode.MEMORY
@@ -135,7 +135,7 @@ def by_type(request: Request) -> Scheme:
     return request.cast("float16" if half else "float32")
 
 
-def _precise(request: Request) -> Direct:
+def _precise(request: EncodingRequest) -> Direct:
     """Return float32, unless the data are integers that it would change."""
     single, dtype = request.cast(np.float32), request.data.dtype
     if dtype.kind == "f" or request.ranges.magnitude <= 2**24 or _meets(request, single, NO_ERROR):
@@ -143,7 +143,7 @@ def _precise(request: Request) -> Direct:
     return Direct.unchanged(dtype)
 
 
-def _linear(request: Request, bounds: tuple[float, float] | None) -> Scheme | None:
+def _linear(request: EncodingRequest, bounds: tuple[float, float] | None) -> Scheme | None:
     """Return a linear scale as wide as the dynamic range asks, or None if 16 bits are too few."""
     ranges, dtype = request.ranges, request.data.dtype
     if ranges.dynamic_range > 65536:
@@ -156,7 +156,7 @@ def _linear(request: Request, bounds: tuple[float, float] | None) -> Scheme | No
     return scheme if scheme.is_sound else Direct.unchanged(dtype)
 
 
-def _extent_warning(request: Request) -> str | None:
+def _extent_warning(request: EncodingRequest) -> str | None:
     options, extent = request.options, request.ranges.extents.max()
     quantizing = options.mode is not EncodingMode.PRECISION
     if options.semantic_type is not SemanticType.COORDINATE or not quantizing:
@@ -171,11 +171,11 @@ def _extent_warning(request: Request) -> str | None:
     return None
 
 
-def _meets(request: Request, scheme: Scheme, limit: Errors) -> bool:
+def _meets(request: EncodingRequest, scheme: Scheme, limit: Errors) -> bool:
     return Coder(scheme, request.data).errors(limit).within(limit)
 
 
-def _smallest_within(request: Request, limit: Errors) -> Scheme:
+def _smallest_within(request: EncodingRequest, limit: Errors) -> Scheme:
     """Return the narrowest scheme whose round trip of every value stays within ``limit``."""
     dtype = request.data.dtype
     for scheme in _narrower_schemes(request):
@@ -184,7 +184,7 @@ def _smallest_within(request: Request, limit: Errors) -> Scheme:
     return request.cast(dtype.name) if dtype.name in CASTS else Direct.unchanged(dtype)
 
 
-def _narrower_schemes(request: Request) -> Iterator[Scheme]:
+def _narrower_schemes(request: EncodingRequest) -> Iterator[Scheme]:
     """Yield the schemes that store fewer bytes than the data, the smallest first."""
     data, ranges, settings = request.data, request.ranges, request.settings
     if request.options.mode is not EncodingMode.PRECISION:
@@ -204,7 +204,7 @@ def _narrower_schemes(request: Request) -> Iterator[Scheme]:
                 yield request.cast(name)
 
 
-def _quantizers(request: Request, bits: int) -> Iterator[Quantizer]:
+def _quantizers(request: EncodingRequest, bits: int) -> Iterator[Quantizer]:
     data, ranges = request.data, request.ranges
     has_channels = ranges.low.size == channels(data)
     for kind in QUANTIZERS:

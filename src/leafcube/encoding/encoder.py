@@ -14,9 +14,9 @@ from leafcube.encoding.choosing import CHOLESKY_HALVES, choose
 from leafcube.encoding.kinds import EncodingMode, SemanticType
 from leafcube.encoding.registry import ArrayRefRegistry, content_hash
 from leafcube.encoding.request import (
+    EncoderSettings,
+    EncodingRequest,
     Options,
-    Request,
-    Settings,
     as_mode,
     as_semantic_type,
     not_negative,
@@ -73,7 +73,7 @@ class ArrayEncoder:
         float16_allowed: bool = False,
         lut_json_max_bytes: int = 524288,
     ) -> None:
-        self._settings = Settings(
+        self._settings = EncoderSettings(
             not_negative("broadcast_rtol", broadcast_rtol),
             not_negative("broadcast_atol", broadcast_atol),
             bool(float16_allowed),
@@ -152,7 +152,7 @@ class ArrayEncoder:
             max_rel_error=max_rel_error,
         )
         path, store = node_path(zarr_group, name), str(zarr_group.store)
-        plan = choose(Request.checked(data, n_elements, options, self._settings))
+        plan = choose(EncodingRequest.checked(data, n_elements, options, self._settings))
         key: Hashable | None = None
         if deduplicate and plan.data.size and not plan.stands_in:
             digest = content_hash(plan.data)
@@ -213,7 +213,7 @@ class ArrayEncoder:
         if ndim > 1 and references.is_within(*sorted(paths, key=len, reverse=True)):
             raise ValueError(f"{diag_name!r} and {offdiag_name!r} would overwrite each other")
         halves = [
-            Request.checked(array, n_elements, Options.checked(kind, mode), self._settings)
+            EncodingRequest.checked(array, n_elements, Options.checked(kind, mode), self._settings)
             for array, kind in zip(arrays[:ndim], CHOLESKY_HALVES, strict=False)
         ]
         plans = zip(
@@ -286,9 +286,9 @@ class ArrayEncoder:
         """Go back to a ``snapshot``, which stays usable. The store is not touched."""
         self._registry.restore(state)
 
-    def _query(self, data: ArrayLike, options: Options) -> Request | None:
+    def _query(self, data: ArrayLike, options: Options) -> EncodingRequest | None:
         array = np.atleast_1d(numeric_array("data", data))
-        request = Request(array, len(array), options, self._settings)
+        request = EncodingRequest(array, len(array), options, self._settings)
         return request if array.size and request.ranges.finite else None
 
 

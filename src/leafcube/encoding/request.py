@@ -65,7 +65,7 @@ def _as_bounds(bounds: Any) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class Settings:
+class EncoderSettings:
     """An encoder's own arguments."""
 
     broadcast_rtol: float
@@ -139,17 +139,19 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Request:
+class EncodingRequest:
     """An array and how to encode it. ``data`` has ``rows`` rows, or one that stands for them."""
 
     data: Array
     rows: int
     options: Options
-    settings: Settings
+    settings: EncoderSettings
     from_number: bool = False
 
     @classmethod
-    def checked(cls, value: Any, n_elements: Any, options: Options, settings: Settings) -> Self:
+    def checked(
+        cls, value: Any, n_elements: Any, options: Options, settings: EncoderSettings
+    ) -> Self:
         """Take an array, or a number or colour to repeat, and refuse what its type rules out."""
         rows = None if n_elements is None else integer("n_elements", n_elements, 0)
         from_number = isinstance(value, list | tuple) or np.ndim(value) == 0

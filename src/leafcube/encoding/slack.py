@@ -7,7 +7,7 @@ import numpy as np
 from leafcube.encoding.blocks import Array
 from leafcube.encoding.choosing import by_type, lut_for
 from leafcube.encoding.kinds import EncodingMode
-from leafcube.encoding.request import Request
+from leafcube.encoding.request import EncodingRequest
 from leafcube.encoding.schemes import broadcast
 from leafcube.encoding.schemes.coordinates import fit_coordinates
 from leafcube.encoding.schemes.quantizers import GeologScalar, Quantizer
@@ -17,7 +17,7 @@ from leafcube.encoding.statistics import Doubles
 _EPSILON = 2.0**-23
 
 
-def coordinate_slack(request: Request) -> Doubles | None:
+def coordinate_slack(request: EncodingRequest) -> Doubles | None:
     """Return the most that each column can move, or None if none can."""
     data, ranges = request.data, request.ranges
     if lut_for(request) is not None:
@@ -43,7 +43,7 @@ def _rise_to_float32(values: Array, largest: float) -> float:
     return max(0.0, rise) if rise < np.inf else largest * _EPSILON
 
 
-def positive_scalar_slack(request: Request) -> float:
+def positive_scalar_slack(request: EncodingRequest) -> float:
     """Return the most that any value can grow."""
     data, largest = request.data, float(request.ranges.largest)
     if request.is_uniform:

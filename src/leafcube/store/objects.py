@@ -53,10 +53,6 @@ class StoredObject:
         self.version: Hashable = None
         """None until a reply has told it; some stores never do."""
 
-    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        for name, value in {"_tags": None, **state[1]}.items():  # released pickles lack it
-            setattr(self, name, value)
-
     def __repr__(self) -> str:
         return f"StoredObject({self.name!r})"
 

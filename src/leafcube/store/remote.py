@@ -26,7 +26,7 @@ from leafcube.store.backend import (
 )
 from leafcube.store.direct_s3 import DirectBucket
 from leafcube.store.faults import RefusedError, TransientError
-from leafcube.store.filesystems import Fsspec  # which released pickles also look for here
+from leafcube.store.filesystems import Fsspec
 
 R = TypeVar("R")
 

@@ -43,7 +43,7 @@ def _pread() -> int:
     return ctypes.cast(ctypes.CDLL(None).pread, ctypes.c_void_p).value or 0
 
 
-class Run(NamedTuple):
+class ChunkRun(NamedTuple):
     """Some chunks, as the kernel takes them. Several threads may work through a shared one."""
 
     extents: Counts
@@ -72,12 +72,14 @@ class ZstdChunks:
     def is_available() -> bool:
         return libzstd.decoder() is not None and bool(_pread())
 
-    def run(self, first: int, extents: Counts, end: int, *, shared: bool = False) -> Run:
+    def run(self, first: int, extents: Counts, end: int, *, shared: bool = False) -> ChunkRun:
         """Describe the chunks from number ``first`` on, by rows of offset and length."""
         if len(edges := self._edges[first : first + len(extents) + 1]) <= len(extents):
             raise ValueError("chunks need an edge on either side")
         helping = -(-_HELPING_BYTES // self._nbytes) if shared else len(extents)
-        return Run(extents, end, extents[:, 0].argsort(), edges, np.zeros(1, np.int64), helping)
+        return ChunkRun(
+            extents, end, extents[:, 0].argsort(), edges, np.zeros(1, np.int64), helping
+        )
 
     def copy_from_memory(
         self, first: int, chunks: Sequence[bytes | bytearray | memoryview]
@@ -89,11 +91,11 @@ class ZstdChunks:
         extents[:, 0] = extents[:, 1].cumsum() - extents[:, 1]
         return self._copy(self.run(first, extents, frames.size), -1, frames)
 
-    def copy_from_file(self, descriptor: int, run: Run) -> bool:
+    def copy_from_file(self, descriptor: int, run: ChunkRun) -> bool:
         longest = self._nbytes + self._nbytes // 128 + 1024  # more than zstd makes of any data
         return self._copy(run, descriptor, _room(_kept.inbox, longest))
 
-    def _copy(self, run: Run, descriptor: int, frames: Bytes) -> bool:
+    def _copy(self, run: ChunkRun, descriptor: int, frames: Bytes) -> bool:
         decoder = libzstd.decoder()
         assert decoder is not None
         scratch = _room(_kept.scratch, self._nbytes)[: self._nbytes]

@@ -104,7 +104,7 @@ def test_leaves_without_words_give_the_expected_tensors(hives, by_path):
             found = list(
                 lc.read_tensors(path, field, **TENSORS)
                 if by_path
-                else hive.read_tensors(field, ids=shard, **TENSORS)
+                else hive.read_tensors(field, ids=shard, binning="cdf", **TENSORS)
             )
         assert [lc.morton.to_decimal(block[3]) for block in found] == [b["block"] for b in blocks]
         for (tensor, mask, window, _), block in zip(found, blocks, strict=True):

@@ -29,7 +29,8 @@ def moczarrs(root, **options):
 
 @pytest.mark.parametrize("block_order", [None, 4, 5])
 def test_the_whole_hive_gives_moczarrs_blocks_leaf_after_leaf(root, block_order):
-    ours = lc.open_hive(root).read_tensors("h_tdigest", block_order=block_order, **OPTIONS)
+    hive = lc.open_hive(root)
+    ours = hive.read_tensors("h_tdigest", block_order=block_order, binning="cdf", **OPTIONS)
     assert_same_blocks(ours, moczarrs(root, block_order=block_order, **OPTIONS))
 
 
@@ -39,7 +40,7 @@ def test_a_box_gives_the_whole_blocks_that_hold_one_of_its_centres(root, block_o
     lon, lat = lc.morton.to_lonlat(words)
     inside = (lon >= BOX[0]) & (lat >= BOX[1]) & (lon <= BOX[2]) & (lat <= BOX[3])
     wanted = set(lc.morton.ancestor(words[inside], block_order).tolist())
-    options = {"block_order": block_order, **OPTIONS}
+    options = {"block_order": block_order, "binning": None, **OPTIONS}
     hive = lc.open_hive(root)
     every = [
         b for leaf in hive.leaves() for b in lc.read_tensors(leaf.store, "h_tdigest", **options)

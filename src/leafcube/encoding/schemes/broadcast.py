@@ -9,7 +9,7 @@ import numpy as np
 from leafcube.encoding.attributes import Attributes
 from leafcube.encoding.blocks import BLOCK_SIZE, Array
 from leafcube.encoding.schemes.direct import Direct
-from leafcube.encoding.schemes.scheme import NO_ERROR, Recipe, compare, worst
+from leafcube.encoding.schemes.scheme import NO_ERROR, EncodingPlan, compare, worst
 from leafcube.encoding.storage.chunks import read_stored
 from leafcube.tiles.indexing import Outer
 
@@ -58,7 +58,9 @@ def check_size(data: Array, count: int, dtype: np.dtype[Any]) -> None:
         raise ValueError(f"n_elements={count} would decode to over the limit of {MAX_BYTES} bytes")
 
 
-def plan(data: Array, count: int, dtype: np.dtype[Any], *, typed: bool, exact: bool) -> Recipe:
+def plan(
+    data: Array, count: int, dtype: np.dtype[Any], *, typed: bool, exact: bool
+) -> EncodingPlan:
     """Return ``count`` times the first row, stored as ``dtype``.
 
     ``typed`` records the type in the attributes; ``exact`` says that all rows are known equal.
@@ -68,7 +70,9 @@ def plan(data: Array, count: int, dtype: np.dtype[Any], *, typed: bool, exact: b
     if typed:
         encoding["original_dtype"] = str(dtype)
     others = NO_ERROR if exact else worst(compare(*pair) for pair in _beside_first_row(data))
-    return Recipe(row, Direct.unchanged(dtype), encoding, worst([others, compare(data[:1], row)]))
+    return EncodingPlan(
+        row, Direct.unchanged(dtype), encoding, worst([others, compare(data[:1], row)])
+    )
 
 
 def decoded_shape(attributes: Attributes) -> tuple[int, ...]:

@@ -9,20 +9,20 @@ from leafcube import pool
 from leafcube.encoding.blocks import BLOCK_SIZE, Array
 from leafcube.encoding.choosing import CHOLESKY_HALVES, choose, plan_with
 from leafcube.encoding.kinds import EncodingMode
-from leafcube.encoding.request import Request
+from leafcube.encoding.request import EncodingRequest
 from leafcube.encoding.schemes.quantizers import Quantizer
-from leafcube.encoding.schemes.scheme import Recipe
+from leafcube.encoding.schemes.scheme import EncodingPlan
 from leafcube.kernels import as_input
 from leafcube.kernels.statistics import covariance_errors
 
 _SAMPLE = 1 << 18
 
 
-def _quantizer(half: Request, bits: int, dtype: np.dtype[Any]) -> Quantizer:
+def _quantizer(half: EncodingRequest, bits: int, dtype: np.dtype[Any]) -> Quantizer:
     return CHOLESKY_HALVES[half.options.semantic_type].fit(half.ranges, bits, dtype)
 
 
-def _certified_error(halves: list[Request], bits: int) -> float:
+def _certified_error(halves: list[EncodingRequest], bits: int) -> float:
     """Return the 95th percentile of the covariances' relative errors, over a sample of rows."""
     count, ndim = halves[0].data.shape
     rows = np.linspace(0, count - 1, _SAMPLE).astype(np.intp) if count > _SAMPLE else range(count)
@@ -50,7 +50,7 @@ def _certified_error(halves: list[Request], bits: int) -> float:
         return float(f"{np.percentile(errors, 95, overwrite_input=True):.4g}")
 
 
-def plan_split(halves: list[Request], threshold: float) -> list[Recipe]:
+def plan_split(halves: list[EncodingRequest], threshold: float) -> list[EncodingPlan]:
     """Return the plans for the diagonal and, beyond one dimension, the off-diagonal."""
     diag = halves[0]
     automatic = diag.options.mode is EncodingMode.AUTO
@@ -81,7 +81,7 @@ def plan_split(halves: list[Request], threshold: float) -> list[Recipe]:
     return [replace(plans[0], warning=warning and f"{warning}; storing {tier}"), *plans[1:]]
 
 
-def _quantized(half: Request, bits: int) -> Recipe:
+def _quantized(half: EncodingRequest, bits: int) -> EncodingPlan:
     """Return the half's usual plan, with ``bits`` if that is to quantize it."""
     plan = choose(half)
     if isinstance(plan.scheme, Quantizer):

@@ -18,7 +18,7 @@ from zarr.abc.buffer import Buffer
 from leafcube.encoding.attributes import Attributes
 from leafcube.encoding.blocks import Array
 from leafcube.encoding.schemes.direct import Direct
-from leafcube.encoding.schemes.scheme import Coder, Recipe, worst
+from leafcube.encoding.schemes.scheme import Coder, EncodingPlan, worst
 from leafcube.encoding.storage.chunks import Objects, read_stored
 from leafcube.encoding.storage.transaction import PREVIOUS, UNFINISHED, Transaction
 from leafcube.encoding.storage.writer import slabs
@@ -42,7 +42,7 @@ def is_within(path: str, node: str) -> bool:
     return f"{path}/".startswith(f"{node}/")
 
 
-def mark_target(transaction: Transaction, plan: Recipe) -> None:
+def mark_target(transaction: Transaction, plan: EncodingPlan) -> None:
     """If ``plan`` is a reference, give its target the same checksum, if the store can."""
     if CHECKSUM not in plan.other_attributes or not transaction.store.supports_deletes:
         return
@@ -54,7 +54,9 @@ def mark_target(transaction: Transaction, plan: Recipe) -> None:
         transaction.put(key, transaction.with_attributes(node, marked))
 
 
-def refer(plan: Recipe, digest: str, group: zarr.Group, target_path: str) -> Recipe | None:
+def refer(
+    plan: EncodingPlan, digest: str, group: zarr.Group, target_path: str
+) -> EncodingPlan | None:
     """Return a reference to ``target_path``, if that holds just what ``plan`` would store."""
     data, coder, errors = plan.data, Coder(plan.scheme, plan.data), []
 
@@ -84,7 +86,9 @@ def refer(plan: Recipe, digest: str, group: zarr.Group, target_path: str) -> Rec
         "original_dtype": str(data.dtype),
     }
     nothing = Direct.unchanged(data.dtype)
-    return Recipe(data[:0], nothing, encoding, worst(errors), other_attributes={CHECKSUM: stored})
+    return EncodingPlan(
+        data[:0], nothing, encoding, worst(errors), other_attributes={CHECKSUM: stored}
+    )
 
 
 def _nodes(transaction: Transaction, documents: Objects) -> Iterator[tuple[str, str, Buffer]]:

@@ -191,7 +191,7 @@ def restore(scheme: Scheme, codes: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EncodingPlan:
     """One array to be stored: ``data`` through ``scheme``, described by ``encoding``."""
 
     data: Array

@@ -13,7 +13,7 @@ from zarr.storage import MemoryStore
 from leafcube import pool
 from leafcube._checks import integer
 from leafcube.encoding.delta import LuxarDelta, LuxarDeltaV3
-from leafcube.encoding.schemes.scheme import Coder, Errors, Recipe, worst
+from leafcube.encoding.schemes.scheme import Coder, EncodingPlan, Errors, worst
 from leafcube.encoding.storage.chunks import Objects, encode_rows
 from leafcube.encoding.storage.compression import resolve_compressor
 from leafcube.encoding.storage.transaction import PREVIOUS, Transaction, to_buffer
@@ -68,7 +68,7 @@ def slabs(shape: tuple[int, ...], chunk_rows: int) -> list[slice]:
     return [slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step)]
 
 
-def _chunk_shape(chunks: Any, plan: Recipe, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+def _chunk_shape(chunks: Any, plan: EncodingPlan, shape: tuple[int, ...]) -> tuple[int, ...] | None:
     """Return the caller's chunk shape for the stored array, or None to let zarr choose."""
     whole = tuple(max(1, length) for length in shape)
     if plan.stands_in or chunks is False:
@@ -97,7 +97,7 @@ def _size(objects: Objects) -> int:
 class Writer:
     """One planned array. Making it checks the arguments; only ``write`` touches the store."""
 
-    def __init__(self, plan: Recipe, zarr_format: Any, chunks: Any, compressor: Any) -> None:
+    def __init__(self, plan: EncodingPlan, zarr_format: Any, chunks: Any, compressor: Any) -> None:
         self.plan, self.zarr_format = plan, zarr_format
         self.coder = Coder(plan.scheme, plan.data)
         self.compressor = resolve_compressor(compressor, plan.scheme.stored_dtype, zarr_format)

@@ -31,7 +31,7 @@ _SLAB_BYTES = 2**18
 _LEAST_GAP = 1024
 
 
-class Settings(NamedTuple):
+class ReadSettings(NamedTuple):
     """What a file and all the files that it refers to share."""
 
     decoded: Cache[Buffer]
@@ -59,7 +59,7 @@ class Block:
     """A compressed block is a row of chunks that decode apart; most codecs make just one."""
 
     def __init__(
-        self, source: ByteSource, header: BlockHeader, label: str, settings: Settings
+        self, source: ByteSource, header: BlockHeader, label: str, settings: ReadSettings
     ) -> None:
         self.header = header
         self.cutter: tuple[object, Cutter | None] = None, None

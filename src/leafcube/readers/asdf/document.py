@@ -8,7 +8,7 @@ from leafcube._cache import Cache
 from leafcube.errors import FormatError
 from leafcube.formats.asdf import limits, paths, tree
 from leafcube.formats.asdf.datatypes import brief
-from leafcube.readers.asdf.block import Block, Settings
+from leafcube.readers.asdf.block import Block, ReadSettings
 from leafcube.readers.asdf.locating import locate
 from leafcube.readers.asdf.source import ByteSource
 from leafcube.readers.asdf.table import BlockTable
@@ -33,7 +33,7 @@ class Document:
     def __init__(
         self,
         location: Store,
-        settings: Settings,
+        settings: ReadSettings,
         allow_outside: bool = False,
         referrer: "Document | None" = None,
     ) -> None:

@@ -13,7 +13,7 @@ from leafcube._checks import integer
 from leafcube.formats.asdf import limits, paths
 from leafcube.formats.asdf.tree import is_ndarray, values_key
 from leafcube.readers.asdf.array import AsdfArray, AsdfQuantity
-from leafcube.readers.asdf.block import Block, Settings
+from leafcube.readers.asdf.block import Block, ReadSettings
 from leafcube.readers.asdf.document import Document, blaming
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 from leafcube.store.open_files import store_of_file
@@ -27,12 +27,12 @@ class AsdfFile:
 
     def __init__(self, location: Store, **options: Any) -> None:
         self._options = options
-        settings = Settings(
+        settings = ReadSettings(
             Cache(options["cache_bytes"]),
             options["max_decoded_bytes"],
             options["validate_checksums"],
             options["threads"],
-            options.get("memmap", True),  # released pickles lack it
+            options["memmap"],
         )
         self._document = Document(location, settings, options["allow_outside"])
 

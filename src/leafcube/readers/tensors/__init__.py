@@ -25,7 +25,7 @@ def read_tensors(
     fit: Literal["raise", "degrade_resolution", "collapse_bins"] = "raise",
     z_window: tuple[float, float] | None = None,
     dtype: DTypeLike | None = None,
-    binning: Literal["cdf", "histogram"] = "cdf",
+    binning: Literal["cdf", "histogram"] | None = "cdf",
     block_order: int | None = None,
     subtree: int | str | None = None,
     max_block_bytes: int = 2 * 1024**3,
@@ -58,7 +58,8 @@ def read_tensors(
     binning
         ``"cdf"`` takes differences of each digest's interpolated CDF, exactly as moczarr does;
         integer dtypes round each bin, which loses some counts. ``"histogram"`` puts each
-        centroid's whole weight in the bin that holds its mean, so counts are exact.
+        centroid's whole weight in the bin that holds its mean, so counts are exact. None takes
+        ``"histogram"`` for counts and ``"cdf"`` for flux, as `Hive.read_tensors` does.
     block_order
         The order of the cell that a block covers. By default a block is one read chunk.
     subtree

@@ -115,12 +115,13 @@ def _unstored(array: RaggedArray, pieces: list[Piece]) -> Ranges:
     return np.array(gaps, np.int64).reshape(-1, 2)
 
 
-class _Shape(NamedTuple):
+class _BlockShape(NamedTuple):
     """What a node's blocks look like under one set of options."""
 
     cells: Ranges
     depth: int
     dtype: np.dtype[Any]
+    binning: str
     cell_bytes: int
     direct: DirectBlocks | None
 
@@ -130,9 +131,9 @@ class BlockMaker:
 
     def __init__(self, scan: Scan, options: TensorOptions, subtree: int | None = None) -> None:
         self._scan, self._options, self._subtree = scan, options, subtree
-        self._shapes: WeakKeyDictionary[Visit, _Shape] = WeakKeyDictionary()
+        self._shapes: WeakKeyDictionary[Visit, _BlockShape] = WeakKeyDictionary()
 
-    def _shape(self, visit: Visit) -> _Shape:
+    def _shape(self, visit: Visit) -> _BlockShape:
         if (shape := self._shapes.get(visit)) is None:
             options, cells, size = self._options, visit.selected, None
             if self._subtree is not None and isinstance(self._scan.origin, LoneLeaf):
@@ -146,7 +147,8 @@ class BlockMaker:
             depth, dtype = options.depth_for(visit, natural, size), options.dtype_for(visit)
             cell_bytes = options.rule.n_bins * dtype.itemsize
             direct = self._direct(visit, depth, dtype) if 4**depth * cell_bytes <= _SMALL else None
-            shape = self._shapes[visit] = _Shape(cells, depth, dtype, cell_bytes, direct)
+            shape = _BlockShape(cells, depth, dtype, options.binning_in(visit), cell_bytes, direct)
+            self._shapes[visit] = shape
         return shape
 
     def _direct(self, visit: Visit, depth: int, dtype: np.dtype[Any]) -> DirectBlocks | None:
@@ -154,9 +156,9 @@ class BlockMaker:
         if others or options.out is not None or not (visit.is_plain and self._scan.as_stored):
             return None
         assert isinstance(array, RaggedArray)
-        return (
-            DirectBlocks(array, options, depth, dtype) if DirectBlocks.suits(array, depth) else None
-        )
+        if not DirectBlocks.suits(array, depth):
+            return None
+        return DirectBlocks(array, options.rule, options.binning_in(visit), depth, dtype)
 
     def plan(self, visit: Visit) -> list[Piece]:
         """Return the pieces of the whole blocks that hold any wanted cell."""
@@ -194,7 +196,7 @@ class BlockMaker:
         return _made_now(blocks) if self._options.out is None else blocks
 
     def _blocks_of(
-        self, piece: Piece, shape: _Shape, contents: Contents | None
+        self, piece: Piece, shape: _BlockShape, contents: Contents | None
     ) -> Iterator[TensorBlock]:
         scan, visit, depth = self._scan, piece.visit, shape.depth
         if contents is None:
@@ -212,7 +214,7 @@ class BlockMaker:
         for number, span in zip(numbers.tolist(), spans, strict=True):
             yield self._block(visit, shape, number << 2 * depth, [digests.part(*span)], doubt)
 
-    def _tensor(self, shape: _Shape, bins: int) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    def _tensor(self, shape: _BlockShape, bins: int) -> tuple[NDArray[Any], NDArray[np.uint8]]:
         """Return the array to fill, and those of its bytes that have yet to be cleared."""
         out, side = self._options.out, 2**shape.depth
         if out is None:
@@ -224,13 +226,13 @@ class BlockMaker:
     def _block(
         self,
         visit: Visit,
-        shape: _Shape,
+        shape: _BlockShape,
         start: int,
         batches: list[Digests],
         doubt: Doubt | None,
     ) -> TensorBlock:
         """Return the block that begins at the cell ``start``, and holds these digests."""
-        rule, binning, depth = self._options.rule, self._options.binning, shape.depth
+        rule, binning, depth = self._options.rule, shape.binning, shape.depth
         word, (first, *others) = visit.word(start, depth), batches
         lows, highs = zip(*[batch.bounds(rule.bottom, rule.top) for batch in batches], strict=True)
         try:
@@ -246,7 +248,7 @@ class BlockMaker:
         try:
             if others:
                 unclean.fill(0)
-                clipped = self._fill_together(rows, places, batches, z0, dz)
+                clipped = self._fill_together(rows, places, batches, (z0, dz, binning))
             else:
                 clipped = np.add.reduce(first.rasterize(rows, places, z0, dz, binning, unclean))
         except BadDigestError as error:
@@ -259,14 +261,18 @@ class BlockMaker:
         return TensorBlock(parts, visit.occupancy.exact, float(clipped), doubtful)
 
     def _fill_together(
-        self, rows: NDArray[Any], places: Indices, batches: list[Digests], z0: float, dz: float
+        self,
+        rows: NDArray[Any],
+        places: Indices,
+        batches: list[Digests],
+        axis: tuple[float, float, str],
     ) -> float:
         """Share out the chunks of one block among the threads; return the weight outside it."""
 
         def fill(job: tuple[Digests, int]) -> np.float64:
             digests, stop = job
             own = places[stop - len(digests) : stop]
-            return digests.rasterize(rows, own, z0, dz, self._options.binning).sum()
+            return digests.rasterize(rows, own, *axis).sum()
 
         jobs = zip(batches, itertools.accumulate(map(len, batches)), strict=True)
         # Python's own floats would be added to another last bit from 3.12 on.

@@ -15,9 +15,9 @@ from leafcube.kernels.tdigest import unframe
 from leafcube.readers.hive.fields import RaggedArray
 from leafcube.readers.hive.visit import Piece
 from leafcube.readers.tensors import recycling
-from leafcube.readers.tensors.options import TensorOptions
 from leafcube.tdigest import scratch
 from leafcube.tdigest.batch import Digests
+from leafcube.tdigest.window import WindowRule
 
 Parts = tuple[NDArray[Any], NDArray[np.uint8], tuple[float, float], int]
 
@@ -26,9 +26,9 @@ class DirectBlocks:
     """Makes blocks of ``4**depth`` cells from an array of float32 digests."""
 
     def __init__(
-        self, array: RaggedArray, options: TensorOptions, depth: int, dtype: np.dtype[Any]
+        self, array: RaggedArray, rule: WindowRule, binning: str, depth: int, dtype: np.dtype[Any]
     ) -> None:
-        self._array, self._rule, self._binning = array, options.rule, options.binning
+        self._array, self._rule, self._binning = array, rule, binning
         self._depth, self._dtype, self._side, self._cells = depth, dtype, 2**depth, 4**depth
 
     @staticmethod

@@ -16,6 +16,18 @@ from leafcube.tdigest.window import WindowRule
 _DTYPES = ("uint16", "uint32", "float32")
 
 
+def checked_binning(binning: str | None) -> str | None:
+    return None if binning is None else _checks.choice("binning", binning, BINNINGS)
+
+
+def binning_for(binning: str | None, weights: str) -> str:
+    """Return ``binning``, or for None the one that suits ``"counts"`` or ``"flux"``.
+
+    A histogram keeps every count, but a waveform's samples would make false peaks in it.
+    """
+    return binning or ("cdf" if weights == "flux" else "histogram")
+
+
 def _checked_dtype(dtype: DTypeLike | None) -> np.dtype[Any] | None:
     try:
         parsed = None if dtype is None else np.dtype(dtype)
@@ -32,7 +44,8 @@ class TensorOptions:
 
     rule: WindowRule
     dtype: np.dtype[Any] | None
-    binning: str
+    binning: str | None
+    """None leaves the choice to `binning_for`."""
     block_order: int | None
     max_block_bytes: int
     threads: int
@@ -49,7 +62,7 @@ class TensorOptions:
         fit: str = "raise",
         z_window: tuple[float, float] | None = None,
         dtype: DTypeLike | None = None,
-        binning: str = "cdf",
+        binning: str | None = None,
         block_order: int | None = None,
         max_block_bytes: int = 2 * 1024**3,
         threads: int | None = None,
@@ -66,12 +79,15 @@ class TensorOptions:
         return cls(
             WindowRule.checked(n_bins, resolution, bottom, top, fit, z_window),
             _checked_dtype(out.dtype if dtype is None and out is not None else dtype),
-            _checks.choice("binning", binning, BINNINGS),
+            checked_binning(binning),
             None if block_order is None else _checks.integer("block_order", block_order, 0, 29),
             _checks.integer("max_block_bytes", max_block_bytes, 1),
             pool.thread_count(threads),
             out,
         )
+
+    def binning_in(self, visit: Visit) -> str:
+        return binning_for(self.binning, "flux" if "flux" in visit.weights else "counts")
 
     def dtype_for(self, visit: Visit) -> np.dtype[Any]:
         if "flux" not in visit.weights:

@@ -33,7 +33,7 @@ class Hold:
         return FormatError(f"{self.chunks.label(position)}: {error}")
 
 
-class Batch(NamedTuple):
+class ChunkBatch(NamedTuple):
     """The chunks ``first..stop`` of a plan, all in one object."""
 
     hold: Hold
@@ -46,31 +46,33 @@ class Batch(NamedTuple):
     def nbytes(self) -> int:
         return (self.stop - self.first) * self.hold.nbytes
 
-    def cut(self, nbytes: int) -> tuple["Batch", "Batch | None"]:
+    def cut(self, nbytes: int) -> tuple["ChunkBatch", "ChunkBatch | None"]:
         """Return about ``nbytes`` of these chunks, and the rest if there is any."""
         hold, first, stop, bodies = self
         count = max(nbytes // hold.nbytes, 1)
         if first + count >= stop:
             return self, None
         middle = first + count
-        return Batch(hold, first, middle, bodies[:count]), Batch(hold, middle, stop, bodies[count:])
+        return ChunkBatch(hold, first, middle, bodies[:count]), ChunkBatch(
+            hold, middle, stop, bodies[count:]
+        )
 
 
-def at_most(nbytes: int, batches: Iterable[Batch]) -> Iterator[Batch]:
-    rest: Batch | None
+def at_most(nbytes: int, batches: Iterable[ChunkBatch]) -> Iterator[ChunkBatch]:
+    rest: ChunkBatch | None
     for rest in batches:
         while rest is not None:
             batch, rest = rest.cut(nbytes)
             yield batch
 
 
-def jobs(batches: Iterable[Batch], left: int, threads: int) -> Iterator[list[Batch]]:
+def jobs(batches: Iterable[ChunkBatch], left: int, threads: int) -> Iterator[list[ChunkBatch]]:
     """Regroup batches into jobs that shrink towards the end, so that the threads end together."""
     rounds = -(-left // (threads * JOB_BYTES[0]))  # a short read gives each as many equal jobs
     least, most = left // (threads * rounds), JOB_BYTES[1]
-    job: list[Batch] = []
+    job: list[ChunkBatch] = []
     room = 0
-    rest: Batch | None
+    rest: ChunkBatch | None
     for rest in batches:
         while rest is not None:
             room = room if job else min(max(left // (2 * threads), least), most)

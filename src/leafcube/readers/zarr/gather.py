@@ -15,12 +15,12 @@ from leafcube.formats.zarr.chain import Chain
 from leafcube.formats.zarr.layout import Shape
 from leafcube.formats.zarr.pick_plan import PickPlan
 from leafcube.formats.zarr.read_plan import ReadPlan
-from leafcube.readers.zarr.batches import JOB_BYTES, Batch, Hold, at_most, jobs
+from leafcube.readers.zarr.batches import JOB_BYTES, ChunkBatch, Hold, at_most, jobs
 from leafcube.readers.zarr.checksums import Checksums
 from leafcube.readers.zarr.placing import Placer, zstd_chunks
 from leafcube.readers.zarr.shards import StoredChunks, Whereabouts
 from leafcube.store import Store
-from leafcube.tiles.zstd_chunks import Run, ZstdChunks
+from leafcube.tiles.zstd_chunks import ChunkRun, ZstdChunks
 
 Plan = ReadPlan | PickPlan
 
@@ -33,11 +33,11 @@ _LONE_BYTES = 2**19
 _THREADED_CHUNK_BYTES = 2**14
 """Smaller chunks spend their time under the GIL, where threads only get in each other's way."""
 
-_Fetch = Callable[[Batch], Batch]
-_Work = Callable[[list[Batch]], None]
+_Fetch = Callable[[ChunkBatch], ChunkBatch]
+_Work = Callable[[list[ChunkBatch]], None]
 
 
-def _place_at_once(zstd: ZstdChunks, chain: Chain, batch: Batch) -> bool:
+def _place_at_once(zstd: ZstdChunks, chain: Chain, batch: ChunkBatch) -> bool:
     """Decode and place a batch in one kernel call, if all its chunks are there and sound."""
     present = [body for body in batch.bodies if not isinstance(body, int)]
     if (outer := chain.around_zstd) is None or len(present) < len(batch.bodies):
@@ -116,7 +116,9 @@ class Gatherer:
 
     def _run(self, plan: Plan, out: NDArray[Any], absent: list[Shape]) -> None:
         # Made as they are due, because each keeps the bytes that it has fetched.
-        batches = (Batch(self._hold(index), first, stop) for index, first, stop in plan.objects)
+        batches = (
+            ChunkBatch(self._hold(index), first, stop) for index, first, stop in plan.objects
+        )
         fetch = functools.partial(self._fetch, plan, absent)
         sample = self._hold(plan.objects[0][0])
         total = sample.nbytes * len(plan.positions)
@@ -143,7 +145,7 @@ class Gatherer:
         return 1 if is_alone else pool.thread_count(self._threads)
 
     def _share(
-        self, work: _Work, batches: Iterable[Batch], fetch: _Fetch, total: int, threads: int
+        self, work: _Work, batches: Iterable[ChunkBatch], fetch: _Fetch, total: int, threads: int
     ) -> None:
         """Give batches to ``work`` job by job, on the pool's threads."""
         if self._store.waits:
@@ -175,7 +177,7 @@ class Gatherer:
             self._indexes.put(index, chunks, 16 * math.prod(chunks.counts) + 1024)
         return chunks, chunks.locate(positions)
 
-    def _fetch(self, plan: Plan, absent: list[Shape], batch: Batch) -> Batch:
+    def _fetch(self, plan: Plan, absent: list[Shape], batch: ChunkBatch) -> ChunkBatch:
         hold, first, stop, bodies = batch
         if bodies:
             return batch
@@ -189,9 +191,11 @@ class Gatherer:
             absent.append(hold.index)
         if self._checksums is not None:
             self._checksums.check(hold.chunks, positions, bodies)
-        return Batch(hold, first, stop, bodies)
+        return ChunkBatch(hold, first, stop, bodies)
 
-    def _pick(self, plan: PickPlan, out: NDArray[Any], fetch: _Fetch, job: list[Batch]) -> None:
+    def _pick(
+        self, plan: PickPlan, out: NDArray[Any], fetch: _Fetch, job: list[ChunkBatch]
+    ) -> None:
         for hold, first, _, bodies in map(fetch, job):
             chain, fills = self._layout.chain(hold.shape, self._limit), self._layout.fills
             for number, body in enumerate(bodies, first):
@@ -202,12 +206,17 @@ class Gatherer:
                 plan.place(number, chunk, out)
 
     def _place_from_files(
-        self, plan: ReadPlan, zstd: ZstdChunks, batches: Iterable[Batch], place: _Work, total: int
+        self,
+        plan: ReadPlan,
+        zstd: ZstdChunks,
+        batches: Iterable[ChunkBatch],
+        place: _Work,
+        total: int,
     ) -> None:
         """Have the kernel read local shards itself. What it cannot is left to ``place``."""
         threads = self._thread_count(total, total // len(plan.objects))
 
-        def runs(left: int) -> Iterator[tuple[Batch, Run | None]]:
+        def runs(left: int) -> Iterator[tuple[ChunkBatch, ChunkRun | None]]:
             for batch in at_most(JOB_BYTES[1], batches):
                 hold, positions = batch.hold, plan.positions[batch.first : batch.stop]
                 hold.chunks = hold.chunks or self._open(hold.index, positions[:1])[0]
@@ -218,7 +227,7 @@ class Gatherer:
                 run = zstd.run(batch.first, *found, shared=sharers > 1) if found else None
                 yield from [(batch, run)] * (sharers if found else 1)
 
-        def work(job: tuple[Batch, Run | None]) -> None:
+        def work(job: tuple[ChunkBatch, ChunkRun | None]) -> None:
             batch, run = job
             chunks = batch.hold.chunks
             if not (run and chunks and chunks.with_file(zstd.copy_from_file, run)):
@@ -233,7 +242,7 @@ class Gatherer:
         out: NDArray[Any],
         fetch: _Fetch,
         zstd: ZstdChunks | None,
-        job: list[Batch],
+        job: list[ChunkBatch],
     ) -> None:
         placer = Placer(plan, out)
         for batch in job:
@@ -244,7 +253,7 @@ class Gatherer:
                 self._place_each(placer, chain, plan, batch)
         placer.finish()
 
-    def _place_each(self, placer: Placer, chain: Chain, plan: ReadPlan, batch: Batch) -> None:
+    def _place_each(self, placer: Placer, chain: Chain, plan: ReadPlan, batch: ChunkBatch) -> None:
         hold, first, stop, bodies = batch
         references = chain.dtype.hasobject
         fills = [fill.ravel() if references else fill.tobytes() for fill in self._layout.fills]

@@ -15,7 +15,7 @@ from leafcube.errors import FormatError
 from leafcube.formats.asdf import edit, emit, layout, limits, paths
 from leafcube.formats.asdf.layout import Buffer
 from leafcube.formats.asdf.tree import ASDF_TAG, TaggedDict, is_ndarray_tag
-from leafcube.readers.asdf.block import Block, Settings
+from leafcube.readers.asdf.block import Block, ReadSettings
 from leafcube.readers.asdf.document import Document, blaming
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 from leafcube.writers.asdf.arrays import EMPTY_BLOCK, ArrayNodes, NewBlock, check_options
@@ -130,7 +130,7 @@ def _is_stream(block: NewBlock | Block) -> bool:
 
 def _open(location: Store, threads: int | None) -> Document:
     """Open a file that is about to be replaced, which Windows refuses while it is mapped."""
-    settings = Settings(Cache(0), limits.DECODED_BYTES, False, threads, memmap=False)
+    settings = ReadSettings(Cache(0), limits.DECODED_BYTES, False, threads, memmap=False)
     return Document(location, settings)
 
 

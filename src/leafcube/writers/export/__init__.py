@@ -54,19 +54,6 @@ class Exported:
         return text + "; it was complete already" * self.was_complete
 
 
-def _try_first_leaf(job: Job, origin: Origin) -> None:
-    """Meet a wrong field or option before the output is touched."""
-    for node in origin.nodes:
-        try:
-            job.plan(holdings := job.scan.holdings(node))
-        except (FormatError, OSError):
-            if not job.skip_bad_leaves:
-                raise
-            return
-        if holdings.found:
-            return
-
-
 @contextlib.contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
     """Let SIGTERM clean up as Ctrl-C does, and only then end the process as it would have."""
@@ -144,7 +131,7 @@ def _to_zarr(
         if record.get("source_state") != fingerprint(states):
             raise FileExistsError(
                 f"{output.name} is complete, but its leaves or its area have changed since; "
-                "--overwrite exports them again"
+                "overwrite=True exports them again"
             )
         export.remove_parts()
         return Exported(
@@ -189,7 +176,7 @@ def export_tensors(
     request is a ``FileExistsError`` unless ``overwrite``. ``store`` may be an open `Hive`.
     ``area`` holds the keywords of `Hive.select`, and ``hive_options`` those of `open_hive`.
     ``scheduler`` is a Dask address.
-    The other options, and the errors, are those of `read_tensors`.
+    The other options, and the errors, are those of `Hive.read_tensors`, so every count is kept.
 
     Examples
     --------
@@ -220,8 +207,7 @@ def export_tensors(
     elif storage_options:
         raise ValueError("storage_options goes to open_hive; the hive given here is already open")
     origin = find_origin(source, field, area or {}, hive_options or {}, word, allow_uncommitted)
-    job = Job(origin.scan, options, word, skip_bad_leaves)
-    _try_first_leaf(job, origin)
+    job = Job(origin.scan, options, word, skip_bad_leaves).settled(origin.nodes)
     with _unwinding_on_sigterm():
         if suffix == ".npz":
             return _to_npz(job, origin, target, compress, progress)

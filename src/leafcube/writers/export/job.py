@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import xxhash
 
 from leafcube import morton
+from leafcube.errors import FormatError
 from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.zarr.nodes import DOCUMENT, Document
 from leafcube.readers.hive.catalog import Catalog
@@ -56,9 +57,27 @@ class Job:
         return fingerprint([word, wanted, *(versions or [None])])
 
     def plan(self, holdings: Holdings) -> tuple[BlockMaker, list[Piece]]:
-        """Open a node, hold the options against it, and return its pieces; none for debris."""
+        """Open a node, check the options against it, and return its pieces, if it is committed."""
         maker, visit = BlockMaker(self.scan, self.options, self.subtree), self.scan.open(holdings)
         return maker, [] if visit is None else maker.plan(visit)
+
+    def settled(self, nodes: list[int]) -> "Job":
+        """Try the first readable leaf, and return the job with the binning that suits it.
+
+        A wrong field or option is thus met before the output is touched.
+        """
+        for node in nodes:
+            try:
+                if (visit := self.scan.open(self.scan.holdings(node))) is None:
+                    continue
+                BlockMaker(self.scan, self.options, self.subtree).plan(visit)
+            except (FormatError, OSError):
+                if not self.skip_bad_leaves:
+                    raise
+                continue
+            binning = self.options.binning_in(visit)
+            return replace(self, options=replace(self.options, binning=binning))
+        return self
 
     def settings(self) -> Document:
         """Return every option that has a bearing on the values."""

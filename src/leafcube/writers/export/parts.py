@@ -200,7 +200,7 @@ def columns(parts: Sequence[Part]) -> dict[str, NDArray[Any]]:
     return named | {"ids": np.array(ids.tolist(), str)}
 
 
-class Run(NamedTuple):
+class PartSlice(NamedTuple):
     """Consecutive blocks of one stored part."""
 
     state: str
@@ -216,9 +216,9 @@ class Run(NamedTuple):
         return {stack: chunks[i :: len(STACKS)] for i, stack in enumerate(STACKS)}
 
 
-def grouped(parts: Sequence[Part], size: int) -> list[list[Run]]:
+def grouped(parts: Sequence[Part], size: int) -> list[list[PartSlice]]:
     """Cut the blocks of all parts, in order, into groups of ``size``."""
-    groups: list[list[Run]] = []
+    groups: list[list[PartSlice]] = []
     room = 0
     for part in parts:
         nbytes, offset = part.rows["nbytes"], 0
@@ -226,7 +226,7 @@ def grouped(parts: Sequence[Part], size: int) -> list[list[Run]]:
             if not room:
                 groups.append([])
                 room = size
-            run = Run(part.state, offset, nbytes[:room])
+            run = PartSlice(part.state, offset, nbytes[:room])
             groups[-1].append(run)
             nbytes, offset = nbytes[room:], offset + int(run.nbytes.sum())
             room -= len(run.nbytes)

@@ -16,7 +16,7 @@ from leafcube.formats.zarr.nodes import DOCUMENT, Document
 from leafcube.formats.zarr.pipeline import CodecPipeline
 from leafcube.store import Store
 from leafcube.writers.export.job import fingerprint
-from leafcube.writers.export.parts import STACKS, BlockForm, Part, Run, columns, grouped
+from leafcube.writers.export.parts import STACKS, BlockForm, Part, PartSlice, columns, grouped
 from leafcube.writers.export.runners import Runner
 from leafcube.writers.progress import progress_bar
 
@@ -67,7 +67,7 @@ def _own_record(store: Store) -> Document | None:
 
 
 def _write_shard(
-    store: Store, parts: Store, documents: dict[str, Document], task: tuple[int, list[Run]]
+    store: Store, parts: Store, documents: dict[str, Document], task: tuple[int, list[PartSlice]]
 ) -> None:
     number, runs = task
     chunks = [run.read(parts) for run in runs]
@@ -117,7 +117,7 @@ class ZarrExport:
             )
             raise FileExistsError(
                 f"{store.name} is an export with other options ({'; '.join(changes)}); "
-                "give the same, or --overwrite to start again"
+                "give the same, or overwrite=True to start again"
             )
 
     def _has_parts(self, request: Document) -> bool:

@@ -142,7 +142,8 @@ def test_cells_and_masks_equal_those_of_read_tensors():
     hive = lc.open_hive(needs.data("hive", "strata_hive"))
     name = "h_tdigest_signal"
     cube = hive.cube(name, z_range=(0, 64), binning="cdf")
-    (block,) = hive.read_tensors(name, z_window=(0, 0.5), dtype="float32", block_order=4)
+    options = {"z_window": (0, 0.5), "dtype": "float32", "block_order": 4, "binning": "cdf"}
+    (block,) = hive.read_tensors(name, **options)
     assert set(block.mask.ravel()) == {0, 1, 2}
     assert np.array_equal(cube.mask, block.mask)
     assert np.array_equal(cube.weight, block.tensor)
