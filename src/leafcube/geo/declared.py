@@ -4,7 +4,6 @@ A decoder that has applied a declaration moves it from ``attrs`` to ``encoding``
 still in ``attrs`` is applied here.
 """
 
-import re
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from leafcube._warnings import warn
+from leafcube.geo.units import metres_in
 
 _NO_DATA = ("_FillValue", "missing_value", "fill_value", "nodata", "nodatavals")
-_METRES = {
-    r"m|met(er|re)s?|masl|gpm": 1.0,
-    r"km|kilomet(er|re)s?": 1000.0,
-    r"dm|decimet(er|re)s?": 0.1,
-    r"cm|centimet(er|re)s?": 0.01,
-    r"mm|millimet(er|re)s?": 0.001,
-    r"us ?(survey )?(ft|foot|feet)|(ft|foot|feet) ?us|survey (ft|foot|feet)": 1200 / 3937,
-    r"(international )?(ft|foot|feet)": 0.3048,
-}
 
 
 def _of_band(array: xr.DataArray, value: Any) -> Any:
@@ -69,13 +60,11 @@ def _metres_in_unit(array: xr.DataArray, crs: Any) -> float:
     direction = array.attrs.get("positive", vertical.direction if vertical else "up")
     sign = -1 if str(direction).lower() == "down" else 1
     unit = str(_of_band(array, array.attrs.get("units")) or "")
-    words = " ".join(re.findall(r"[a-z]+", unit.lower()))
-    for spelling, metres in _METRES.items():
-        if re.match(rf"({spelling})\b", words):
-            return sign * metres
+    if (metres := metres_in(unit)) is not None:
+        return sign * metres
     if vertical:
         return sign * float(vertical.unit_conversion_factor)
-    if words not in ("", "unknown", "unspecified", "none"):
+    if unit.lower().strip() not in ("", "unknown", "unspecified", "none"):
         warn(f"ground has units {unit!r:.60}, which is no known length; they are taken as metres")
     return sign
 

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from leafcube import _checks, morton
 from leafcube._warnings import warn
 from leafcube.formats.hive import datum
-from leafcube.geo.crs import checked_crs, transformed
+from leafcube.geo import vertical
+from leafcube.geo.crs import checked_crs, parse, transformed
 from leafcube.geo.declared import heights_in
+from leafcube.geo.grid import EAST, NORTH, crs_of
 from leafcube.tdigest.batch import Floats
 
 Surface = float | Callable[[Floats, Floats], Any]
 """One height, or heights by longitude and latitude."""
-
-_EAST, _NORTH = ("lon", "longitude"), ("lat", "latitude")
 
 
 def _coordinate(array: xr.DataArray, names: tuple[str, ...]) -> xr.DataArray | None:
@@ -99,21 +99,8 @@ class _Points:
         return np.where(self.words[at] == words, self.heights[at], np.nan)
 
 
-def _crs_of(array: xr.DataArray) -> Any:
-    """Return pyproj's form of the reference system that an array carries, or None."""
-    mapping = array.encoding.get("grid_mapping", array.attrs.get("grid_mapping", "spatial_ref"))
-    system = array.coords[mapping].attrs if mapping in array.coords else {}
-    if not (wkt := system.get("crs_wkt") or system.get("spatial_ref")):
-        return None
-    pyproj = _checks.optional_module("pyproj", "geo", "A ground with a reference system")
-    try:
-        return pyproj.CRS.from_user_input(wkt)
-    except pyproj.exceptions.CRSError:
-        raise ValueError(f"ground has a reference system that is not valid: {wkt!r:.80}") from None
-
-
 def _warn_of_datum(array: xr.DataArray, crs: Any, datums: Iterable[str | None]) -> None:
-    own = datum.stored(array.attrs) or datum.of_crs(crs)
+    own = datum.stored(array.attrs) or vertical.of_crs(crs)
     for other in dict.fromkeys(datums):
         if datum.known_to_differ(own, other):
             warn(
@@ -124,10 +111,10 @@ def _warn_of_datum(array: xr.DataArray, crs: Any, datums: Iterable[str | None]) 
 
 
 def _from_array(array: xr.DataArray, crs: Any, order: int, latitude: str) -> _Raster | _Points:
-    x, y = _coordinate(array, ("x", *_EAST)), _coordinate(array, ("y", *_NORTH))
+    x, y = _coordinate(array, ("x", *EAST)), _coordinate(array, ("y", *NORTH))
     if crs is not None and x is not None and y is not None and x.dims != y.dims:
         return _Raster.of(array, y, x, crs)
-    lon, lat = _coordinate(array, _EAST), _coordinate(array, _NORTH)
+    lon, lat = _coordinate(array, EAST), _coordinate(array, NORTH)
     if lon is None or lat is None:
         raise ValueError(
             "ground must have the coordinates lon and lat, or x and y with a reference system; "
@@ -150,7 +137,9 @@ def outside_surface(
         with rioxarray.open_rasterio(ground, mask_and_scale=True) as raster:
             ground = raster.load()
     if isinstance(ground, xr.DataArray) and ground.ndim:
-        surface = _from_array(ground, crs := _crs_of(ground), order, latitude)
+        surface = _from_array(
+            ground, crs := (own := crs_of(ground)) and parse(own), order, latitude
+        )
         _warn_of_datum(ground, crs, datums)
         return surface
     if callable(ground):

@@ -13,6 +13,7 @@ from leafcube._warnings import warn
 from leafcube.analysis.targets.grid.native import NativePlane
 from leafcube.cells import cell_size
 from leafcube.geo.crs import transformed, unit_length
+from leafcube.geo.grid import Placement
 from leafcube.readers.hive.area import format_bounds
 
 Floats = NDArray[np.float64]
@@ -106,8 +107,8 @@ class _Gridded(Pixels):
 class ProjectedPixels(_Gridded):
     def __init__(self, array: xr.DataArray) -> None:
         system = array["spatial_ref"].attrs
-        _, width, _, _, _, height = (abs(float(n)) for n in system["GeoTransform"].split())
-        super().__init__(array, height, width)
+        placement = Placement.stored(system)
+        super().__init__(array, abs(placement.down), abs(placement.across))
         self._wkt = system["crs_wkt"]
         self.in_degrees = str(array["x"].attrs.get("units")).startswith("degree")
         self.metres *= unit_length(self._wkt)

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from leafcube import _checks
+from leafcube.geo.grid import north_up
 
 _MOST_BANDS = 2**16 - 1
 
@@ -43,27 +44,6 @@ def flattened(result: xr.Dataset) -> xr.Dataset:
     )
 
 
-def _north_up(result: xr.Dataset) -> xr.Dataset:
-    """Return a projected result with its ``GeoTransform`` made anew.
-
-    A cut or a coarsening outdates the stored one, and GDAL trusts that more than x and y.
-    """
-    stored = result["spatial_ref"].attrs.get("GeoTransform", "nan " * 6).split()
-    edges = []
-    for dim, step, sign in (("x", float(stored[1]), 1), ("y", float(stored[5]), -1)):
-        if sign * (result[dim][-1] - result[dim][0]) < 0:
-            result = result.isel({dim: slice(None, None, -1)})
-        steps = np.diff(centres := result[dim].to_numpy().astype(np.float64))
-        if steps.size and not np.allclose(steps, step, rtol=1e-6, atol=0):
-            step = float(steps.mean())
-        if not (np.isfinite(step) and np.allclose(steps, step, rtol=1e-6, atol=0)):
-            raise ValueError(f"a GIS needs evenly spaced pixels, and the result's {dim} is not")
-        edges.append((float(centres[0]) - step / 2, step))
-    (west, width), (north, height) = edges
-    placement = {"GeoTransform": f"{west} {width} 0 {north} 0 {height}"}
-    return result.assign_coords(spatial_ref=result["spatial_ref"].assign_attrs(placement))
-
-
 def _band_type(bands: list[Any]) -> np.dtype[Any]:
     """Return float32, unless the bands are all integers or it would round a count."""
     if all(band.dtype.kind in "iub" for band in bands):
@@ -77,7 +57,7 @@ def geotiff(result: xr.Dataset) -> bytes:
     rasterio = _checks.optional_module("rasterio", "geo", "Writing GeoTIFF")
     if "spatial_ref" not in result.coords:
         raise ValueError("a GeoTIFF needs a north-up grid: ask for the result with crs='auto'")
-    result = _north_up(result)
+    result = north_up(result)
     placement = result["spatial_ref"].attrs
     layers = flattened(result.drop_vars(["lon", "lat"], errors="ignore").compute())
     bands = [layers.variables[name] for name in layers]
@@ -112,7 +92,7 @@ def geotiff(result: xr.Dataset) -> bytes:
 
 def netcdf(result: xr.Dataset) -> bytes:
     """Return the result compressed, with y and x last, where GDAL looks for them."""
-    result = (_north_up(result) if "spatial_ref" in result.coords else result).copy()
+    result = (north_up(result) if "spatial_ref" in result.coords else result).copy()
     for name, variable in list(result.variables.items()):
         if {"y", "x"} <= set(variable.dims):
             kept = {

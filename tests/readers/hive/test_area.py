@@ -130,6 +130,12 @@ def test_an_edge_the_long_way_round_is_read_as_drawn_with_a_warning():
         assert np.array_equal(selected(geometry=shape), in_shape(shape))
 
 
+def test_a_plot_that_was_not_split_at_the_antimeridian_is_refused():
+    with pytest.raises(ValueError, match="either way round"):
+        selected(geometry=shapely.box(-179.99, -17, 179.99, -16))
+    assert selected(geometry=shapely.box(-180, -90.00000000000003, 179.99999999999994, 90)).all()
+
+
 @given(st.lists(st.tuples(st.integers(0, 12 * 4**7 - 1), st.integers(0, 7)), max_size=8))
 def test_ids_select_their_descendants_or_the_cell_around_them(cells):
     ids = [decimal(index >> 2 * (7 - order), order) for index, order in cells]
@@ -209,11 +215,11 @@ def test_a_bad_area_is_refused_at_the_call(area, error, message):
         lc.open_hive(tree(["43"], 3)).leaves(**area)
 
 
-def test_geojson_needs_no_shapely():
+def test_a_box_loads_no_library_of_geography():
     script = (
-        "import sys; sys.modules['shapely'] = None\n"
+        "import sys, leafcube.hive\n"
         "from leafcube.readers.hive.area import select\n"
-        f"print(select(5, 'authalic', geometry={TRIANGLE}).ranges(0, 0).tolist())"
+        "select(5, 'authalic', bbox=(0, 0, 9, 9)).ranges(0, 0)\n"
+        "print(sorted({'shapely', 'pyproj', 'rasterio'} & set(sys.modules)))"
     )
-    printed = subprocess.check_output([sys.executable, "-c", script])
-    assert json.loads(printed) == select(5, "authalic", geometry=TRIANGLE).ranges(0, 0).tolist()
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"[]"

@@ -3,7 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from leafcube.analysis.targets.grid import interpolation
 from leafcube.analysis.targets.landing import Shared
 from leafcube.cells import Indices, cell_size
 from leafcube.geo.crs import EARTH_RADIUS, checked_crs, parsed, transformed, unit_length
+from leafcube.geo.grid import Placement
 from leafcube.kernels import grid as kernels
 from leafcube.kernels.grid import Box
 from leafcube.tdigest.batch import Floats
@@ -53,15 +54,6 @@ def _suited(lon: Floats, lat: Floats) -> str:
     if reach > 60:
         return "EPSG:6933"
     return f"+proj=laea +lon_0={round(middle)} +lat_0={round(parallel)} +datum=WGS84"
-
-
-class Placement(NamedTuple):
-    """The outer corner of pixel (0, 0), and how x and y change with each column and row."""
-
-    x: float
-    y: float
-    across: float
-    down: float
 
 
 @functools.lru_cache(4096)
@@ -241,7 +233,7 @@ class ProjectedPlane:
         axes = {axis.get("axis"): axis for axis in crs.cs_to_cf()}
         if rows.size:
             left, top = left + int(columns[0]) * across, top + int(rows[0]) * down
-        placement = {"spatial_ref": self.wkt, "GeoTransform": f"{left} {across} 0 {top} 0 {down}"}
+        placement = {"spatial_ref": self.wkt} | Placement(left, top, across, down).attribute
         return {
             "y": ("y", y, axes.get("Y", {})),
             "x": ("x", x, axes.get("X", {})),
