@@ -1,6 +1,6 @@
 """Pooling digests without merging them: their centroids gathered, and put in one order.
 
-The runs here are sorted already, or nearly so. `folding` sorts observations that are in no order.
+The runs here are sorted already, and are only interleaved. `folding` has the one sort.
 """
 
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.kernels import inline, kernel
+from leafcube.kernels import kernel
 
 U = np.uint64
 Reals = NDArray[np.floating[Any]]
@@ -34,52 +34,6 @@ def ties_are_sorted(offsets: Counts, means: Reals, weights: Reals) -> bool:
     for i in range(heights.size - 1):
         falls += (heights[i + 1] == heights[i]) & (masses[i + 1] < masses[i])
     return falls == 0
-
-
-@inline
-def _before(one: Reals, i: int, other: Reals, j: int) -> Any:
-    return one[i, 0] < other[j, 0] or (one[i, 0] == other[j, 0] and one[i, 1] < other[j, 1])
-
-
-@kernel
-def _merge_runs(pairs: Reals, start: int, middle: int, stop: int, spare: Reals) -> None:
-    size = middle - start
-    for i in range(size):
-        spare[i, 0], spare[i, 1] = pairs[start + i, 0], pairs[start + i, 1]
-    left, right = 0, middle
-    while left < size:
-        at = left + right - size
-        if right < stop and _before(pairs, right, spare, left):
-            pairs[at, 0], pairs[at, 1] = pairs[right, 0], pairs[right, 1]
-            right += 1
-        else:
-            pairs[at, 0], pairs[at, 1] = spare[left, 0], spare[left, 1]
-            left += 1
-
-
-@kernel
-def sort(pairs: Reals, offsets: Counts, spare: Reals) -> None:
-    """Sort each digest's (n, 2) pairs stably by mean, then weight.
-
-    ``spare`` holds the longest digest. Stretches that are in order already cost one comparison.
-    """
-    short = 16
-    for d in range(offsets.size - 1):
-        start, stop = offsets[d], offsets[d + 1]
-        for piece in range(start, stop, short):
-            for i in range(piece + 1, min(piece + short, stop)):
-                spare[0, 0], spare[0, 1] = pairs[i, 0], pairs[i, 1]
-                j = i
-                while j > piece and _before(spare, 0, pairs, j - 1):
-                    pairs[j, 0], pairs[j, 1] = pairs[j - 1, 0], pairs[j - 1, 1]
-                    j -= 1
-                pairs[j, 0], pairs[j, 1] = spare[0, 0], spare[0, 1]
-        width = short
-        while width < stop - start:
-            for middle in range(start + width, stop, 2 * width):
-                if _before(pairs, middle, pairs, middle - 1):
-                    _merge_runs(pairs, middle - width, middle, min(middle + width, stop), spare)
-            width *= 2
 
 
 @kernel

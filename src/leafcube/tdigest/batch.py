@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from leafcube.kernels import as_input, folding, pooling, raster
 from leafcube.kernels import tdigest as kernels
 from leafcube.tdigest import scratch
+from leafcube.tdigest.sorting import sorted_runs
 
 Reals = NDArray[np.floating[Any]]
 Floats = NDArray[np.float64]
@@ -90,12 +91,6 @@ def _rows_of(starts: Counts, sizes: Counts) -> Counts:
     """Return the indices of the runs that have these starts and sizes, back to back."""
     offsets = offsets_of(sizes)
     return np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
-
-
-def sort_runs(pairs: Reals, offsets: Counts) -> None:
-    """Sort each run of C-ordered (n, 2) ``pairs`` in place, by mean and then weight."""
-    longest = np.diff(offsets).max(initial=1)
-    pooling.sort(pairs, offsets, np.empty((longest, 2), pairs.dtype))
 
 
 def compress_runs(
@@ -212,8 +207,7 @@ class Digests:
         pooling.interleave(flat, boundaries, np.append(opens, labels.size), np.empty_like(flat))
         pooled = cls.from_runs(pairs, offsets)
         if not pooled.ties_are_sorted:
-            sort_runs(pairs, offsets)
-            pooled = cls.from_runs(pairs, offsets)
+            pooled = cls.from_runs(sorted_runs(pairs, offsets), offsets)
         pooled.cells = labels[opens]
         return pooled
 
