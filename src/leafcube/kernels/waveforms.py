@@ -23,17 +23,14 @@ TAPS = 24
 """The most bins that smoothing reaches to each side."""
 _SAMPLE = 0.15
 """GEDI's spacing of samples."""
-_FAINT, _STRONG = (7.0, 0.55), (12.0, 0.9)
-"""The largest sample over the least, and the smoothing in metres. The tail of a strong pulse has
-ripples that must be smoothed away, while a faint ground would be smoothed away itself."""
-_NEARBY, _SHARE = 48, 0.1
-"""A mode reaches this share of all that lies in so many bins above it."""
-_BELOW, _ABOVE = 10.0, 6
-"""The signal reaches so many metres below the ground, and bins past its last strong one."""
+_NEARBY = 48
+"""The bins above a mode that it is compared with."""
 
 
 @kernel
-def _smooth(means: Reals, weights: Reals, clipped: bool, work: Floats) -> tuple[float, int, float]:
+def _smooth(
+    means: Reals, weights: Reals, clipped: bool, c: np.record, work: Floats
+) -> tuple[float, int, float]:
     """Fill ``work[1]``. Return its first bin's height, its length, and the level of its noise."""
     least = most = np.float64(weights[0])
     spacing, fullest = 2.0, 0
@@ -43,8 +40,10 @@ def _smooth(means: Reals, weights: Reals, clipped: bool, work: Floats) -> tuple[
         if weights[i] > most:
             most, fullest = np.float64(weights[i]), i
     spacing = max(spacing, _SAMPLE)
-    strength = min(max((most / least - _FAINT[0]) / (_STRONG[0] - _FAINT[0]), 0.0), 1.0)
-    sigma = max(_FAINT[1] + strength * (_STRONG[1] - _FAINT[1]), 0.7 * spacing)
+    strength = min(max((most / least - c.faint_ratio) / (c.strong_ratio - c.faint_ratio), 0.0), 1.0)
+    sigma = max(
+        c.faint_smoothing + strength * (c.strong_smoothing - c.faint_smoothing), 0.7 * spacing
+    )
     taps = min(math.ceil(4 * sigma / STEP), TAPS)
 
     room = (BINS - 4 * TAPS - 4) * STEP
@@ -80,13 +79,17 @@ def _largest(values: Floats) -> float:
 
 
 @kernel
-def _lowest_mode(smooth: Floats, least: float) -> tuple[int, float]:
+def _lowest_mode(smooth: Floats, least: float, c: np.record) -> tuple[int, float]:
     """Return the bin of the lowest mode that reaches ``least``, and the largest mode under it."""
     rival, is_rising = 0.0, True
     for b in range(1, smooth.size - 1):
         # The margin keeps rounding from making modes on a plateau.
         was_rising, is_rising = is_rising, smooth[b + 1] > smooth[b] * 1.0001
-        if was_rising and not is_rising and smooth[b] >= _SHARE * _largest(smooth[b : b + _NEARBY]):
+        if (
+            was_rising
+            and not is_rising
+            and smooth[b] >= c.mode_share * _largest(smooth[b : b + _NEARBY])
+        ):
             if smooth[b] >= least:
                 return b, rival
             rival = max(rival, smooth[b])
@@ -113,6 +116,7 @@ def analyse(
     weights: Reals,
     clipped: bool,
     given: Floats,
+    c: np.record,
     work: Floats,
     found: Floats,
     signal_offsets: Counts,
@@ -126,21 +130,21 @@ def analyse(
     filled = signal_offsets[0] = 0
     for d in range(offsets.size - 1):
         start, stop = offsets[d], offsets[d + 1]
-        origin, size, noise = _smooth(means[start:stop], weights[start:stop], clipped, work)
+        origin, size, noise = _smooth(means[start:stop], weights[start:stop], clipped, c, work)
         smooth = work[1, :size]
         most = _largest(smooth)
         noise = min(max(noise, 0.01 * most), 0.4 * most)
-        mode, rival = _lowest_mode(smooth, 0.9 * noise)
+        mode, rival = _lowest_mode(smooth, c.mode_level * noise, c)
         bend = smooth[mode - 1] - 2 * smooth[mode] + smooth[mode + 1]
         shift = (smooth[mode - 1] - smooth[mode + 1]) / (2 * bend) if bend < 0 else 0.0
         ground = origin + (mode + min(max(shift, -0.5), 0.5)) * STEP
         found[0, d], found[1, d] = ground, _trust(smooth, mode, rival, noise)
 
         last, total = size - 1, 0.0
-        while smooth[last] < 0.65 * noise:
+        while smooth[last] < c.top_level * noise:
             last -= 1
-        bottom = ((given[d] if given[d] < ground else ground) - _BELOW - origin) / STEP
-        for b in range(int(max(bottom, 0.0)), min(last + _ABOVE + 1, size)):
+        bottom = ((given[d] if given[d] < ground else ground) - c.signal_depth - origin) / STEP
+        for b in range(int(max(bottom, 0.0)), min(last + int(c.top_margin / STEP) + 1, size)):
             if smooth[b] > 0:
                 total += smooth[b]
                 signal[0, filled], signal[1, filled] = origin + b * STEP, smooth[b]

@@ -28,6 +28,25 @@ class PhotonConstants:
 PHOTONS: Final = PhotonConstants()
 
 
+@dataclass(frozen=True)
+class WaveformConstants:
+    """The ground and the signal in a waveform. The network was trained with the first six."""
+
+    faint_ratio: float = 7.0  # of the largest sample to the least, up to which a pulse is faint
+    faint_smoothing: float = 0.55  # little, or a faint ground would be smoothed away
+    strong_ratio: float = 12.0
+    strong_smoothing: float = 0.9  # more, since the tail of a strong pulse has ripples
+    mode_level: float = 0.9  # the lowest mode reaches this share of the noise
+    mode_share: float = 0.1  # and this share of all in the 12 m above it
+    peak_reach: float = 1.0  # a peak this near to the network's median is the ground
+    signal_depth: float = 10.0  # the signal reaches this far below the ground
+    top_level: float = 0.65  # and ends where it last has this share of the noise
+    top_margin: float = 1.5  # and this much further
+
+
+WAVEFORMS: Final = WaveformConstants()
+
+
 @functools.cache
 def as_record(table: Any) -> np.record:
     """Return a table as a record of float64, whose fields a kernel reads as attributes."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from leafcube.analysis.ground.constants import WAVEFORMS, as_record
 from leafcube.analysis.ground.photons import signal_digests
 from leafcube.analysis.ground.sites import Found
 from leafcube.kernels import waveforms as kernels
@@ -24,6 +25,7 @@ def analysed(batch: Batch, given: Floats | None = None) -> tuple[Found, Digests]
         digests.weights,
         batch.weights == "flux",
         np.full(count, np.nan) if given is None else given,
+        as_record(WAVEFORMS),
         np.empty((2, kernels.BINS)),
         found,
         offsets,
