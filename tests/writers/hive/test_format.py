@@ -12,7 +12,7 @@ import pytest
 import zstandard
 
 import leafcube as lc
-from leafcube.writers.hive import arrays
+from leafcube.writers import cell_arrays as arrays
 from tests.support import needs
 from tests.writers.hive.support import as_format_1, counts, hashes, write
 from tests.writers.support import arrays_of, cloud, committed, files, pointer, run, stored

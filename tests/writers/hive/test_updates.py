@@ -44,7 +44,7 @@ def total_count(root):
 @pytest.mark.parametrize(("points", "which"), [(HERE, "these"), (AGAIN, "other")])
 def test_existing_data_is_not_replaced_unasked(root, points, which):
     before = files(root)
-    with pytest.raises(FileExistsError, match=f"already has {which} points.*replace or append"):
+    with pytest.raises(FileExistsError, match=f"already has {which} points.*append"):
         write(root, points)
     with pytest.raises(FileExistsError):
         write(root, np.concatenate([AGAIN, ELSEWHERE], axis=1))

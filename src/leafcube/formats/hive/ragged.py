@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from leafcube.errors import FormatError
+from leafcube.formats.hive.meaning import Meaning
 
 RAGGED_SPEC = "zagg-ragged/1"
 # For each kind of sibling: the attribute that describes it, its value, and whether it must exist.
@@ -29,6 +30,7 @@ class Element:
     """The names of the ``"locations"`` and ``"times"`` arrays, where declared."""
     datum: str | None = None
     """The vertical datum of a digest's heights, where it is recorded."""
+    meaning: Meaning = field(default_factory=Meaning)
 
     @property
     def row_bytes(self) -> int:
@@ -77,9 +79,8 @@ def parse_element(attributes: Mapping[str, Any], name: str) -> Element:
         if not isinstance(sibling, str) or not sibling.strip(".") or "/" in sibling:
             raise FormatError(f"{name}: {kind} must name an array beside it, got {sibling!r}")
     dtype, datum = _dtype(element.get("dtype"), name), attributes.get("vertical_datum")
-    return Element(
-        dtype, tuple(shape[1:]), weights, siblings, datum if isinstance(datum, str) else None
-    )
+    datum, meaning = datum if isinstance(datum, str) else None, Meaning.parse(attributes, name)
+    return Element(dtype, tuple(shape[1:]), weights, siblings, datum, meaning)
 
 
 def check_sibling(kind: str, element: Element, attributes: Mapping[str, Any], name: str) -> None:

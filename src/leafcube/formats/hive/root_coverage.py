@@ -13,6 +13,7 @@ from leafcube import morton
 from leafcube.errors import FormatError
 from leafcube.formats.documents import parse_json
 from leafcube.formats.hive import time_words
+from leafcube.formats.hive.checksums import OWN_KEY
 from leafcube.formats.hive.stamp import COVERAGE_SPEC
 
 ROOT_COVERAGE = "coverage.moc"
@@ -70,6 +71,21 @@ def listed_shards(record: dict[str, Any], shard_order: int, name: str) -> NDArra
     if ranges.size(shards) > MAX_SHARDS:
         raise FormatError(f"{name}: its {ranges.size(shards)} shards are past the limit of 2**26")
     return shards
+
+
+def listed_windows(
+    record: dict[str, Any], shard_order: int, name: str
+) -> dict[str, NDArray[np.int64]] | None:
+    """Return the shards that are listed with a leaf for each window, or None if there are none."""
+    own = record.get(OWN_KEY)
+    windows = own.get("windows") if isinstance(own, dict) else None
+    if not isinstance(windows, dict):
+        return None
+    each = {
+        label: listed_shards(record | {"ranges": pairs}, shard_order, name)
+        for label, pairs in windows.items()
+    }
+    return {label: shards for label, shards in each.items() if shards is not None} or None
 
 
 def _ids(shards: ArrayLike, order: int) -> Any:

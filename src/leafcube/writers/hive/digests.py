@@ -14,7 +14,7 @@ from leafcube.formats.hive.leaf_documents import Orders
 from leafcube.tdigest import folding
 from leafcube.tdigest.batch import offsets_of
 from leafcube.tdigest.folding import Runs
-from leafcube.writers.hive.arrays import ArrayBuilder, ArrayFormat, Chunk, EncodedArray
+from leafcube.writers.cell_arrays import ArrayBuilder, ArrayFormat, Chunk, EncodedArray
 from leafcube.writers.hive.points import CellPoints, Counts, boundaries, nested
 from leafcube.writers.hive.root import Field
 from leafcube.writers.hive.staging import Incoming
@@ -77,7 +77,7 @@ def _pooled(runs: Runs) -> Runs:
 
 def stored_runs(arrays: Sequence[StoredArray], slots: Sequence[int]) -> Runs:
     """Return one or more chunks of a field's digests and times, by the cells' ranks in the leaf."""
-    parts, chunk_cells = [], arrays[0].form.orders.chunk_cells
+    parts, chunk_cells = [], arrays[0].form.chunk_cells
     for slot in slots:
         rows, sizes = arrays[0].rows(slot)
         times = arrays[1].rows(slot)[0] if len(arrays) > 1 else None

@@ -32,7 +32,7 @@ _VERSION = re.compile(r"run-[0-9a-f]{32}-([0-9a-f]{6})[0-9a-f]{2}")
 _FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 _WAY_OUT = (
     "restore it, or remove the leaf's folder and write all of its points again with "
-    "if_exists (--if-exists) set to replace"
+    'if_exists="replace"'
 )
 
 
@@ -107,7 +107,7 @@ class LeafSite:
             record["content_hashes"] = own.get("content_hashes")
         if own != record or not _is_sound(own) or own[OWN_KEY].get("format") != self.root.format:
             raise FormatError(f"{name}: the stamp is damaged, here or in its version; {_WAY_OUT}")
-        committed, root = StoredVersion(version, own), self.root
+        committed, root = StoredVersion(version, own, self.root.orders.cell), self.root
         known = {"count", "morton", *(a for field in root.fields.values() for a in field.arrays)}
         if not committed.names <= known:
             root = root.reread()  # another writer has added a field

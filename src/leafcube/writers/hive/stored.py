@@ -18,7 +18,7 @@ from leafcube.formats.hive.checksums import OWN_KEY
 from leafcube.formats.zarr.nodes import Document, dumped
 from leafcube.readers.hive.commit import Commit
 from leafcube.readers.hive.stored import stored_chunks
-from leafcube.writers.hive.arrays import ArrayFormat, EncodedArray
+from leafcube.writers.cell_arrays import ArrayFormat, EncodedArray
 from leafcube.writers.hive.points import Counts
 
 
@@ -44,7 +44,7 @@ class StoredArray:
             if slot not in self.bodies:
                 raise FormatError("it is missing")
             frame = self.form.chain.bytes.decode(self.bodies[slot])
-            offsets, joined = vlen.rows(frame, self.form.orders.chunk_cells, 8)
+            offsets, joined = vlen.rows(frame, self.form.chunk_cells, 8)
         except FormatError as error:
             raise FormatError(f"{self.name}, chunk {slot}: {error}") from None
         return joined.view("<u8"), np.diff(offsets)
@@ -56,6 +56,7 @@ class StoredVersion:
     """Of the version's own folder, which is never altered."""
     record: Document
     """Its stamp."""
+    order: int
 
     @property
     def batches(self) -> dict[str, list[str]]:
@@ -83,18 +84,18 @@ class StoredVersion:
 
     def array(self, name: str, form: ArrayFormat) -> StoredArray:
         """Fetch a whole array, and check each chunk."""
-        path = f"{form.orders.cell}/{name}"
+        path = f"{self.order}/{name}"
         label = self.commit.store.object(path).name
         unlike = FormatError(f"{label} is not laid out as the hive's manifest and stamp say")
         if path not in self.hashes:
             raise unlike
-        found, bodies = stored_chunks(self.commit, form.orders.cell, name, is_ragged=form.is_ragged)
+        found, bodies = stored_chunks(self.commit, self.order, name, is_ragged=form.is_ragged)
         keys = "shape", "data_type", "chunk_grid", "codecs"
         if any(found.document.get(key) != form.meta.document[key] for key in keys):
             raise unlike
         if not bodies:
             raise FormatError(f"{label}/c/0 is missing")
-        packed = shard.pack(form.meta, list(map(bodies.get, range(form.orders.leaf_chunks))))
+        packed = shard.pack(form.meta, list(map(bodies.get, range(form.chunks))))
         encoded = EncodedArray(dumped(found.document), packed, self.hashes[path])
         array = StoredArray(label, form, encoded, dict(bodies))
         for slot in () if form.has_checksums else bodies:  # format 1 has zstd's own checksum

@@ -15,7 +15,8 @@ from leafcube.formats.hive.stamp import SIDECAR
 from leafcube.formats.hive.timeline import LEAF_TIMES, Timeline, build_leaf_times, parse_leaf_times
 from leafcube.formats.zarr.nodes import DOCUMENT, Document, dumped
 from leafcube.readers.hive.catalog import LATITUDES
-from leafcube.writers.hive.arrays import ArrayBuilder, EncodedArray, dense_format, field_formats
+from leafcube.writers.cell_arrays import ArrayBuilder, EncodedArray
+from leafcube.writers.hive.arrays import dense_format, field_formats
 from leafcube.writers.hive.digests import FieldWrite, Tally, stored_tally
 from leafcube.writers.hive.placing import LeafKey
 from leafcube.writers.hive.points import boundaries

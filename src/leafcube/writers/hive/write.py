@@ -113,8 +113,7 @@ class _Write:
         others = f" and {len(keys) - 1:,} more" * (len(keys) > 1)
         return FileExistsError(
             f"{self.root.store.name} already has {which} in field {self.field.name!r} of leaf "
-            f"{first}{others}; set if_exists (--if-exists) to replace or append, or name another "
-            "field"
+            f'{first}{others}; give if_exists="append" to add to it, or name another field'
         )
 
     def survey(self) -> list[LeafKey]:
@@ -141,7 +140,7 @@ class _Write:
         if total := dropped.total():
             reasons = [f"{count:,} {reason}" for reason, count in sorted(dropped.items())]
             why = f" that {next(iter(dropped))}" if len(dropped) == 1 else f": {', '.join(reasons)}"
-            why += "; nodata=None (--nodata none) keeps fill values" * (placing.FILLED in dropped)
+            why += "; nodata=None keeps fill values" * (placing.FILLED in dropped)
             warn(f"dropped {total:,} of {total + staged.kept.total():,} points{why}")
         for copy, first in self.copies.items():
             names = staged.sources[copy].name, staged.sources[first].name
