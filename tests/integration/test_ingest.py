@@ -109,13 +109,6 @@ def test_weights_and_missing_values(tmp_path):
     assert stored(tmp_path / "hive") == expected([(1, 2, 3, 0.5)])
 
 
-@pytest.mark.parametrize(
-    "header", ["lon,lat,elevation (ft)", "lon,lat,z_ft", "lon,lat,z\n°,°,feet"]
-)
-def test_heights_in_feet_are_pointed_out(tmp_path, header):
-    assert "stored unconverted" in ingest(tmp_path, f"{header}\n{BODY}").stderr
-
-
 @pytest.mark.parametrize("mark", ".,")
 def test_a_long_table_is_exact_and_its_lines_are_counted(tmp_path, mark):
     rows = np.random.default_rng(0).uniform(1, 2, (9000, 3)).tolist()

@@ -147,7 +147,7 @@ def test_dense_variables_need_no_field():
         ("-o old.csv --crs auto", "cells, which takes no --crs"),
         ("-o old.csv --radius 5", "takes no --radius"),
         ("-o old.csv --points bad.csv --polygons bad.csv", "takes no --polygons"),
-        ("-o old.csv --points bad.csv", "row 2: lat is 'north'"),
+        ("-o old.csv --points bad.csv", "line 3: 'north' under 'lat'"),
         ("-o old.gpkg --points absent.csv", "absent.csv"),
     ],
 )

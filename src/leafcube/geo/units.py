@@ -4,7 +4,7 @@ import math
 import re
 
 METRES = {"m": 1.0, "km": 1000.0, "dm": 0.1, "cm": 0.01, "mm": 0.001}
-METRES |= {"us-ft": 1200 / 3937, "ft": 0.3048}
+METRES |= {"us-ft": 1200 / 3937, "ft": 0.3048, "in": 0.0254, "yd": 0.9144}
 """The length of each unit, by its short name."""
 
 _FOOT = "(ft|foot|feet)"
@@ -15,7 +15,9 @@ _SPELLINGS = {
     "cm": r"cm|centimet(er|re)s?",
     "mm": r"mm|millimet(er|re)s?",
     "us-ft": rf"(u ?s ?(survey ?)?|survey ?){_FOOT}|{_FOOT} ?us",
-    "ft": rf"(international |intl )?{_FOOT}",
+    "ft": rf"(international |intl )?{_FOOT}|pieds?|pies|fuss",
+    "in": r"inch(es)?|in$",
+    "yd": r"yds?|yards?",
 }
 
 
@@ -25,7 +27,7 @@ def metres_in(unit: str) -> float | None:
     >>> metres_in("metres above sea level"), metres_in("Foot_US"), metres_in("m/s")
     (1.0, 0.3048006096012192, None)
     """
-    words = " ".join(re.findall(r"[a-z]+|[/^]|(?<=[a-z])-?\d", unit.lower()))
+    words = " ".join(re.findall(r"[a-z]+|[/^]|(?<=[a-z])-?\d", unit.casefold()))
     known = (n for n, form in _SPELLINGS.items() if re.match(rf"({form})\b(?! [-/^\d])", words))
     return METRES.get(next(known, ""))
 
@@ -33,5 +35,6 @@ def metres_in(unit: str) -> float | None:
 def unit_name(metres: float) -> str:
     """Return the name of a unit, for messages."""
     names = {"m": "metres", "ft": "feet", "us-ft": "US survey feet"}
+    names |= {"km": "kilometres", "cm": "centimetres", "mm": "millimetres"}
     known = (name for key, name in names.items() if math.isclose(METRES[key], metres, rel_tol=1e-8))
     return next(known, f"units of {metres:g} m")

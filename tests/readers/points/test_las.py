@@ -91,13 +91,18 @@ def test_the_crs_units_and_datum_are_honoured(tmp_path, file, options, across, u
     ],
 )
 def test_a_missing_or_impossible_crs_asks_for_one(tmp_path, file, message):
-    with pytest.raises(lc.FormatError, match=f"a.las: .*{message}.*--crs"):
+    with pytest.raises(lc.FormatError, match=f"a.las: .*{message}.*crs="):
         heights(cloud(tmp_path / "a.las", **file))
 
 
-def test_points_far_from_their_crs_are_pointed_out(tmp_path):
-    with pytest.warns(UserWarning, match="far from where"):
-        heights(cloud(tmp_path / "a.las", x=2e6))
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("point_format", [1, 6])
+def test_points_far_from_their_crs_are_refused_until_it_is_confirmed(tmp_path, point_format):
+    crs = pyproj.CRS(26917).to_wkt("WKT1_GDAL")
+    path = cloud(tmp_path / "a.las", crs, point_format=point_format, z=[1, 2], X=[0, 150_000_000])
+    with pytest.raises(lc.FormatError, match=r"\(2000000.0, .* far from where .* with crs="):
+        heights(path)
+    assert heights(path, crs=26917) == [1, 2]
 
 
 def test_datums_that_differ_are_not_mixed(tmp_path):

@@ -64,7 +64,7 @@ def test_parquet_reads_the_same_however_it_holds_its_points(tmp_path, name):
         (frame(LON, LAT, Z, height=[1, 2, 3]), "could each be the height"),
         (frame(LON, LAT, depth=Z), "no column for the height among 'depth'"),
         (frame(X, Y, Z, crs=26917).buffer(1).to_frame("geometry"), "row 1: a Polygon"),
-        (frame(X, Y, Z, crs=None), "row 1: .* --crs"),
+        (frame(X, Y, Z, crs=None), "row 1: .* crs="),
         (
             pd.DataFrame({"lon": LON, "lat": LAT, "z": ["1", "tall", "3"]}),
             "row 2: 'tall' under 'z'",
@@ -96,7 +96,7 @@ def test_projected_rows_land_where_pyproj_puts_them(tmp_path, spell):
     lines = [f"{spell(y)};{spell(x)};{z:e}" for x, y, z in zip(X, Y, Z, strict=True)]
     path = text(tmp_path, "\n".join(["Northing;Easting;Z", *lines]))
     assert cells(path, crs="EPSG:26917") == EXPECTED
-    with pytest.raises(ValueError, match="--crs"):
+    with pytest.raises(ValueError, match="crs="):
         cells(path)
 
 
@@ -113,6 +113,58 @@ def test_the_unit_of_heights_is_never_guessed_in_silence(tmp_path):
     assert heights(text(tmp_path, "x,y,z" + row), crs=2994, z_unit="cm") == [1]
 
 
+SPELLED_UNITS = {
+    0.3048: "height (ft)|z_ft|Elevation [Feet]|ElevFt|ELEVFT|height in feet|elev (ft.)|z (')"
+    "|Elevation (feet above MSL)|elev_ft_NAVD88|h (NAVD88; ft)|z\n°,°,feet|altitude (pieds)",
+    1200 / 3937: "z (US survey feet)|z_usft|h_ftUS|Elev [ft (US)]|height (U.S. ft)|z\n,,us-ft",
+    0.01: "height_cm|Height (centimetres)|HeightCm",
+    0.001: "z_mm|z [millimeters]",
+    1000: "alt (km)|altitude_km",
+    0.0254: "height (in)|height_inches",
+    1: "z|height_m|Elevation (m a.s.l.)|height in m|elev (NAVD88)",
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("metres", SPELLED_UNITS)
+def test_heights_are_converted_from_the_unit_that_their_column_names(tmp_path, metres):
+    for name in SPELLED_UNITS[metres].split("|"):
+        found = heights(text(tmp_path, f"lon,lat,{name}\n1,2,5\n"))
+        assert found == [np.float32(5 * metres)], name
+    name = SPELLED_UNITS[metres].partition("|")[0]
+    pd.DataFrame({"lon": [1], "lat": 2, name: 5}).to_parquet(tmp_path / "a.parquet")
+    assert heights(tmp_path / "a.parquet") == found
+    assert heights(tmp_path / "a.parquet", z_unit="m") == [5]
+
+
+def test_a_word_that_may_be_no_unit_is_not_guessed_at(tmp_path):
+    path = text(tmp_path, "lon,lat,dem_1km,dem_1_km,z_in,h (ft or m),elev_ft_sd\n1,2,3,4,5,6,7\n")
+    assert heights(path, z="dem_1km") == [3]
+    for name in ("dem_1_km", "z_in", "h (ft or m)"):
+        with pytest.raises(ValueError, match="is unclear.*z_unit="):
+            heights(path, z=name)
+    with pytest.raises(ValueError, match="no column for the height"):
+        heights(text(tmp_path, "lon,lat,elev_ft_sd\n1,2,3\n"))
+
+
+@pytest.mark.parametrize(("unit", "metres"), [("km", 1000), ("ft", 0.3048)])
+def test_positions_are_converted_from_the_unit_that_their_columns_name(tmp_path, unit, metres):
+    data = {f"x ({unit})": np.divide(X, metres), f"y ({unit})": np.divide(Y, metres), "z_m": Z}
+    pd.DataFrame(data).to_csv(tmp_path / "a.csv")
+    assert cells(tmp_path / "a.csv", crs=26917) == EXPECTED
+
+
+def test_positions_far_from_their_crs_are_refused_until_confirmed(tmp_path):
+    frame(np.add(X, 2e6), Y, Z, crs=26917).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(lc.FormatError, match="far from where .* crs="):
+        heights(tmp_path / "a.parquet")
+    assert heights(tmp_path / "a.parquet", crs=26917) == sorted(Z)
+    path = text(tmp_path, f"x,y,z\n{Y[0]},{X[0]},1\n")
+    with pytest.raises(ValueError, match="unless they are exchanged"):
+        heights(path, crs=26917)
+    assert cells(path, crs=26917, lon="y", lat="x").keys() < EXPECTED.keys()
+
+
 @pytest.mark.parametrize("other", ["Oak", '"Oak, old"'])
 @pytest.mark.parametrize("label", ["Sum", "Total"])
 @pytest.mark.parametrize("sums", ["", "Total,,,6\n", "Sum,300,120,6\n# end\n"])
@@ -122,13 +174,15 @@ def test_a_site_named_sum_is_a_site(tmp_path, other, label, sums):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_last_row_that_could_be_either_is_pointed_out(tmp_path):
+def test_a_last_row_that_could_be_a_total_is_judged_or_refused(tmp_path):
     content = "site,lon,lat,z\nOak,1,2,1\nAsh,2,3,2\n"
     assert heights(text(tmp_path, content + "Sum,3,5,3\n")) == [1, 2]
-    with pytest.warns(UserWarning, match="'Sum' on line 4, is read as a point"):
+    with pytest.warns(UserWarning, match="line 4: 'Sum' holds no sums"):
         assert heights(text(tmp_path, content + "Sum,2,2,7\n")) == [1, 2, 7]
-    with pytest.warns(UserWarning, match="line 4: the cell under 'z' is not a number"):
-        assert heights(text(tmp_path, content + "Sum,2,2,tall\nElm,1,1,4\n")) == [1, 2, 4]
+    with pytest.raises(lc.FormatError, match="line 4: 'Total' could be a site or a summary"):
+        heights(text(tmp_path, content + "Total,1.5,2.5,3\n"))
+    with pytest.raises(lc.FormatError, match="line 4: the cell under 'z' is not a number"):
+        heights(text(tmp_path, content + "Sum,2,2,tall\nElm,1,1,4\n"))
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)

@@ -5,9 +5,10 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 
 from leafcube.errors import FormatError
+from leafcube.readers.points.named_units import without_unit
 from leafcube.readers.points.options import UsageError
 
-UNIT = re.compile(r"[(\[].*[)\]]|[\s_](m|met(er|re)s|ft|feet|dd|deg|degrees|utc)$", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[].*[)\]]|[\s_](m|met(er|re)s|ft|feet|dd|deg|degrees|utc)$", re.IGNORECASE)
 
 Chosen = Mapping[str, str | None]
 """For each role, the user's name or number for its column, or None."""
@@ -42,22 +43,24 @@ def _key(name: str) -> str:
 
 
 def _bare(name: str) -> str:
-    return _key(UNIT.sub("", name))
+    return _key(_UNIT.sub("", name))
 
 
 def candidates(role: str, names: Sequence[str], chosen: str | None, projected: bool) -> list[int]:
     """Return the columns that suit a role equally well."""
     bare = list(map(_bare, names))
     if chosen is None:
-        usual = (_PROJECTED_NAMES if projected else _NAMES)[role]
-        ranks = [[i for i, key in enumerate(bare) if key in rank.split()] for rank in usual]
-    else:
-        ranks = [
-            [i for i, name in enumerate(names) if name == chosen],
-            [i for i, name in enumerate(names) if _key(chosen) in (_key(name), bare[i])],
-            [i for i in range(len(names)) if str(i + 1) == chosen],
-        ]
-    return next(filter(None, ranks), [])
+        ranks = (
+            [i for i, key in enumerate(keys) if key in rank.split()]
+            for keys in (bare, [without_unit(name) for name in names])
+            for rank in (_PROJECTED_NAMES if projected else _NAMES)[role]
+        )
+        return next(filter(None, ranks), [])
+    return (
+        [i for i, name in enumerate(names) if name == chosen]
+        or [i for i, name in enumerate(names) if _key(chosen) in (_key(name), bare[i])]
+        or [i for i in range(len(names)) if str(i + 1) == chosen]
+    )
 
 
 def one_column(role: str, names: Sequence[str], chosen: str | None, projected: bool) -> int:
@@ -76,14 +79,14 @@ def one_column(role: str, names: Sequence[str], chosen: str | None, projected: b
         and candidates(role, names, None, True)
         and not found
     ):
-        raise FormatError(f"{problem}; give the CRS of projected coordinates with --crs")
-    raise FormatError(f"{problem}; choose one by name or number with --{role}")
+        raise FormatError(f"{problem}; give the CRS of projected coordinates with crs=")
+    raise FormatError(f"{problem}; choose one by name or number with {role}=")
 
 
 def find_columns(names: Sequence[str], chosen: Chosen, projected: bool) -> dict[str, int]:
     columns = {role: one_column(role, names, name, projected) for role, name in chosen.items()}
     if len(set(columns.values())) < len(columns):
-        raise UsageError(f"--{', --'.join(columns)} must each name a column of its own")
+        raise UsageError(f"{'=, '.join(columns)}= must each name a column of its own")
     return columns
 
 

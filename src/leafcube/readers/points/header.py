@@ -3,12 +3,14 @@
 import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TextIO
 
 from leafcube.errors import FormatError
 from leafcube.readers.points.columns import Chosen, candidates, find_columns
 from leafcube.readers.points.numbers import parse_number
 
 SEPARATORS = (",", ";", "\t", "|", " ")
+LONGEST_ROW = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +22,15 @@ class Header:
     """One for each column; its number, if the table has no header."""
     columns: dict[str, int]
     """Where lon, lat, z and perhaps weights are, in that order."""
+
+
+def whole_lines(file: TextIO, characters: int) -> str:
+    """Read about so much, to the end of a line."""
+    text = file.read(characters)
+    end = file.readline(LONGEST_ROW)
+    if len(end) == LONGEST_ROW:
+        raise FormatError(f"a line has over {LONGEST_ROW:,} characters; this is no table")
+    return text + end
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -72,7 +83,7 @@ def find_header(lines: Sequence[str], chosen: Chosen, projected: bool) -> Header
     if not score:
         raise FormatError(
             "no line names columns of longitude, latitude and height; give their names, or "
-            "their numbers from 1, with --lon, --lat and --z"
+            "their numbers from 1, with lon=, lat= and z="
         )
     return Header(separator, number + 1, names, find_columns(names, chosen, projected))
 

@@ -9,16 +9,12 @@ import numpy as np
 
 from leafcube import _checks
 from leafcube.errors import FormatError
-from leafcube.formats.hive import datum
+from leafcube.geo import vertical
+from leafcube.geo.crs import height_unit
+from leafcube.geo.units import METRES, unit_name
 from leafcube.readers.points import Points, clocks, las_crs
-from leafcube.readers.points.options import METRES_PER_UNIT, ReadOptions, class_codes
-from leafcube.readers.points.projection import (
-    Projection,
-    height_unit,
-    in_metres,
-    parse_crs,
-    unit_name,
-)
+from leafcube.readers.points.options import ReadOptions, class_codes
+from leafcube.readers.points.projection import Projection, in_metres, parse_crs
 from leafcube.readers.points.source import BATCH_POINTS, Input, PointSource
 
 SIGNATURE = b"LASF"
@@ -62,13 +58,14 @@ class Las(PointSource):
         self.z_unit, self.datum = own.z_unit, own.datum
         if options.crs is not None:
             crs = parse_crs(options.crs)
-            self.projection = Projection(crs, file.name)
-            self.z_unit, self.datum = height_unit(crs) or own.z_unit, datum.of_crs(crs) or own.datum
+            self.projection = Projection(crs, file.name, "caller" if own.crs is None else "both")
+            self.z_unit = height_unit(crs) or own.z_unit
+            self.datum = vertical.of_crs(crs) or own.datum
         elif own.crs is not None:
-            self.projection = Projection(own.crs, file.name, own.unit)
+            self.projection = Projection(own.crs, file.name, "file", own.unit)
         elif header.point_count:
             raise las_crs.missing(header)
-        self.z_unit = METRES_PER_UNIT.get(options.z_unit or "", self.z_unit)
+        self.z_unit = METRES.get(options.z_unit or "", self.z_unit)
         self.datum = options.vertical_datum or self.datum
 
     def _open(self) -> Any:
@@ -129,10 +126,10 @@ class Las(PointSource):
         kept = tally.start(classes.size)
         if self.codes:
             chosen = np.isin(np.arange(256), self.codes)[classes]
-            tally.apply(kept, chosen, "of another class", "--classes", few=0.005)
+            tally.apply(kept, chosen, "of another class", "classes=", few=0.005)
         if not self.options.keep_flagged:
             if not self.codes:
                 is_noise = (classes == NOISE[0]) | (classes == NOISE[1])
-                tally.apply(kept, ~is_noise, "noise", "--keep-flagged")
-            tally.apply(kept, np.asarray(records["withheld"]) == 0, "withheld", "--keep-flagged")
+                tally.apply(kept, ~is_noise, "noise", "keep_flagged=True")
+            tally.apply(kept, np.asarray(records["withheld"]) == 0, "withheld", "keep_flagged=True")
         return slice(None) if kept.all() else kept

@@ -6,7 +6,8 @@ from typing import Any
 
 from leafcube.errors import FormatError
 from leafcube.formats.hive import datum
-from leafcube.readers.points.projection import height_unit, pyproj
+from leafcube.geo import vertical
+from leafcube.geo.crs import epsg_unit, height_unit, parse
 
 _WKT_RECORD, _KEYS_RECORD, _TEXT_RECORD = 2112, 34735, 34737
 _MODEL, _GEOGRAPHIC_CRS, _PROJECTED_CRS, _PROJECTION, _METHOD, _UNIT = (
@@ -49,8 +50,8 @@ def _keys(records: dict[int, Any]) -> dict[int, Any]:
 
 
 def _crs(text: str) -> Any:
-    with contextlib.suppress(pyproj().exceptions.CRSError):
-        return pyproj().CRS.from_user_input(text)
+    with contextlib.suppress(ValueError):
+        return parse(text)
     return None
 
 
@@ -59,12 +60,7 @@ def _coded(keys: dict[int, Any], key: int) -> Any:
 
 
 def _unit(keys: dict[int, Any], key: int) -> float | None:
-    if keys.get(key, _USER_DEFINED) == _USER_DEFINED:
-        return None
-    for unit in pyproj().get_units_map("EPSG", "linear").values():
-        if unit.code == str(keys[key]):
-            return float(unit.conv_factor)
-    return None
+    return epsg_unit(keys[key]) if key in keys else None
 
 
 def _keyed_crs(keys: dict[int, Any]) -> Any:
@@ -82,16 +78,12 @@ def _keyed_vertical(keys: dict[int, Any]) -> tuple[float | None, str | None]:
     unit, name = _unit(keys, _VERTICAL_UNIT), None
     crs = _coded(keys, _VERTICAL_CRS)
     if crs is not None and (own := height_unit(crs)) is not None:
-        return (own if unit is None else unit * (1 if own > 0 else -1)), datum.of_crs(crs)
+        return (own if unit is None else unit * (1 if own > 0 else -1)), vertical.of_crs(crs)
     for code in (keys.get(_VERTICAL_CRS), keys.get(_VERTICAL_DATUM)):
         if code == _ON_WGS84_ELLIPSOID:
             name = name or datum.ELLIPSOID
         elif isinstance(code, int):
-            with contextlib.suppress(pyproj().exceptions.CRSError):
-                found = pyproj().crs.Datum.from_epsg(code)
-                name = name or (
-                    datum.checked(found.name) if "Vertical" in found.type_name else None
-                )
+            name = name or vertical.of_epsg_datum(code)
     return unit, name or datum.usual_name(str(keys.get(_VERTICAL_CITATION, "")))
 
 
@@ -101,21 +93,21 @@ def declared(header: Any) -> Declared:
     keys = _keys(records)
     from_wkt = _crs(getattr(records.get(_WKT_RECORD), "string", "").strip("\0 '\""))
     from_keys = _keyed_crs(keys)
-    z_unit, vertical = _keyed_vertical(keys)
+    z_unit, above = _keyed_vertical(keys)
     if from_wkt is not None and (header.global_encoding.wkt or from_keys is None):
         return Declared(
-            from_wkt, None, height_unit(from_wkt) or z_unit, datum.of_crs(from_wkt) or vertical
+            from_wkt, None, height_unit(from_wkt) or z_unit, vertical.of_crs(from_wkt) or above
         )
     if from_wkt is not None:
-        z_unit, vertical = z_unit or height_unit(from_wkt), vertical or datum.of_crs(from_wkt)
+        z_unit, above = z_unit or height_unit(from_wkt), above or vertical.of_crs(from_wkt)
     if from_keys is not None:
-        z_unit, vertical = z_unit or height_unit(from_keys), vertical or datum.of_crs(from_keys)
-    return Declared(from_keys, _unit(keys, _UNIT), z_unit, vertical)
+        z_unit, above = z_unit or height_unit(from_keys), above or vertical.of_crs(from_keys)
+    return Declared(from_keys, _unit(keys, _UNIT), z_unit, above)
 
 
 def missing(header: Any) -> FormatError:
     problem = "its CRS has no known code, and no WKT that can be read"
     return FormatError(
-        f"{problem if _records(header) else 'it names no CRS'}; give one with --crs, such as "
-        "--crs EPSG:26917"
+        f"{problem if _records(header) else 'it names no CRS'}; give one with crs=, such as "
+        'crs="EPSG:26917"'
     )

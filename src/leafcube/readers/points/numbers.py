@@ -56,7 +56,7 @@ def parse_number(cell: str, decimal: str, *, stated: bool = False, small: bool =
     whole = grouped["whole"].replace(grouped["group"], "")
     if plain and not stated:
         raise ValueError(
-            f"could be {text.replace(',', '.')} or {whole}; give the decimal mark with --decimal"
+            f"could be {text.replace(',', '.')} or {whole}; give the decimal mark with decimal="
         )
     return float(f"{whole}.{grouped['fraction'] or 0}")
 

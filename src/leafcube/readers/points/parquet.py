@@ -8,10 +8,10 @@ import numpy as np
 
 from leafcube import _checks
 from leafcube.errors import FormatError
+from leafcube.geo.crs import parse
 from leafcube.readers.points import Points, clocks, columns
 from leafcube.readers.points.numbers import decimal_mark, parse_column
 from leafcube.readers.points.options import ReadOptions, UsageError
-from leafcube.readers.points.projection import pyproj
 from leafcube.readers.points.source import BATCH_POINTS, Input
 from leafcube.readers.points.tabular import NOT_A_TIME, Floats, Tabular, beyond, outside
 
@@ -81,8 +81,7 @@ class Parquet(Tabular):
         self.geometry = found and found[0]
         chosen = dict(self.chosen)
         if found is not None:
-            if options.crs is None:
-                self._take_crs(found[1])
+            self._take_crs(found[1])
             del chosen["lon"], chosen["lat"]
             has_heights = columns.candidates("z", schema.names, options.z, False)
             if options.z == self.geometry or not (has_heights or options.z):
@@ -95,12 +94,14 @@ class Parquet(Tabular):
     def _take_crs(self, crs: Any) -> None:
         if crs is None or crs == _IN_DEGREES:
             return  # numbers that are no degrees are refused as they are read
+        if self.crs is not None:
+            self.set_crs(self.crs, "both")
+            return
         try:
-            self.set_crs(pyproj().CRS.from_user_input(crs))
-        except pyproj().exceptions.CRSError as error:
-            raise FormatError(
-                f"its CRS cannot be read ({error!s:.100}); give one with --crs"
-            ) from None
+            own = parse(crs)
+        except ValueError as error:
+            raise FormatError(f"{error}; give its CRS with crs=") from None
+        self.set_crs(own, "file")
 
     def _open(self) -> Any:
         try:
@@ -168,13 +169,13 @@ class Parquet(Tabular):
         ):
             raise UsageError(
                 f"{self.columns['z']!r} and the z of {self.geometry!r} could each be the height; "
-                "choose one with --z"
+                "choose one with z="
             )
         return own | values
 
     def _read(self) -> Iterator[Points]:
         placed = dict.fromkeys(("lon", "lat", "z"), self.geometry or "")
-        self.begin(placed | self.columns | ({"time": self.time} if self.time else {}))
+        self.begin(placed | self.columns | ({"time": self.time} if self.time else {}), {})
         first_row = 1
         with self._open() as file:
             try:

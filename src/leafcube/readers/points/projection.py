@@ -2,39 +2,34 @@
 
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube import _checks
 from leafcube._warnings import warn
 from leafcube.errors import FormatError
+from leafcube.geo.crs import parse, transformer
+from leafcube.geo.units import unit_name
 from leafcube.readers.points.options import IsFill, UsageError
 
+if TYPE_CHECKING:
+    from pyproj import CRS
+    from pyproj.aoi import AreaOfUse
+
 Floats = NDArray[np.float64]
+StatedBy = Literal["file", "caller", "both"]
 
 _STRAY_DEGREES = 5
 """How far beyond its stated area a CRS is still put to use, as UTM zones are."""
 
 
-def pyproj() -> Any:
-    return _checks.optional_module("pyproj", "las", "Reading projected coordinates")
-
-
-def parse_crs(given: Any) -> Any:
+def parse_crs(given: Any) -> "CRS":
     """Return a caller's CRS as pyproj's."""
     try:
-        return pyproj().CRS.from_user_input(given)
-    except pyproj().exceptions.CRSError as error:
-        raise UsageError(f"--crs: {error}") from None
-
-
-def height_unit(crs: Any) -> float | None:
-    """Return the metres in a unit of the vertical axis, if any; negative for depths."""
-    signs = {"up": 1, "down": -1}
-    axes = [axis for axis in crs.axis_info if axis.direction in signs]
-    return float(axes[0].unit_conversion_factor * signs[axes[0].direction]) if axes else None
+        return parse(given)
+    except ValueError as error:
+        raise UsageError(f"crs= cannot be read: {error}") from None
 
 
 def in_metres(z: Floats, unit: float, is_fill: IsFill) -> Floats:
@@ -42,25 +37,27 @@ def in_metres(z: Floats, unit: float, is_fill: IsFill) -> Floats:
     return z if unit == 1 else np.where(is_fill(z), z, z * unit)
 
 
-def unit_name(metres: float) -> str:
-    names = {1.0: "metres", 0.3048: "feet", 1200 / 3937: "US survey feet"}
-    known = (name for size, name in names.items() if math.isclose(size, metres, rel_tol=1e-8))
-    return next(known, f"units of {metres:g} m")
-
-
 @functools.lru_cache(16)
-def _transformer(crs: Any) -> Any:
-    """Tiles of one survey share this, which takes longer to make than a small tile to read."""
-    return pyproj().Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
+def _area_of_use(crs: "CRS") -> "AreaOfUse | None":
+    """The older form of WKT states no area, so it is looked up."""
+    crs = crs.source_crs if crs.is_bound and crs.source_crs else crs
+    if crs.area_of_use is None and (code := crs.to_epsg()) is not None:
+        return parse(code).area_of_use
+    return crs.area_of_use
 
 
 class Projection:
-    """The horizontal part of a CRS. ``unit`` is the file's, in metres, if it has its own."""
+    """The horizontal part of a CRS. ``unit`` is the file's, in metres, if it has its own.
 
-    def __init__(self, crs: Any, name: str, unit: float | None = None) -> None:
-        self.name, self.crs = name, crs.to_2d()
+    Points far outside the area of a CRS that only the file states are refused.
+    """
+
+    def __init__(
+        self, crs: "CRS", name: str, stated_by: StatedBy, unit: float | None = None
+    ) -> None:
+        self.name, self.crs, self.stated_by = name, crs.to_2d(), stated_by
         if not (self.crs.is_projected or self.crs.is_geographic):
-            raise UsageError(f"{crs.name} is neither a map's CRS nor degrees; give one with --crs")
+            raise UsageError(f"{crs.name} is neither a map's CRS nor degrees; give one with crs=")
         self.unit = 1.0
         """Metres in a unit of x and y, or 1 for degrees."""
         self._scale = 1.0
@@ -69,37 +66,53 @@ class Projection:
             if unit is not None and not math.isclose(unit, own, rel_tol=1e-9):
                 self.unit, self._scale = unit, unit / own
         try:
-            self._transformer = _transformer(self.crs)
-        except pyproj().exceptions.ProjError as error:
-            raise FormatError(f"{crs.name} cannot be turned into WGS84: {error}") from None
-        self._is_checked = False
+            self._transformer = transformer(self.crs)
+        except ValueError as error:
+            raise FormatError(f"{error}; give another CRS with crs=") from None
+        self._area = None if stated_by == "both" else _area_of_use(self.crs)
 
     def __str__(self) -> str:
         unit = f", in {unit_name(self.unit)}" if self.crs.is_projected else ""
         return f"{self.crs.name}{unit}"
 
+    def _transformed(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+        lon, lat = self._transformer.transform(x * self._scale, y * self._scale, inplace=True)
+        return np.atleast_1d(lon), np.atleast_1d(lat)
+
     def to_degrees(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
         """Return longitudes and latitudes, in new arrays."""
-        lon, lat = self._transformer.transform(x * self._scale, y * self._scale, inplace=True)
+        lon, lat = self._transformed(x, y)
         is_lost = ~((np.abs(lon) <= 360) & (np.abs(lat) <= 90))
         if is_lost.any() and (wrong := is_lost & np.isfinite(x + y)).any():
             at = wrong.argmax()
             raise FormatError(
-                f"({x[at]}, {y[at]}) is no place in {self.crs.name}; give the right CRS with --crs"
+                f"({x[at]}, {y[at]}) is no place in {self.crs.name}; give the right CRS with crs="
             )
-        if not self._is_checked and not is_lost.all():
-            self._is_checked, at = True, is_lost.argmin()
-            self._check_area(lon[at], lat[at])
+        if (at := self._first_stray(lon, lat)) is not None:
+            problem = (
+                f"({x[at]}, {y[at]}) lands at longitude {lon[at]:.2f}, latitude {lat[at]:.2f}, far "
+                f"from where {self.crs.name} is used"
+            )
+            if self.stated_by == "file":
+                raise FormatError(f"{problem}; give the right CRS, or confirm this one, with crs=")
+            warn(f"{self.name}: {problem}; it is placed as crs= says")
+            self._area = None
         return lon, lat
 
-    def _check_area(self, lon: float, lat: float) -> None:
-        if (area := self.crs.area_of_use) is None:
-            return
+    def _first_stray(self, lon: Floats, lat: Floats) -> np.intp | None:
+        if (area := self._area) is None:
+            return None
         width = (area.east - area.west) % 360 or 360
-        along = (lon - area.west + _STRAY_DEGREES) % 360
-        is_between = area.south - _STRAY_DEGREES <= lat <= area.north + _STRAY_DEGREES
-        if along > width + 2 * _STRAY_DEGREES or not is_between:
-            warn(
-                f"{self.name}: its points land near longitude {lon:.2f}, latitude {lat:.2f}, far "
-                f"from where {self.crs.name} is used; if that is wrong, give the CRS with --crs"
-            )
+        with np.errstate(invalid="ignore"):
+            along = lon - area.west + _STRAY_DEGREES
+            strays = along - 360 * np.floor(along / 360) > width + 2 * _STRAY_DEGREES
+        strays |= (lat < area.south - _STRAY_DEGREES) | (lat > area.north + _STRAY_DEGREES)
+        strays &= np.isfinite(lat)
+        return strays.argmax() if strays.any() else None
+
+    def looks_swapped(self, x: Floats, y: Floats) -> bool:
+        """Tell whether points lie far outside the CRS's area, but inside with x and y exchanged."""
+        if self._first_stray(*self._transformed(x, y)) is None:
+            return False
+        lon, lat = self._transformed(y, x)
+        return bool(np.isfinite(lat).any()) and self._first_stray(lon, lat) is None

@@ -9,7 +9,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
@@ -20,18 +20,19 @@ from leafcube._warnings import warn
 from leafcube.errors import FormatError
 from leafcube.readers.points import clocks
 from leafcube.readers.points.columns import is_delta_time
-from leafcube.readers.points.header import Header, filled, split_line
+from leafcube.readers.points.header import LONGEST_ROW, Header, filled, split_line, whole_lines
 from leafcube.readers.points.numbers import USUAL_GAPS, decimal_mark, parse_column
 from leafcube.readers.points.options import IsFill
 from leafcube.readers.points.tabular import NOT_A_TIME, Floats, beyond, outside
 
 BLOCK_CHARACTERS = 2**22
-LONGEST_ROW = 2**20
 
 _MARK = "\x1e"
 _MOST_SPARE_FIELDS = 32
 _UNCLOSED = "a quote is opened and not closed"
 _DEEPEST_INDENT = 32
+# A site lies within so much of another, in degrees or in a projection's units.
+_SURVEY_DEGREES, _SURVEY_UNITS = 1, 1e5
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 # Before 3.1, pandas rounds the last digit unless told otherwise.
 _EXACT = {"float_precision": "round_trip"} if pd.__version__.startswith(("2.", "3.0.")) else {}
@@ -48,6 +49,17 @@ class Dialect:
     needs_times: bool
     is_fill: IsFill
     threads: int | None
+    with_cells: bool
+
+
+class Parsed(NamedTuple):
+    """The rows of one block that hold points."""
+
+    values: dict[str, Floats]
+    """By role."""
+    times: clocks.Times | None
+    cells: Any
+    """A DataFrame of every column as text, if the dialect asks for it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,8 +108,8 @@ class Rows:
         self.mark_columns = range(
             self.width, self.width + min(max(spare, 0), _MOST_SPARE_FIELDS) + 1
         )
-        self.units: list[str] = []
-        """What a row of units says of the heights."""
+        self.units: dict[str, str] = {}
+        """What a row of units says of each role."""
         self.totals = 0
         """How many rows were passed over as a spreadsheet's sums."""
         self._roles = {at: role for role, at in header.columns.items()}
@@ -239,7 +251,7 @@ class Rows:
             return True
         cells = [fields[i].strip("\ufeff") for i in self.header.columns.values()]
         if not has_begun and not re.search(r"\d", "".join(cells)):
-            self.units.append(cells[2])
+            self.units = dict(zip(self.header.columns, cells, strict=True)) | self.units
         elif cells != [names[i] for i in self.header.columns.values()]:  # or files were joined
             at, problem = fault
             raise block.error(row, f"{fields[at]!r} under {names[at]!r} {problem}")
@@ -251,6 +263,16 @@ class Rows:
         rows = np.flatnonzero((letters == b"tot") | (letters == b"sum") | (letters == b"gra"))
         cells = {row: self._split(block.text(row))[:1] for row in rows.tolist()}
         return {row: cell[0] for row, cell in cells.items() if cell and _TOTAL.fullmatch(cell[0])}
+
+    def _is_last_total(self, block: _Block, row: int, label: str, places: Floats) -> bool:
+        """Judge a last row that has such a label and a valid position, but not the sums."""
+        if "total" not in label.lower():
+            warn(f"{self.name}: {block.error(row, repr(label))} holds no sums, so it is a point")
+            return False
+        reach = _SURVEY_DEGREES if self.dialect.limits else _SURVEY_UNITS
+        if (abs(places[:, :-1] - places[:, -1:]) < reach).all(axis=0).any() or places.shape[1] < 2:
+            raise block.error(row, f"{label!r} could be a site or a summary; rename or delete it")
+        return True
 
     def _drop_totals(
         self,
@@ -272,10 +294,7 @@ class Rows:
             spans = (sums, sums - self._sums_at_total)
             is_sum = any(span.any() and np.allclose(places[:, row], span, 1e-7) for span in spans)
             if row == last_row and not is_sum and label not in self._site_names:
-                is_sum = "total" in label.lower()
-                verdict = "passed over as a total" if is_sum else "read as a point"
-                line = block.first_line + block.starts[row]
-                warn(f"{self.name}: its last row, {label!r} on line {line}, is {verdict}")
+                is_sum = self._is_last_total(block, row, label, places[:, kept])
             if is_sum:
                 kept[row], done, self._sums_at_total = False, row + 1, sums
             else:
@@ -292,10 +311,9 @@ class Rows:
             has_place = np.isfinite([values["lon"][row], values["lat"][row]]).any()
             fits = kept[row] or self._fits(self._split(block.text(row)))
             kept[row] = has_place and fits and row not in faults
-            if has_place and row in faults and np.isnan(values[self._roles[faults[row][0]]][row]):
-                at, fault = faults[row]
-                problem = f"the cell under {self.header.names[at]!r} {fault}"
-                warn(f"{self.name}: {block.error(row, problem)}, so the row is taken for a total")
+            at, fault = faults.get(row, (0, ""))
+            if at and has_place and np.isnan(values[self._roles[at]][row]):
+                raise block.error(row, f"the cell under {self.header.names[at]!r} {fault}")
         first = -1 if self._has_begun else int(kept.argmax()) if kept.any() else kept.size
         for row in np.flatnonzero(~kept).tolist():
             if row not in totals and self._holds_point(block, row, faults.get(row), row > first):
@@ -325,10 +343,15 @@ class Rows:
             warn(f"{self.name}: {error}; such points are stored without a time")
         return times[kept]
 
-    def read(
-        self, start: str, file: TextIO
-    ) -> Iterator[tuple[dict[str, Floats], clocks.Times | None]]:
-        """Yield each role's values, and the times, for the rows of ``start`` and then ``file``."""
+    def _cells(self, block: _Block, kept: NDArray[np.bool_]) -> Any:
+        if not self.dialect.with_cells:
+            return None
+        rows = block.data[: block.ends[block.starts[-1] - 1] + 1 if block.starts[-1] else 0]
+        cells = self._parse(rows, self.width, range(self.width), dtype=str, na_filter=False)
+        return cells[kept]
+
+    def read(self, start: str, file: TextIO) -> Iterator[Parsed]:
+        """Yield the rows of ``start`` and then of ``file``."""
         line, rest = self.header.lines + 1, b""
         parsed = pool.ordered(
             self._ahead, _texts(start, file), threads=self.dialect.threads, ahead=3
@@ -338,19 +361,11 @@ class Rows:
             values, kept = self._kept(block, is_last)
             line += block.starts[-1]
             chosen = slice(None) if kept.all() else kept
-            yield (
+            yield Parsed(
                 {role: column[chosen] for role, column in values.items()},
                 self._times(block, kept),
+                self._cells(block, kept),
             )
-
-
-def whole_lines(file: TextIO, characters: int) -> str:
-    """Read about so much, to the end of a line."""
-    text = file.read(characters)
-    end = file.readline(LONGEST_ROW)
-    if len(end) == LONGEST_ROW:
-        raise FormatError(f"a line has over {LONGEST_ROW:,} characters; this is no table")
-    return text + end
 
 
 def _texts(start: str, file: TextIO) -> Iterator[tuple[str, bool]]:
