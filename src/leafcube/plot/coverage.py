@@ -13,7 +13,6 @@ from leafcube.plot.scenes import CLICK_RADIUS, LEAST_POINTS, Legend, Pick, heigh
 from leafcube.plot.screen import Screen
 from leafcube.readers.hive.batch import Needs
 from leafcube.readers.hive.scan import Scan
-from leafcube.readers.inspect.summary import hive_fields
 
 if TYPE_CHECKING:
     from leafcube.hive import Hive
@@ -32,16 +31,16 @@ class CoverageScene:
 
     def __init__(self, hive: "Hive", variable: str | None) -> None:
         self._hive, catalog = hive, hive._catalog
-        fields = hive_fields(catalog)
-        self._digests = sorted((f.name for f in fields if f.weights), key=lambda n: "noise" in n)
+        fields = catalog.schema.fields.values()
+        self._digests = sorted(catalog.schema.digests, key=lambda n: "noise" in n)
         self.title, self.choices = catalog.store.name, self._digests or ["coverage"]
         if variable is not None:
             _checks.choice("variable", variable, self.choices)
             self.choices = sorted(self.choices, key=lambda name: name != variable)
         # Coverage is the leaf's, but a scan needs some array with one value to a cell.
         # Beside arrays with a time axis, one of a single axis may run along that instead.
-        flat = [field.name for field in fields if field.holds.isalnum()]
-        has_time_axis = any("shape" in field.holds for field in fields)
+        flat = [field.name for field in fields if field.kind == "dense"]
+        has_time_axis = any(len(field.shape) > 1 for field in fields)
         dense = () if self._digests else ("morton" if has_time_axis or not flat else flat[0],)
         self._scan = Scan.of_hive(catalog, self._digests[:1], needs=Needs(dense=dense))
         self._nodes = self._scan.nodes()

@@ -19,8 +19,17 @@ from leafcube.readers.hive.leaf import (
     find_arrays,
     hold_to_stamp,
 )
-from leafcube.readers.hive.visit import Piece, Visit, fetch_chunks, fetched
+from leafcube.readers.hive.leaf_scan import LeafScan
+from leafcube.readers.hive.naming import checked_name
+from leafcube.readers.hive.visit import Piece, fetch_chunks
 from leafcube.store import StorageOptions, StoreLike, open_store
+
+
+def _scan(
+    store: StoreLike, field: str, subtree: int | None, uncommitted: bool, options: StorageOptions
+) -> LeafScan:
+    leaf, fields = open_store(store, options), (checked_name(field),)
+    return LeafScan(leaf, fields, subtree=subtree, allow_uncommitted=uncommitted, as_rows=True)
 
 
 def _rows(leaf: Leaf, start: int, piece: Piece) -> tuple[Indices, list[NDArray[Any]]]:
@@ -85,16 +94,17 @@ def read_ragged(
     """
     check_zarr_format(zarr_format)
     word = None if subtree is None else area_word("subtree", subtree)
-    commit = Commit(open_store(store, storage_options))
-    leaf = Leaf(commit, [field], allow_uncommitted=allow_uncommitted, coverage=False)
+    scan = _scan(store, field, word, allow_uncommitted, storage_options)
+    visit = scan.open_version()
+    (leaf,) = visit.leaves
     (array,) = leaf.fields
     for kind, wanted in (("locations", locations), ("times", times)):
         if wanted and kind not in array.element.siblings:
             raise ValueError(f"{kind}=True, but {array.name} declares no {kind}")
         if wanted:
             leaf.add_sibling(array, kind)
-    pieces = Visit.of_leaf(leaf).plan(leaf.subtree(word), array.chunk_size)
-    return (cell for piece in fetched([pieces], waits=leaf.store.waits) for cell in _cells(piece))
+    pieces = visit.plan(visit.selected, array.chunk_size)
+    return (cell for piece in scan.fetched([pieces]) for cell in _cells(piece))
 
 
 def read_cell(
@@ -165,8 +175,7 @@ def cell_index(
     """
     check_zarr_format(zarr_format)
     word = area_word("morton_index", morton_index)
-    commit = Commit(open_store(store, storage_options))
-    leaf = Leaf(commit, [field], allow_uncommitted=allow_uncommitted, coverage=False)
+    (leaf,) = _scan(store, field, None, allow_uncommitted, storage_options).open_version().leaves
     array = leaf.fields[0]
     if (depth := depth_of(array.chunk_size)) is None:
         raise FormatError(f"{array.name}: its chunks of {array.chunk_size} cells are not square")

@@ -10,8 +10,8 @@ import pytest
 
 import leafcube as lc
 from leafcube.readers.hive.batch import Needs
-from leafcube.readers.hive.levels import stale_objects
 from leafcube.readers.hive.scan import Scan
+from leafcube.readers.hive.staleness import stale_objects
 from tests.support import needs
 from tests.support.leaves import assert_same_blocks, edit_json
 from tests.support.webserver import WebServer

@@ -161,10 +161,11 @@ def test_an_uncommitted_leaf_is_read_only_on_request(tmp_path):
     assert not lc.has_exact_occupancy(tmp_path)
 
 
-def test_a_stamp_that_says_incomplete_warns(leaf):
+def test_a_stamp_that_says_incomplete_is_refused(leaf):
     edit_stamp(leaf, lambda stamp: stamp.update(complete=False))
-    with pytest.warns(UserWarning, match="not complete"):
-        assert len(read(leaf)) == 2
+    with pytest.raises(lc.FormatError, match="not complete; pass allow_uncommitted"):
+        read(leaf)
+    assert len(read(leaf, allow_uncommitted=True)) == 2
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
-"""The catalog of a hive: its manifest, and which leaves it holds where."""
+"""A hive as the caller opened and narrowed it: its windows, area, period and order."""
 
 import functools
 import itertools
-import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,65 +12,27 @@ from leafcube import _checks, morton
 from leafcube import cells as ranges
 from leafcube._warnings import warn
 from leafcube.cells import Indices, Ranges
-from leafcube.errors import FormatError, NoListingError, ObjectChangedError
-from leafcube.formats.documents import parse_json
-from leafcube.formats.hive.manifest import (
-    ALL_TIME,
-    MANIFEST,
-    Manifest,
-)
-from leafcube.formats.hive.pyramid import COMPOSITION, Fold, Pyramid, column_name, overview_name
-from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, coverage_record
-from leafcube.readers.hive.area import (
-    Area,
-    Bounds,
-    Selection,
-    bounds,
-    format_bounds,
-    select,
-)
-from leafcube.readers.hive.commit import Commit, Pointer
-from leafcube.readers.hive.fields import DenseArray
-from leafcube.readers.hive.leaf import find_arrays
+from leafcube.errors import FormatError, NoListingError
+from leafcube.formats.hive.manifest import ALL_TIME, Manifest
+from leafcube.formats.hive.pyramid import Pyramid
+from leafcube.readers.hive.area import Area, Bounds, Selection, bounds, format_bounds, select
+from leafcube.readers.hive.commit import Commit, Pointer, in_one_version
+from leafcube.readers.hive.directory import BATCH, MOST_TO_SURVEY, Directory, nested_indices
+from leafcube.readers.hive.directory import HiveLeaf as HiveLeaf
+from leafcube.readers.hive.latitude import LATITUDES as LATITUDES
+from leafcube.readers.hive.latitude import SPHERICAL, declared_latitude
+from leafcube.readers.hive.latitude import check_latitude as check_latitude
 from leafcube.readers.hive.naming import checked_name
-from leafcube.readers.hive.period import Period, window_labels, window_span
+from leafcube.readers.hive.period import Period, window_span
 from leafcube.readers.hive.root import RootDocuments
+from leafcube.readers.hive.schema import Schema
 from leafcube.store import Store
 
 R = TypeVar("R")
+Missing = Literal["raise", "skip"]
+MISSING = ("raise", "skip")
 
-AUTHALIC, SPHERICAL = "authalic-wgs84", "geodetic-spherical"
-LATITUDES = {"authalic": AUTHALIC, AUTHALIC: AUTHALIC, SPHERICAL: SPHERICAL}
-"""The spellings of each latitude convention."""
-
-_BATCH = 4096
 _FEW_TO_PROBE = 16
-_TRIES = 4
-_MOST_TO_SURVEY = 256
-"""A description looks at no more shards than this, so that it stays quick in any hive."""
-
-
-@dataclass(frozen=True, slots=True)
-class HiveLeaf:
-    """One leaf of a hive, as `Hive.leaves` lists it."""
-
-    id: str
-    """The decimal morton id of its shard."""
-    word: int = field(repr=False)
-    """The same as a packed word."""
-    path: str
-    """Its key below the hive's root."""
-    _root: Store = field(repr=False, compare=False)
-
-    @property
-    def store(self) -> Store:
-        """What `read_tensors`, `read_ragged` and the other readers of one leaf take."""
-        return self._root.child(self.path)
-
-
-def _nested(ids: list[str]) -> Indices:
-    indices: Indices = morton.to_nested(morton.from_decimal(np.array(ids, str)))[0]
-    return indices.astype(np.int64)
 
 
 class Level(NamedTuple):
@@ -85,26 +46,37 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
-    """One product of a hive, perhaps narrowed. It pickles, with what it has found out so far.
+    """One product of a hive, perhaps narrowed. It pickles, with what it has found out so far."""
 
-    Released pickles name its fields, so a new one needs a default.
-    """
-
-    store: Store
-    manifest: Manifest
+    directory: Directory
     window: str | None
     """A label, several with commas between them, or ``"all"``."""
-    listed: Ranges | None
-    """The shards in the root coverage, or None to find leaves by listing folders."""
+    missing: Missing = "raise"
     given_latitude: str | None = None
     areas: tuple[Area, ...] = ()
     period: Period | None = None
     given_order: int | None = None
 
+    @property
+    def store(self) -> Store:
+        return self.directory.store
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.directory.manifest
+
+    @property
+    def root(self) -> RootDocuments:
+        return self.directory.root
+
+    @property
+    def windows(self) -> tuple[str, ...]:
+        return self.directory.windows
+
     def changed(self, **changes: Any) -> "Catalog":
-        """Return a copy with other fields, which keeps what still holds of what was found out."""
-        copy, kept = replace(self, **changes), ["root", "windows", "_can_list"]
-        kept += [] if "window" in changes else ["first_leaf", "declared_latitude"]
+        """Return a copy with other fields, which keeps what is cached and still holds."""
+        copy = replace(self, **changes)
+        kept = () if "window" in changes else ("first_leaf", "declared_latitude", "schema")
         vars(copy).update({name: vars(self)[name] for name in kept if name in vars(self)})
         return copy
 
@@ -123,51 +95,27 @@ class Catalog:
         """The order of the cells that a read gives."""
         return self.manifest.cell_order if self.given_order is None else self.given_order
 
-    @functools.cached_property
-    def root(self) -> RootDocuments:
-        """Opening a hive sets this. Only one from a released pickle has to read it."""
-        manifest, coverage = self.store.overlap(self.store.read, [MANIFEST, ROOT_COVERAGE])
-        if manifest is None:
-            raise FileNotFoundError(f"{self.store.name} is no hive: it has no {MANIFEST}")
-        return RootDocuments(manifest, coverage_record(coverage), self.store.child(MANIFEST).name)
-
     @property
     def own_fields(self) -> tuple[str, ...]:
-        return self.root.own_fields
+        return tuple(self.root.own_fields)
 
     @property
     def pyramid(self) -> Pyramid | None:
         return self.root.pyramid
 
     @property
+    def leaf_level(self) -> Level:
+        return Level(self.manifest.cell_order, self.manifest.shard_order, "leaf")
+
+    @property
     def levels(self) -> list[Level]:
         """The leaves and the declared levels, finest first. Any of those may be unbuilt."""
         manifest, declared = self.manifest, self.pyramid.levels if self.pyramid else {}
-        return [Level(manifest.cell_order, manifest.shard_order, "leaf")] + [
+        return [self.leaf_level] + [
             Level(order, node, "column" if node == manifest.shard_order else "overview")
             for order, node in declared.items()
             if node == manifest.shard_order or manifest.path_grouping == 1
         ]
-
-    def level_with(self, arrays: Sequence[str]) -> Level:
-        """Return the coarsest level that has these arrays, and is no coarser than `order`."""
-        if self.order < self.manifest.cell_order and (pyramid := self.pyramid):
-            folds = [pyramid.fields.get(name, Fold()) for name in arrays]
-            if all(fold.method for fold in folds):
-                return [level for level in self.levels if level.cell_order >= self.order][-1]
-        return Level(self.manifest.cell_order, self.manifest.shard_order, "leaf")
-
-    def below(self, level: Level) -> Level:
-        """Return what an overview level is made from."""
-        shard_order = self.manifest.shard_order
-        if self.pyramid and self.pyramid.revision >= 2 and level.cell_order >= shard_order:
-            return Level(level.cell_order, shard_order, "column")
-        return [finer for finer in self.levels if finer.node_order > level.node_order][-1]
-
-    def derived(self, node: str, window: str | None, role: str) -> Store:
-        """Return where the ``"column"`` or ``"overview"`` of a decimal id would be."""
-        name = column_name(window) if role == "column" else overview_name(window)
-        return self.store.child(f"{self.manifest.folder(node)}/{name}")
 
     def built_levels(self) -> tuple[int, ...]:
         """Return the cell orders of the levels that a spread of shards shows to be there."""
@@ -181,33 +129,15 @@ class Catalog:
                 for node, shard in zip(nodes, morton.to_decimal(words).tolist(), strict=True)
                 for window in self.windows_of(shard)
             )
-            return any(Pointer(self.derived(*at, level.role)).stamp_as(level.role) for at in places)
+            stores = (self.directory.derived(*at, level.role) for at in places)
+            return any(Pointer(store).stamp_as(level.role) for store in stores)
 
         leaves, *declared = self.levels
         built = itertools.compress(declared, self.store.overlap(is_built, declared))
         return tuple(level.cell_order for level in (leaves, *built))
 
     def fold_of(self, name: str) -> tuple[str, str | None]:
-        """Return how cells of a dense variable make one, and the digest field that weighs them."""
-        name = posixpath.basename(name)
-        fold = self.pyramid.fields.get(name) if self.pyramid else None
-        if fold is not None and fold.method:
-            return fold.method, fold.of
-        if name == "count":
-            return "sum", None
-        if self.first_leaf is not None:
-            ((path, document),), _ = find_arrays(
-                Commit(self.first_leaf.store), [self.field_path(name)]
-            )
-            if (
-                lanes := DenseArray(self.first_leaf.store.child(path), document).composition
-            ) is not None:
-                return COMPOSITION, lanes.of
-        raise ValueError(
-            f"{self.store.name} declares no method to fold {name!r} over windows or into coarser "
-            "cells. Read it one window at a time and at the hive's own order; pixel_size= averages "
-            "its cells"
-        )
+        return self.schema.fold_of(name)
 
     @property
     def pools_windows(self) -> bool:
@@ -218,11 +148,6 @@ class Catalog:
         return len(self._in_period(labels)) > 1
 
     @property
-    def has_every_window(self) -> bool:
-        """Whether each shard of the root coverage must have a leaf in the chosen windows."""
-        return self.manifest.schedule is None or (self.window == ALL_TIME and not self.period)
-
-    @property
     def _labels(self) -> tuple[str, ...]:
         return tuple(self.window.split(",")) if self.window else ()
 
@@ -230,28 +155,14 @@ class Catalog:
         period, manifest = self.period, self.manifest
         return [one for one in labels if not period or period.overlap(window_span(manifest, one))]
 
-    @functools.cached_property
-    def _can_list(self) -> bool:
-        try:
-            return bool(self.store.list())
-        except NoListingError:
-            return False
-
-    def _windows_in(self, shard: str) -> list[str]:
-        """Return the labels of the leaves in a shard's folder."""
-        folder = self.manifest.folder(shard)
-        names = self.store.list(folder)
-        parsed = filter(None, (self.manifest.parse_leaf_path(f"{folder}/{name}") for name in names))
-        return sorted({window for _, window in parsed if window})
-
     def windows_of(self, shard: str) -> Sequence[str | None]:
         """Return the chosen windows that the shard with this decimal id may have."""
         if self.manifest.schedule is None:
             return [None]
         labels: Sequence[str] = self._labels
         if self.window in (ALL_TIME, None):
-            exact = not self.manifest.windows and self._can_list
-            labels = self._windows_in(shard) if exact else self.windows
+            exact = not self.manifest.windows and self.directory.can_list
+            labels = self.directory.windows_in(shard) if exact else self.windows
             if not (labels or exact):
                 raise NoListingError(
                     f"{self.store.name} cannot be listed and does not say which windows it has; "
@@ -273,54 +184,17 @@ class Catalog:
             for window in own
         ]
 
-    def _walk(self, cells: list[str], selection: Selection, batch: int) -> Iterator[Indices]:
-        """Yield the shards that have a folder below ``cells``, entering only selected folders."""
-
-        def branches(cell: str) -> list[str]:
-            names = self.store.list(self.manifest.folder(cell))
-            found = [name for name in names if names[name] and self.manifest.is_branch(cell, name)]
-            return [cell + name for name in sorted(found, key=lambda name: (len(name), name))]
-
-        for at in range(0, len(cells), batch):
-            listings = self.store.overlap(branches, cells[at : at + batch])
-            if not (children := list(itertools.chain.from_iterable(listings))):
-                continue
-            order, indices = len(children[0].lstrip("-")) - 1, _nested(children)
-            finer = max(order - selection.cell_order, 0)
-            touched = selection.touches(indices >> 2 * finer, order - finer)
-            if order == self.manifest.shard_order:
-                yield indices[touched]
-            else:
-                yield from self._walk(list(itertools.compress(children, touched)), selection, batch)
-
-    def _shard_batches(self, selection: Selection, batch: int) -> Iterator[Indices]:
-        if self.listed is not None:
-            finer = max(self.manifest.shard_order - selection.cell_order, 0)
-            nodes = selection.among(
-                ranges.coarsened(self.listed, finer), self.manifest.shard_order - finer
-            )
-            yield from ranges.batches(ranges.intersection(nodes << 2 * finer, self.listed), batch)
-            return
-        try:
-            yield from self._walk([""], selection, batch)
-        except NoListingError as error:
-            raise NoListingError(
-                f"{self.store.name}: without a usable {ROOT_COVERAGE} at the hive's root, leaves "
-                f"are found by listing folders, which this storage does not do ({error})"
-            ) from None
-
     def shards(self, selection: Selection) -> Indices:
-        """Return the ascending NESTED indices of the selected shards that may have a leaf.
+        return self.directory.shards(selection)
 
-        This is the plan of a read. No stamp is fetched, so some may be absent or debris.
-        """
-        return np.concatenate([np.empty(0, np.int64), *self._shard_batches(selection, _BATCH)])
+    def shards_under(self, node: int, order: int) -> Indices:
+        return self.directory.shards_under(node, order)
 
     def _in_time(self, shards: Indices, arrays: Sequence[str] | None) -> Indices:
         """Drop the shards whose times, in the root coverage, miss the period."""
         if self.period is None or not shards.size:
             return shards
-        # The words speak only for the fields that they were made from.
+        # The listed times are those of the timed fields alone.
         if self.manifest.schedule if arrays is None else set(arrays) - {*self.root.timed_fields}:
             return shards
         return np.compress(
@@ -334,42 +208,53 @@ class Catalog:
         shards = self._in_time(self.shards(selection), arrays)
         return np.unique(shards >> 2 * (self.manifest.shard_order - order))
 
-    def shards_under(self, node: int, order: int) -> Indices:
-        """Return all shards that may have a leaf below a node, whatever is selected."""
-        if self.listed is not None and order == self.manifest.shard_order:
-            at = self.listed[:, 1].searchsorted(node, "right")
-            return np.array(
-                [node] if at < len(self.listed) and self.listed[at, 0] <= node else [], np.int64
+    def absences(self, shard: str, leaves: Sequence[Pointer]) -> list[str]:
+        """Say what should be there, and is not, given a shard's leaves in the chosen windows."""
+        found = [leaf.incompleteness() for leaf in leaves]
+        has_every_window = not self.manifest.schedule or (
+            self.window == ALL_TIME and not self.period
+        )
+        absent = [leaf for leaf in leaves if leaf.content is None]
+        if self.directory.listed is not None and has_every_window and len(absent) == len(leaves):
+            folder = self.store.child(self.manifest.folder(shard)).name
+            no_leaf = f"the root coverage lists the shard {shard}, which has no leaf in {folder}"
+            found.append(leaves[0].listed_absence() if leaves else no_leaf)
+        elif self.root.own_format >= 2:
+            found += self.store.overlap(Pointer.orphaned_versions, absent)
+        return list(filter(None, found))
+
+    def refuse_missing(self, absences: Sequence[str]) -> None:
+        """Raise for the first of some absences, unless the caller chose to skip them."""
+        if absences and self.missing == "raise":
+            raise FormatError(
+                f"{absences[0]}. Restore it from a copy, or write it again, or pass "
+                'missing="skip" to read the rest'
             )
-        span = np.array([[node, node + 1]]) << 2 * (self.manifest.shard_order - order)
-        if self.listed is not None:
-            return ranges.expanded(ranges.intersection(span, self.listed))
-        if order == self.manifest.shard_order:
-            return np.array([node], np.int64)
-        ids = [morton.from_nested(node, order)]
-        return self.shards(select(self.manifest.cell_order, SPHERICAL, ids=ids))
 
     def _committed(self, shards: Indices, *, tell: bool = False) -> list[HiveLeaf]:
-        leaves, must_exist = (
-            self.leaves_at(shards),
-            self.listed is not None and not self.manifest.schedule,
-        )
-
-        def look(leaf: HiveLeaf) -> tuple[bool, str | None]:
-            commit = Commit(pointer := Pointer(leaf.store))
-            lost = pointer.listed_absence() if must_exist and pointer.content is None else None
-            return commit.stamp is not None and not commit.stamp.role, lost or commit.absence
-
-        found = self.store.overlap(look, leaves)
-        for _, absence in found if tell else ():
-            if absence:
-                warn(absence)
-        return [leaf for leaf, (is_there, _) in zip(leaves, found, strict=True) if is_there]
+        leaves = self.leaves_at(shards)
+        commits = self.store.overlap(lambda leaf: Commit(leaf.store), leaves)
+        if tell:
+            words = morton.from_nested(shards, self.manifest.shard_order)
+            by_shard = {shard: list[Pointer]() for shard in morton.to_decimal(words).tolist()}
+            for leaf, commit in zip(leaves, commits, strict=True):
+                by_shard[leaf.id].append(commit.pointer)
+            found = self.store.overlap(lambda pair: self.absences(*pair), by_shard.items())
+            absences = [*itertools.chain(*found), *filter(None, (c.absence for c in commits))]
+            self.refuse_missing(absences)
+            for absence in absences:
+                warn(f"{absence}; it is left out")
+        return [
+            leaf
+            for leaf, commit in zip(leaves, commits, strict=True)
+            if commit.stamp and commit.pointer.stamp_as(None)
+        ]
 
     def leaves(self, selection: Selection) -> list[HiveLeaf]:
         """Return the committed leaves that hold a selected cell, ascending."""
-        batches = (self._in_time(some, None) for some in self._shard_batches(selection, _BATCH))
-        return [leaf for shards in batches for leaf in self._committed(shards, tell=True)]
+        batches = self.directory.shard_batches(selection, BATCH)
+        in_time = (self._in_time(shards, None) for shards in batches)
+        return [leaf for shards in in_time for leaf in self._committed(shards, tell=True)]
 
     def field_path(self, field: str) -> str:
         """Put the cell order before a bare name, which a leaf could not always work out."""
@@ -382,31 +267,31 @@ class Catalog:
 
     @functools.cached_property
     def first_leaf(self) -> HiveLeaf | None:
-        """The leaf that speaks for the hive's fields and latitude convention."""
+        """The leaf from which the hive's schema and latitude convention are read."""
         if self.period is not None:
             return self.changed(period=None).first_leaf
         waiting, wanted = np.empty(0, np.int64), 1
         # In a window that few shards have, the search widens so that its requests overlap.
-        for shards in self._shard_batches(self.everything, 1):
+        for shards in self.directory.shard_batches(self.everything, 1):
             if (waiting := np.append(waiting, shards)).size >= wanted:
                 if found := self._committed(waiting):
                     return found[0]
-                waiting, wanted = waiting[:0], min(4 * wanted, _BATCH)
+                waiting, wanted = waiting[:0], min(4 * wanted, BATCH)
         return next(iter(self._committed(waiting)), None)
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        """What the hive holds."""
+        first = self.first_leaf and self.first_leaf.store
+        return Schema(self.store.name, self.manifest, self.root, first)
 
     @functools.cached_property
     def declared_latitude(self) -> str | None:
         """The convention that the first leaf states, if it states one."""
         if self.first_leaf is None:
             return None
-        for left in reversed(range(_TRIES)):
-            commit = Commit(self.first_leaf.store)
-            try:
-                return declared_latitude(commit, str(self.manifest.cell_order))
-            except ObjectChangedError:
-                if not left:
-                    raise
-        return None
+        group = str(self.manifest.cell_order)
+        return in_one_version(self.first_leaf.store, lambda leaf: declared_latitude(leaf, group))
 
     @property
     def latitude(self) -> str:
@@ -425,39 +310,19 @@ class Catalog:
     @functools.cached_property
     def survey(self) -> tuple[Ranges, bool]:
         """The hive's shards, and whether they were few enough to check that each is committed."""
-        shards = self.listed
+        shards = self.directory.listed
         if shards is None or self.areas:
             found = self.shards(self.select())
             shards = ranges.merged(found, found + 1)
-        if ranges.size(shards) > _MOST_TO_SURVEY:
+        if ranges.size(shards) > MOST_TO_SURVEY:
             return shards, False
-        found = _nested([leaf.id for leaf in self._committed(ranges.expanded(shards))])
+        found = nested_indices([leaf.id for leaf in self._committed(ranges.expanded(shards))])
         return ranges.merged(found, found + 1), True
 
     @property
     def extent(self) -> Bounds | None:
         """The box around the hive's shards, or None if it has none."""
         return bounds(self.survey[0], self.manifest.shard_order, self.latitude)
-
-    @functools.cached_property
-    def windows(self) -> tuple[str, ...]:
-        """The labels that the manifest declares, or else those seen in a spread of shards.
-
-        Where nothing can be listed, they are those in the root coverage's range of time.
-        """
-        if self.manifest.windows or self.manifest.schedule is None:
-            return tuple(window.label for window in self.manifest.windows)
-
-        try:
-            shards = self.shards(self.everything)
-            words = morton.from_nested(
-                shards[:: shards.size // _MOST_TO_SURVEY + 1], self.manifest.shard_order
-            )
-            seen = self.store.overlap(self._windows_in, morton.to_decimal(words).tolist())
-        except NoListingError:
-            seen = []
-        labels = tuple(sorted(set(itertools.chain.from_iterable(seen))))
-        return labels or window_labels(self.manifest, self.root.time_range)
 
     def warn_empty(self) -> None:
         """Tell the caller that their area gave nothing, and where the data is."""
@@ -480,27 +345,3 @@ class Catalog:
         except StopIteration:
             self.warn_empty()
         yield from results
-
-
-def declared_latitude(commit: Commit, group: str) -> str | None:
-    """Return the convention in the ``dggs`` attribute of a leaf's group of arrays, if any."""
-    key = posixpath.join(group, "zarr.json")
-    name, data = commit.store.object(key).name, commit.read(key)
-    if data is None:
-        commit.confirm()
-    value = None if data is None else parse_json(data, name)
-    for key in ("attributes", "dggs", "latitude"):
-        value = value.get(key) if isinstance(value, dict) else None
-    if value is not None and value not in tuple(LATITUDES):
-        raise FormatError(f"{name}: dggs.latitude must be {AUTHALIC} or {SPHERICAL}, got {value!r}")
-    return None if value is None else LATITUDES[value]
-
-
-def check_latitude(commit: Commit, cell_order: int, latitude: str) -> None:
-    """Refuse a leaf whose convention is not its hive's ``latitude``."""
-    own = declared_latitude(commit, str(cell_order)) or SPHERICAL
-    if own != latitude:
-        raise FormatError(
-            f"{commit.root.name} has {own} latitudes, but the hive's first leaf has {latitude}; "
-            "they differ by up to 14 km, so pass latitude= to say how this area should be read"
-        )

@@ -1,12 +1,17 @@
 """Which version of a leaf is committed, and whether it still is."""
 
+import contextlib
 import json
+from collections.abc import Callable
+from typing import TypeVar
 
 from leafcube.errors import FormatError, NoListingError, ObjectChangedError
 from leafcube.formats.hive.checksums import check_object
 from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.hive.stamp import Coverage, Stamp, parse_stamp
 from leafcube.store import Store
+
+R = TypeVar("R")
 
 _FOLLOWINGS = 8
 
@@ -26,8 +31,15 @@ class Pointer:
             self.stamp = parse_stamp(self.content, self._document.name)
 
     def stamp_as(self, role: str | None) -> Stamp | None:
-        """Return the stamp if it is that of a ``"column"``, an ``"overview"`` or (None) a leaf."""
-        return self.stamp if self.stamp is not None and self.stamp.role == role else None
+        """Return the stamp of a complete ``"column"``, ``"overview"`` or (None) leaf."""
+        is_it = self.stamp is not None and self.stamp.role == role and not self.incompleteness()
+        return self.stamp if is_it else None
+
+    def incompleteness(self) -> str | None:
+        """Say so if the stamp admits that its writer did not finish."""
+        if self.stamp is None or self.stamp.record.get("complete") is not False:
+            return None
+        return f"the commit stamp of the leaf {self.root.name} says that it is not complete"
 
     def has_changed(self) -> bool:
         try:
@@ -43,13 +55,13 @@ class Pointer:
             return None
         if "zarr.json" in names or not any(name.startswith("run-") for name in names):
             return None
-        return f"the leaf {self.root.name} has lost its zarr.json, so its data is left out"
+        return f"the leaf {self.root.name} has lost its zarr.json"
 
     def listed_absence(self) -> str:
         """Say that the hive's root coverage lists this leaf, and that it is not there."""
         return (
             f"the leaf {self.root.name} is missing: the hive's root coverage lists it, but it has "
-            "no zarr.json, so any data that it had is left out"
+            "no zarr.json"
         )
 
 
@@ -67,7 +79,7 @@ class Commit:
         raise self._replaced()
 
     def _follow(self, pointer: Pointer) -> None:
-        self._pointer = pointer
+        self.pointer = pointer
         self.store = self.root
         """The folder of the arrays: the root, or the version that its stamp points to."""
         self.stamp: Stamp | None = pointer.stamp
@@ -83,7 +95,7 @@ class Commit:
             problem = "is missing" if version.content is None else "has no commit stamp"
             self.absence = (
                 f"the leaf {self.root.name} points to the version {pointer.stamp.current}, whose "
-                f"zarr.json {problem}, so its data is left out"
+                f"zarr.json {problem}"
             )
         elif not pointer.stamp.agrees_with(version.stamp):
             raise FormatError(
@@ -117,12 +129,12 @@ class Commit:
 
     def confirm(self) -> None:
         """Raise unless the stamp is as it was, so that all read since belongs to one version."""
-        if self.stamp is not None and self._pointer.has_changed():
+        if self.stamp is not None and self.pointer.has_changed():
             raise self._replaced()
 
     def refuse_if_no_leaf(self) -> None:
         """Raise if the store is plainly something else, or nothing."""
-        if self._pointer.content is not None:
+        if self.pointer.content is not None:
             return
         if self.root.read(MANIFEST) is not None:
             raise ValueError(f"{self.root.name} is a hive's root, not a leaf; use open_hive")
@@ -141,3 +153,11 @@ class Commit:
             f"{self.store.name} is an uncommitted leaf: it has no commit stamp, so its writer may "
             "not have finished; pass allow_uncommitted=True to read it anyway"
         )
+
+
+def in_one_version(leaf: Store, read: Callable[[Commit], R]) -> R:
+    """Return ``read`` of a leaf's current version, starting again if a writer replaces it."""
+    for _ in range(_FOLLOWINGS - 1):
+        with contextlib.suppress(ObjectChangedError):
+            return read(Commit(leaf))
+    return read(Commit(leaf))

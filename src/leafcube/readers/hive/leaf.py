@@ -72,8 +72,8 @@ def hold_to_stamp(commit: Commit, array: CellArray, path: str, *, allow_uncommit
         if is_leaf and not allow_uncommitted:
             raise commit.uncommitted()
         return
-    if stamp.record.get("complete") is False:
-        warn(f"{commit.store.name}: its commit stamp says it is not complete")
+    if (incomplete := commit.pointer.incompleteness()) and not allow_uncommitted:
+        raise FormatError(f"{incomplete}; pass allow_uncommitted=True to read it anyway")
     length, blank = array.length, array.blank
 
     def refuse_loss(name: str) -> None:
@@ -102,12 +102,12 @@ class Leaf:
         coverage: bool = True,
         word: int | None = None,
         level: int | None = None,
-        declared: Collection[str] = (),
+        optional: Collection[str] = (),
     ) -> None:
         """Open ragged ``fields``, ``others`` that are kept apart from them, and ``dense`` arrays.
 
         ``word`` is the node that it must hold, if that is known. ``level`` is the cell order to
-        read of a column or an overview. A ``declared`` field is empty if the stamp never had it.
+        read of a column or an overview. An ``optional`` array is empty if the leaf never had it.
         """
         self.commit = commit
         self.store, self.name = commit.store, commit.root.name
@@ -123,7 +123,7 @@ class Leaf:
         """The arrays that were asked for, by the names that were given."""
         self._paths: dict[CellArray, str] = {}
         self._times: dict[CellArray, RaggedArray] = {}
-        self._open_arrays([*fields, *others, *dense], dense, level, declared, allow_uncommitted)
+        self._open_arrays([*fields, *others, *dense], dense, level, optional, allow_uncommitted)
         self.names = {array: name for name, array in self.named.items()}
         self.arrays = list(self.named.values())
         """All that are fetched."""
@@ -146,15 +146,15 @@ class Leaf:
         names: list[str],
         dense: Sequence[str],
         level: int | None,
-        declared: Collection[str],
+        optional: Collection[str],
         allow_uncommitted: bool,
     ) -> None:
         commit, stamp = self.commit, self.commit.stamp
-        if stamp is not None and stamp.hashes:
-            later = [
-                n for n in names if posixpath.basename(n) in declared and n not in stamp.hashes
+        if stamp is not None and optional:
+            held = stamp.hashes or naming.array_paths(commit)
+            names = [
+                n for n in names if n in held or posixpath.basename(n) not in optional or not held
             ]
-            names = [name for name in names if name not in later]
         # Even a leaf that has none of the fields tells where it lies and what it observed.
         paths = names or ["count"]
         if level is not None:

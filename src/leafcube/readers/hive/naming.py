@@ -27,20 +27,25 @@ def sibling_path(path: str, name: str) -> str:
     return posixpath.join(posixpath.dirname(path), name)
 
 
-def array_paths(commit: Commit) -> list[str]:
-    """Return the paths of a leaf's arrays: by listing, or else as its stamp records them."""
+def likely_arrays(commit: Commit, group: str | None = None) -> list[str]:
+    """Return the paths that may be a leaf's arrays: by listing, or else as its stamp has them."""
     store = commit.store
 
     def folders(key: str) -> list[str]:
         return [posixpath.join(key, name) for name, is_one in store.list(key).items() if is_one]
 
     with contextlib.suppress(NoListingError):
-        found = [
-            path for top in folders("") for path in (folders(top) if top.isdecimal() else [top])
-        ]
-        documents = store.overlap(lambda path: array_document(store.child(path)), found)
-        return [path for path, document in zip(found, documents, strict=True) if document]
-    return sorted(commit.stamp.hashes) if commit.stamp else []
+        tops = folders("") if group is None else [group]
+        return [path for top in tops for path in (folders(top) if top.isdecimal() else [top])]
+    paths = sorted(commit.stamp.hashes) if commit.stamp else []
+    return [path for path in paths if group in (None, posixpath.dirname(path))]
+
+
+def array_paths(commit: Commit) -> list[str]:
+    """Return the paths of a leaf's arrays."""
+    found, store = likely_arrays(commit), commit.store
+    documents = store.overlap(lambda path: array_document(store.child(path)), found)
+    return [path for path, document in zip(found, documents, strict=True) if document]
 
 
 def search(commit: Commit, field: str) -> tuple[str, dict[str, Any]]:

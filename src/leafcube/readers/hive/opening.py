@@ -7,7 +7,9 @@ from leafcube import _checks
 from leafcube.errors import NoListingError
 from leafcube.formats.hive.manifest import ALL_TIME, MANIFEST, is_product_name, parse_manifest
 from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, coverage_record, listed_shards
-from leafcube.readers.hive.catalog import LATITUDES, Catalog
+from leafcube.readers.hive.catalog import MISSING, Catalog, Missing
+from leafcube.readers.hive.directory import Directory
+from leafcube.readers.hive.latitude import LATITUDES
 from leafcube.readers.hive.root import RootDocuments
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 
@@ -42,9 +44,15 @@ def _no_hive(root: Store, product: str | None) -> Exception:
 
 
 def read_catalog(
-    root: Store, product: str | None = None, *, latitude: str | None = None, listing: bool = False
+    root: Store,
+    product: str | None = None,
+    *,
+    latitude: str | None = None,
+    listing: bool = False,
+    missing: Missing = "raise",
 ) -> Catalog:
     """Return a hive's catalog with no window chosen, which is enough to describe its windows."""
+    _checks.choice("missing", missing, MISSING)
     if latitude is not None:
         latitude = LATITUDES[_checks.choice("latitude", latitude, LATITUDES)]
     if product is not None and not isinstance(product, str):
@@ -61,9 +69,8 @@ def read_catalog(
     record = coverage_record(covered)
     if not listing:
         listed = listed_shards(record, manifest.shard_order, store.child(ROOT_COVERAGE).name)
-    catalog = Catalog(store, manifest, None, listed, latitude)
-    vars(catalog)["root"] = RootDocuments(described, record, store.child(MANIFEST).name)
-    return catalog
+    documents = RootDocuments(described, record, store.child(MANIFEST).name)
+    return Catalog(Directory(store, manifest, documents, listed), None, missing, latitude)
 
 
 def open_catalog(
@@ -73,12 +80,13 @@ def open_catalog(
     *,
     latitude: str | None = None,
     listing: bool = False,
+    missing: Missing = "raise",
     storage_options: StorageOptions = None,
 ) -> Catalog:
     """Check the arguments of `open_hive`, and return the catalog that they name."""
     labels = _window_labels(window)
     store = open_store(root, storage_options)
-    whole = read_catalog(store, product, latitude=latitude, listing=listing)
+    whole = read_catalog(store, product, latitude=latitude, listing=listing, missing=missing)
     if labels == [ALL_TIME]:
         return whole.changed(window=whole.manifest.schedule and ALL_TIME)
     try:

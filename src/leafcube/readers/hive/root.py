@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from leafcube import morton
 from leafcube.cells import Indices
+from leafcube.errors import FormatError
 from leafcube.formats.documents import parse_json
 from leafcube.formats.hive.checksums import OWN_KEY
+from leafcube.formats.hive.fields import FieldRecord, own_fields
 from leafcube.formats.hive.pyramid import Pyramid, parse_pyramid
 
 _TIMES_SPEC = "zagg-coverage-toc/1"
@@ -38,16 +40,23 @@ class RootDocuments:
         return parse_pyramid(self._manifest, self._name)
 
     @property
+    def sound_pyramid(self) -> Pyramid | None:
+        """The same, for a read of the leaves, which a damaged declaration must not stop."""
+        try:
+            return self.pyramid
+        except FormatError:
+            return None
+
+    @property
     def own_format(self) -> int:
         """The hive format of leafcube's writer, or 0 if another program wrote it."""
         number = _member(self._manifest, OWN_KEY, "format")
         return number if isinstance(number, int) else 0
 
-    @property
-    def own_fields(self) -> tuple[str, ...]:
+    @functools.cached_property
+    def own_fields(self) -> dict[str, FieldRecord]:
         """The fields that leafcube's writer declared. An older leaf may lack the later ones."""
-        fields = _member(self._manifest, OWN_KEY, "fields")
-        return tuple(fields) if isinstance(fields, dict) else ()
+        return own_fields(self._manifest, self._name)
 
     @property
     def timed_fields(self) -> list[Any]:

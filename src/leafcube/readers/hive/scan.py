@@ -1,4 +1,4 @@
-"""The one road from a hive, or from one leaf, to its cells."""
+"""The one road from a hive to its cells."""
 
 import functools
 import itertools
@@ -11,56 +11,40 @@ import numpy as np
 
 from leafcube import cells as ranges
 from leafcube import morton, pool
-from leafcube._warnings import warn
 from leafcube.cells import Indices, Ranges
-from leafcube.errors import FormatError, ObjectChangedError
-from leafcube.formats.hive import datum
-from leafcube.readers.hive import naming, visit
+from leafcube.errors import FormatError
+from leafcube.readers.hive import visit
 from leafcube.readers.hive.area import Selection
-from leafcube.readers.hive.batch import Batch, Doubt, Needs
-from leafcube.readers.hive.catalog import SPHERICAL, Catalog, Level, check_latitude
-from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.base_scan import BaseScan
+from leafcube.readers.hive.batch import Batch, Needs
+from leafcube.readers.hive.catalog import Catalog, Level
 from leafcube.readers.hive.decoding import Contents, Decoder, folded
 from leafcube.readers.hive.fields import DenseArray, RaggedArray
+from leafcube.readers.hive.latitude import SPHERICAL, check_latitude
 from leafcube.readers.hive.leaf import Leaf
-from leafcube.readers.hive.levels import Holding, Holdings, find_holdings
+from leafcube.readers.hive.levels import Holding, Holdings, find_holdings, level_with
+from leafcube.readers.hive.schema import one_kind
 from leafcube.readers.hive.shelf import Shelf, Slot
 from leafcube.readers.hive.visit import Piece, Visit
 from leafcube.store import Store
-from leafcube.tdigest.batch import Digests
 
 R = TypeVar("R")
 
 _LEAVES_AHEAD = 8
 _SHELF_BYTES = 768 * 2**20
-_OPENINGS = 4
-"""A node that is replaced while it is being opened is opened again, up to this often."""
-
-
-@dataclass(frozen=True, slots=True)
-class LoneLeaf:
-    """A leaf or a flat store that was given by its own path."""
-
-    store: Store
-    word: int | None = None
-    """The shard that it must hold."""
-    allow_uncommitted: bool = False
-    level: int | None = None
-    """The order of its cells, to read arrays of any rows with no word or coverage to place them."""
 
 
 @dataclass(frozen=True, eq=False)
-class Scan:
-    """What to read. It pickles as addresses.
+class Scan(BaseScan):
+    """What to read of a hive. It pickles as addresses.
 
-    A *node* is the cell that one stored object covers. `visits` opens the nodes, `map` streams
-    their cells in batches, and `shelf` reads them in any order.
+    `visits` opens the nodes, `map` streams their cells in batches, and `shelf` reads them in any
+    order.
     """
 
-    origin: Catalog | LoneLeaf
+    catalog: Catalog
     fields: tuple[str, ...]
-    """The t-digest fields that are pooled into one digest for each cell."""
-    selection: Selection | None = None
+    selection: Selection
     """Its order is the scan's. Finer cells are pooled into their ancestors."""
     needs: Needs = field(default_factory=Needs)
     as_stored: bool = False
@@ -90,28 +74,13 @@ class Scan:
         _ = scan._methods  # refuses a variable that cannot be folded
         return scan
 
-    @classmethod
-    def of_leaf(
-        cls,
-        store: Store,
-        fields: Sequence[str],
-        *,
-        word: int | None = None,
-        needs: Needs | None = None,
-        allow_uncommitted: bool = False,
-    ) -> Self:
-        """Read one leaf as it is stored. It has no halo, no period and no other order."""
-        names = tuple(map(naming.checked_name, fields))
-        return cls(LoneLeaf(store, word, allow_uncommitted), names, None, needs or Needs(), True)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = self.origin, self.fields, self.selection, self.needs, self.as_stored, self.on_map
+        parts = self.catalog, self.fields, self.selection, self.needs, self.as_stored, self.on_map
         return type(self), parts
 
     @property
-    def catalog(self) -> Catalog:
-        assert isinstance(self.origin, Catalog)
-        return self.origin
+    def store(self) -> Store:
+        return self.catalog.store
 
     @property
     def name(self) -> str:
@@ -119,7 +88,6 @@ class Scan:
 
     @property
     def order(self) -> int:
-        assert self.selection is not None
         return self.selection.cell_order
 
     @property
@@ -130,8 +98,8 @@ class Scan:
     def level(self) -> Level:
         """The stored level that is read, as far as it is built and fresh."""
         if self.needs.times:
-            return self.catalog.levels[0]
-        return self.catalog.level_with([posixpath.basename(path) for path in self._arrays])
+            return self.catalog.leaf_level
+        return level_with(self.catalog, self._names)
 
     @property
     def node_order(self) -> int:
@@ -139,58 +107,44 @@ class Scan:
 
     @property
     def is_pooled(self) -> bool:
-        """Whether its cells are coarser than the leaves' own."""
         return self.order < self.catalog.manifest.cell_order
 
-    @functools.cached_property
-    def sample(self) -> Leaf | None:
-        """The hive's first leaf, with the scan's arrays. Opening it also checks their names."""
-        if (first := self.catalog.first_leaf) is None:
-            return None
-        order = self.catalog.manifest.cell_order
-        return self._open_leaf(Holding(Commit(first.store), first.word, order), coverage=False)
+    @property
+    def _nodes_ahead(self) -> int | None:
+        # A column is small and takes several round trips, so more of them are opened at once.
+        return _LEAVES_AHEAD if self.level.role == "leaf" else None
 
     @property
     def weights(self) -> str:
-        """``"counts"`` or ``"flux"``, as in the first leaf."""
-        fields = self.sample.fields if self.sample else []
-        return self.one_kind({array.element.weights for array in fields})
+        """``"counts"`` or ``"flux"``."""
+        return self.catalog.schema.weights_of(self.fields) or "counts"
 
     @property
     def datum(self) -> str | None:
-        """The vertical datum of the fields, where the first leaf or the dataset's name tells."""
-        return self.datum_of(self.sample.fields if self.sample else [])
+        """The vertical datum of the heights, where it is known."""
+        return self.catalog.schema.datum_of(self.fields)
 
     def datum_of(self, arrays: Iterable[RaggedArray]) -> str | None:
-        stored = next(filter(None, (array.element.datum for array in arrays)), None)
-        return stored or datum.of_dataset(self.catalog.manifest.dataset)
+        return self.datum
 
     def one_kind(self, weights: set[str]) -> str:
         """Return the kind of some weights, which must all be alike."""
-        if len(weights) > 1:
-            raise ValueError(
-                f"{self.name} of {self.origin.store.name}: some weights are counts and some are "
-                "flux, and the two cannot be added up"
-            )
-        return min(weights, default="counts")
+        return one_kind(weights, f"{self.name} of {self.store.name}") or "counts"
 
     def _path(self, name: str) -> str:
-        return self.origin.field_path(name) if isinstance(self.origin, Catalog) else name
+        return self.catalog.field_path(name)
 
     @functools.cached_property
     def _methods(self) -> dict[str, tuple[str, str | None]]:
         """For each dense array that is folded: the method, and the field that weighs it."""
-        if not isinstance(self.origin, Catalog) or not (
-            self.is_pooled or self.origin.pools_windows
-        ):
+        if not self.needs.dense or not (self.is_pooled or self.catalog.pools_windows):
             return {}
-        return {self._path(name): self.origin.fold_of(name) for name in self.needs.dense}
+        return {self._path(name): self.catalog.schema.fold_of(name) for name in self.needs.dense}
 
     @functools.cached_property
     def decoder(self) -> Decoder:
         weighted = {path: self._path(of) for path, (_, of) in self._methods.items() if of}
-        period = self.origin.period if isinstance(self.origin, Catalog) else None
-        return Decoder(period, self.as_stored, weighted, self.needs.times)
+        return Decoder(self.catalog.period, self.as_stored, weighted, self.needs.times)
 
     @functools.cached_property
     def _others(self) -> tuple[str, ...]:
@@ -198,45 +152,38 @@ class Scan:
         return tuple(path for path in dict.fromkeys(paths) if path not in self.fields)
 
     @property
-    def _arrays(self) -> tuple[str, ...]:
-        return *self.fields, *self._others, *map(self._path, self.needs.dense)
+    def _names(self) -> list[str]:
+        """The bare names of all the arrays that are read."""
+        return list(map(posixpath.basename, (*self.fields, *self._others, *self.needs.dense)))
 
     def nodes(self) -> Indices:
-        """Return the selected nodes that may hold data, ascending. No stamp is read."""
-        if isinstance(self.origin, LoneLeaf):
-            return np.zeros(1, np.int64)
-        assert self.selection is not None
-        names = [posixpath.basename(path) for path in self._arrays]
-        return self.origin.nodes(self.selection, self.node_order, names)
+        return self.catalog.nodes(self.selection, self.node_order, self._names)
+
+    def node_word(self, node: int) -> int:
+        return int(morton.from_nested(node, self.node_order))
 
     def wanted(self, node: int) -> Ranges | None:
-        """Return a node's selected cells, or None if all are."""
-        return None if self.selection is None else self.selection.ranges(node, self.node_order)
+        return self.selection.ranges(node, self.node_order)
 
     def holdings(self, node: int) -> Holdings:
-        """Read the stamps that tell what holds a node's cells."""
-        if isinstance(self.origin, LoneLeaf):
-            return Holdings(node, [Holding(Commit(self.origin.store), self.origin.word)], [])
-        names = [posixpath.basename(path) for path in self._arrays]
-        return find_holdings(self.origin, self.level, node, self.node_order, names)
+        return find_holdings(self.catalog, self.level, node, self.node_order, self._names)
 
-    def _open_leaf(self, holding: Holding, *, coverage: bool = True) -> Leaf:
-        origin, commit = self.origin, holding.commit
+    def warn_empty(self) -> None:
+        self.catalog.warn_empty()
+
+    def _open_leaf(self, holding: Holding) -> Leaf:
+        commit = holding.commit
         arrays = self.fields, self._others, tuple(map(self._path, self.needs.dense))
-        if isinstance(origin, LoneLeaf) and origin.level is not None:
-            return Leaf(commit, *arrays, word=holding.word, level=origin.level, coverage=False)
-        if isinstance(origin, LoneLeaf):
-            leaf = Leaf(
-                commit, *arrays, word=holding.word, allow_uncommitted=origin.allow_uncommitted
-            )
-        elif commit.stamp is not None and commit.stamp.role:
+        if commit.stamp is not None and commit.stamp.role:
             leaf = Leaf(commit, *arrays, word=holding.word, level=holding.cell_order)
         else:
-            declared = origin.own_fields
-            leaf = Leaf(commit, *arrays, word=holding.word, coverage=coverage, declared=declared)
+            leaf = Leaf(commit, *arrays, word=holding.word, optional=self.catalog.own_fields)
             self._check_layout(leaf)
         for array in leaf.ragged:
             array.require_digests()
+        if not self.as_stored and leaf.fields:
+            kinds = {array.element.weights for array in leaf.fields}
+            self.one_kind(kinds | {self.catalog.schema.weights_of(self.fields) or min(kinds)})
         if holding.needs_sifting:
             leaf.sift_by(str(self.decoder.period))
         if self.needs.times:
@@ -253,58 +200,10 @@ class Scan:
             check_latitude(leaf.commit, order, catalog.latitude)
 
     def open(self, holdings: Holdings) -> Visit | None:
-        """Open what holds a node, or return None if nothing does."""
-        if not (leaves := self.origin.store.overlap(self._open_leaf, holdings.found)):
+        if not (leaves := self.store.overlap(self._open_leaf, holdings.found)):
             return None
-        if isinstance(self.origin, LoneLeaf):
-            return Visit.of_leaf(leaves[0])
         node, length = holdings.node, 4 ** (self.order - self.node_order)
         return Visit(node, self.order, node * length, length, leaves, self.wanted(node))
-
-    def visit(self, node: int, tell: Callable[[str], object] = warn) -> Visit | None:
-        """Open one node. ``tell`` is given a sentence for each leaf that should be there."""
-        for left in reversed(range(_OPENINGS)):
-            holdings = self.holdings(node)
-            try:
-                opened = self.open(holdings)
-                break
-            except ObjectChangedError:
-                if not left:
-                    raise
-        for absence in holdings.absences:
-            tell(absence)
-        return opened
-
-    def planned(
-        self, plan: Callable[[Visit], R], nodes: Indices | None = None, shelf: Shelf | None = None
-    ) -> Iterator[R]:
-        """Yield ``plan(visit)`` for each committed node, in order, opening the next ones ahead."""
-
-        def open_node(node: int) -> tuple[list[R], list[str]]:
-            absences: list[str] = []
-            opened = shelf.visit(node) if shelf else self.visit(node, absences.append)
-            return [] if opened is None else [plan(opened)], absences
-
-        due = (self.nodes() if nodes is None else nodes).tolist()
-        opened: Iterator[tuple[list[R], list[str]]] = map(open_node, due)
-        if self.origin.store.waits and len(due) > 1:
-            # A column is small and takes several round trips, so more of them are opened at once.
-            ahead = _LEAVES_AHEAD if self.level.role == "leaf" else None
-            opened = pool.ordered(open_node, due, waits=True, ahead=ahead)
-        for plans, absences in opened:
-            for absence in absences:
-                warn(absence)
-            yield from plans
-
-    def visits(self, nodes: Indices | None = None, shelf: Shelf | None = None) -> Iterator[Visit]:
-        """Open the committed ones of ``nodes``, by default of all that are selected."""
-        return self.planned(lambda opened: opened, nodes, shelf)
-
-    def fetched(self, plans: Iterable[Sequence[Piece]]) -> Iterator[Piece]:
-        """Yield pieces with their bytes. The first node is opened at the call, to meet errors."""
-        plans = iter(plans)
-        started = itertools.chain([next(plans, [])], plans)
-        return visit.fetched(started, waits=self.origin.store.waits)
 
     def shelf(self, nbytes: int = _SHELF_BYTES, nodes: int | None = None) -> Shelf:
         """Return a reader of any cells, selected or not, that keeps about ``nbytes``."""
@@ -315,15 +214,6 @@ class Scan:
             )
 
         return Shelf(open_node, self.decoder, self.order - self.node_order, nbytes, nodes)
-
-    def digests(self, contents: Contents, fields: Sequence[str] | None = None) -> Digests:
-        """Return one digest for each cell: the scan's fields, or others, pooled."""
-        paths = self.fields if fields is None else map(self._path, fields)
-        return self.decoder.pooled([d for path in paths for d in contents.digests.get(path, ())])
-
-    def doubt(self, contents: Contents) -> Doubt | None:
-        """Return the weight of the scan's fields that straddles a bound of the period, if any."""
-        return Doubt.summed([d for path in self.fields for d in contents.doubt.get(path, ())])
 
     def batch(self, opened: Visit, contents: Contents, around: Contents | None = None) -> Batch:
         """Return the cells in ``contents``, with ``around`` as their surroundings."""
@@ -340,6 +230,7 @@ class Scan:
             name: self._array(opened, self._path(name)).spread(cells, *columns.get(name, ())[:2])
             for name in self.needs.dense
         }
+        others = (around or contents).digests
         return Batch(
             opened.order,
             self.latitude if self.on_map else SPHERICAL,
@@ -347,17 +238,12 @@ class Scan:
             cells,
             digests,
             digests if around is None else self.digests(around),
-            {name: self.digests(around or contents, [name]) for name in self.needs.fields},
+            {n: self.decoder.pooled(others.get(self._path(n), ())) for n in self.needs.fields},
             dense,
             self.doubt(contents),
             opened.node,
             opened.name,
         )
-
-    def dense_array(self, name: str) -> DenseArray | None:
-        """Return one of the needed dense arrays of the first leaf, for its type and attributes."""
-        array = self.sample and self.sample.named[self._path(name)]
-        return array if isinstance(array, DenseArray) else None
 
     @staticmethod
     def _array(opened: Visit, path: str) -> DenseArray:
@@ -368,14 +254,6 @@ class Scan:
     def reach(self, cells: Ranges) -> Ranges:
         """Return ``cells`` and at least their halo."""
         return ranges.dilated(cells, self.order, self.needs.halo) if self.needs.halo else cells
-
-    def read(self, shelf: Shelf, cells: Ranges) -> Batch | None:
-        """Return any cells as one batch, with their halo; None if no committed node has a part."""
-        nodes = ranges.expanded(ranges.coarsened(cells, self.order - self.node_order))
-        if (opened := next(filter(None, map(shelf.visit, nodes.tolist())), None)) is None:
-            return None
-        around = shelf.read(self.reach(cells)) if self.needs.halo else None
-        return self.batch(opened, shelf.read(cells), around)
 
     def map(
         self,
@@ -429,15 +307,9 @@ class Scan:
             shelf.fill(list(dict.fromkeys(slot for job in jobs for slot in job[3])))
             return [functools.partial(make, *job) for job in jobs]
 
-        due = visit.bundles(plans, waits=(waits := self.origin.store.waits))
+        due = visit.bundles(plans, waits=(waits := self.store.waits))
         if not waits:
             return itertools.chain.from_iterable(map(prepare, due))
         cost, budget = visit.encoded_size, visit.FETCH_BUDGET
         ahead = pool.ordered(prepare, due, waits=True, cost=cost, budget=budget)
         return itertools.chain.from_iterable(ahead)
-
-    def node_name(self, node: int) -> str:
-        """Return a node's decimal id, or a lone leaf's path."""
-        if isinstance(self.origin, LoneLeaf):
-            return self.origin.store.name
-        return str(morton.to_decimal(morton.from_nested(node, self.node_order)))

@@ -1,21 +1,18 @@
 """A scan that stops before decoding, for a writer that carries chunks over unchanged."""
 
 from leafcube.readers.hive import visit
-from leafcube.readers.hive.batch import Needs
 from leafcube.readers.hive.commit import Commit
 from leafcube.readers.hive.fields import CellArray
-from leafcube.readers.hive.levels import Holding, Holdings
-from leafcube.readers.hive.scan import LoneLeaf, Scan
+from leafcube.readers.hive.leaf_scan import LeafScan
 
 
 def stored_chunks(
     commit: Commit, order: int, name: str, *, is_ragged: bool
 ) -> tuple[CellArray, dict[int, memoryview]]:
     """Return one array of a version, and its checked chunks as they are stored, by number."""
-    paths, origin = (f"{order}/{name}",), LoneLeaf(commit.root, level=order)
-    scan = Scan(origin, paths) if is_ragged else Scan(origin, (), None, Needs(dense=paths))
-    opened = scan.open(Holdings(0, [Holding(commit, None)], []))
-    assert opened is not None
+    paths = (f"{order}/{name}",)
+    arrays = (paths, ()) if is_ragged else ((), paths)
+    opened = LeafScan(commit.root, *arrays, as_rows=True, level=order).open_version(commit)
     (array,), chunks = opened.leaves[0].arrays, [c for p in opened.pieces for c in p.chunks]
     found = zip(chunks, visit.fetch_chunks(chunks), strict=True)
     bodies = {chunk.number: body for chunk, body in found if body is not None}

@@ -66,10 +66,6 @@ class Visit:
     wanted: Ranges | None
     """None if all its cells are."""
 
-    @classmethod
-    def of_leaf(cls, leaf: Leaf) -> "Visit":
-        return cls(0, leaf.cell_order or 0, leaf.first_index, leaf.length, [leaf], None)
-
     @property
     def name(self) -> str:
         more = len(self.leaves) - 1

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from leafcube.errors import FormatError
 from leafcube.formats.hive.manifest import ALL_TIME
 from leafcube.formats.hive.root_coverage import ROOT_COVERAGE
 from leafcube.formats.zarr.problems import Problem
-from leafcube.readers.hive.catalog import Catalog, HiveLeaf
+from leafcube.readers.hive.catalog import Catalog
 from leafcube.readers.hive.commit import Pointer
-from leafcube.readers.hive.levels import stale_objects
+from leafcube.readers.hive.directory import HiveLeaf
 from leafcube.readers.hive.opening import read_catalog
+from leafcube.readers.hive.staleness import stale_objects
 from leafcube.readers.inspect.findings import Finding, from_error, warning
 from leafcube.readers.zarr.shards import exists
 from leafcube.store import Store
@@ -33,7 +35,7 @@ def _absent_leaves(catalog: Catalog) -> Iterator[Finding]:
     shards = catalog.shards(catalog.everything)
     leaves = catalog.leaves_at(shards)
     found = zip(leaves, _pointers(catalog, leaves), strict=True)
-    must_exist, seen = catalog.listed is not None, 0
+    must_exist, seen = catalog.directory.listed is not None, 0
     for _, group in itertools.groupby(found, lambda pair: pair[0].id):
         pointers, seen = [pointer for _, pointer in group], seen + 1
         absent = [pointer for pointer in pointers if pointer and pointer.content is None]
@@ -44,6 +46,8 @@ def _absent_leaves(catalog: Catalog) -> Iterator[Finding]:
             name = pointer.root.name
             if pointer.content is not None and pointer.stamp is None:
                 yield warning(name, "has no commit stamp, so reads of the hive leave it out")
+            elif incomplete := pointer.incompleteness():
+                yield Finding(name, Problem((), incomplete, "missing"))
             elif pointer.content is None and (lost := pointer.orphaned_versions()):
                 # Other writers make a version first, and may have been stopped after that.
                 yield Finding(name, Problem((), lost, "missing"), catalog.root.own_format < 2)
@@ -58,11 +62,11 @@ def _absent_leaves(catalog: Catalog) -> Iterator[Finding]:
 
 def _hidden_leaves(catalog: Catalog) -> Iterator[Finding]:
     name = catalog.store.object(ROOT_COVERAGE).name
-    if catalog.listed is None:
+    if catalog.directory.listed is None:
         if exists(catalog.store, ROOT_COVERAGE):
             yield warning(name, "is not in a known form, so leaves are found by listing folders")
         return
-    stored = catalog.changed(listed=None).shards(catalog.everything)
+    stored = replace(catalog.directory, listed=None).shards(catalog.everything)
     leaves = catalog.leaves_at(np.setdiff1d(stored, catalog.shards(catalog.everything)))
     for leaf, pointer in zip(leaves, _pointers(catalog, leaves), strict=True):
         if pointer is not None and pointer.stamp_as(None):

@@ -13,64 +13,26 @@ from leafcube import morton
 from leafcube.cells import cell_size, depth_of
 from leafcube.errors import FormatError
 from leafcube.formats.hive import datum
-from leafcube.formats.hive.ragged import parse_element
-from leafcube.formats.zarr.array import ArrayMetadata
 from leafcube.readers.hive import naming
 from leafcube.readers.hive.area import Bounds, bounds, format_bounds
-from leafcube.readers.hive.catalog import SPHERICAL, Catalog, declared_latitude
+from leafcube.readers.hive.catalog import Catalog
 from leafcube.readers.hive.commit import Commit
 from leafcube.readers.hive.fields import WordArray, array_document
-from leafcube.readers.zarr.documents import read_metadata
+from leafcube.readers.hive.latitude import SPHERICAL, declared_latitude
+from leafcube.readers.hive.schema import Field, fields_of_leaf
 
 _MOST_WINDOWS = 12
 
 
 class ArrayInfo(NamedTuple):
-    """One array of a leaf."""
-
-    path: str
+    name: str
     holds: str
-    weights: str = ""
-    """Empty unless it is a t-digest field."""
-    chunk_cells: int | None = None
-    cells: int = 0
-    datum: str | None = None
-
-    @property
-    def name(self) -> str:
-        return posixpath.basename(self.path)
-
-
-def _field(path: str, meta: ArrayMetadata, name: str) -> ArrayInfo:
-    sizes = (meta.inner_shape[-1] if meta.inner_shape else None), (0, *meta.shape)[-1]
-    if "ragged" not in meta.attributes:
-        more = f", shape {meta.shape}" if len(meta.shape) != 1 else ""
-        return ArrayInfo(path, f"{meta.dtype.name}{more}", "", *sizes)
-    element = parse_element(meta.attributes, name)
-    if element.is_digest:
-        return ArrayInfo(path, "t-digest", element.weights, *sizes, element.datum)
-    return ArrayInfo(path, f"ragged {element}", "", *sizes)
-
-
-def list_fields(commit: Commit) -> list[ArrayInfo]:
-    """Return a leaf's arrays but ``morton``, the t-digests first."""
-
-    def read(path: str) -> ArrayInfo:
-        store = commit.store.child(path)
-        try:
-            return _field(path, read_metadata(store), store.name)
-        except FormatError as error:
-            return ArrayInfo(path, f"unreadable: {error}")
-
-    paths = [path for path in naming.array_paths(commit) if posixpath.basename(path) != "morton"]
-    return sorted(commit.store.overlap(read, paths), key=lambda field: not field.weights)
+    weights: str
 
 
 def hive_fields(catalog: Catalog) -> list[ArrayInfo]:
-    """Return the fields of a hive's first leaf."""
-    fields = list_fields(Commit(catalog.first_leaf.store)) if catalog.first_leaf else []
-    group = str(catalog.manifest.cell_order)
-    return [field for field in fields if posixpath.dirname(field.path) == group]
+    fields = catalog.schema.fields.values()
+    return [ArrayInfo(f.name, f.description, f.kind * f.is_digest) for f in fields]
 
 
 def _printable(text: str) -> str:
@@ -84,7 +46,7 @@ class Summary:
 
     title: str
     facts: dict[str, str]
-    fields: Sequence[ArrayInfo] = ()
+    fields: Sequence[Field] = ()
     rows: Sequence[tuple[str, ...]] = ()
     """Another table to show instead, with its headings first."""
 
@@ -93,7 +55,10 @@ class Summary:
             return list(self.rows)
         names = [field.name for field in self.fields]
         distinct = len(set(names)) == len(names)
-        rows = [(f.name if distinct else f.path, f.holds, f.weights) for f in self.fields]
+        rows = [
+            (f.name if distinct else f.path, f.description, f.kind * f.is_digest)
+            for f in self.fields
+        ]
         return [("field", "holds", "weights"), *rows] if rows else []
 
     def __str__(self) -> str:
@@ -123,10 +88,8 @@ def _length(order: int) -> str:
     return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
 
-def _geometry(
-    shard_order: int | None, cell_order: int, fields: Sequence[ArrayInfo]
-) -> dict[str, str]:
-    depth = depth_of(fields[0].chunk_cells or 0) if fields and fields[0].weights else None
+def _geometry(shard_order: int | None, cell_order: int, fields: Sequence[Field]) -> dict[str, str]:
+    depth = depth_of(fields[0].chunk_cells or 0) if fields and fields[0].is_digest else None
     chunk_order = None if depth is None else cell_order - depth
     levels = {"shard": shard_order, "chunk": chunk_order}
     coarser = {name: order for name, order in levels.items() if order is not None}
@@ -157,10 +120,15 @@ def _windows(catalog: Catalog) -> str:
     return f"{catalog.manifest.schedule}: {', '.join(labels) or 'none could be listed'}"
 
 
-def _datum(fields: Sequence[ArrayInfo], dataset: str | None = None) -> str:
+def _datum(fields: Sequence[Field], dataset: str | None = None) -> str:
     implied = datum.of_dataset(dataset)
     unstated = f"{implied} (that of {dataset})" if implied else "not recorded"
-    datums = {field.name: field.datum or unstated for field in fields if field.weights}
+    datums = {
+        field.name: unstated if is_implied else field.datum or "not recorded"
+        for field in fields
+        if field.is_digest and field.holds_heights
+        for is_implied in [field.datum == implied and not datum.stored(field.attributes)]
+    }
     if len(set(datums.values())) > 1:
         return "; ".join(f"{name}: {text}" for name, text in datums.items())
     return next(iter(datums.values()), unstated)
@@ -172,7 +140,7 @@ def _levels(catalog: Catalog) -> str:
     except FormatError as error:
         return f"{catalog.manifest.cell_order} (leaves); the pyramid is unreadable: {error}"
     # Without a root coverage, looking for them would list the whole hive.
-    looked = len(levels) > 1 and catalog.listed is not None
+    looked = len(levels) > 1 and catalog.directory.listed is not None
     built = catalog.built_levels() if looked else [level.cell_order for level in levels]
     kinds: dict[str, list[str]] = {}
     for order, _, role in levels:
@@ -190,7 +158,7 @@ def _selection(catalog: Catalog) -> dict[str, str]:
 
 def _leaves(catalog: Catalog) -> str:
     shards, checked = catalog.survey
-    source = "listing" if catalog.listed is None else "root coverage"
+    source = "listing" if catalog.directory.listed is None else "root coverage"
     return f"{'' if checked else 'up to '}{ranges.size(shards):,}, from the {source}"
 
 
@@ -202,7 +170,7 @@ def hive_summary(catalog: Catalog, *, forgiving: bool = False) -> Summary:
     facts["format"] = f"morton-hive/{manifest.revision}"
     facts |= {"window": catalog.window} if catalog.window else {}
     facts |= _selection(catalog)
-    fields: list[ArrayInfo] = []
+    fields: list[Field] = []
     findings: dict[str, Callable[[], str]] = {"windows": lambda: _windows(catalog)}
     if catalog.window or manifest.schedule is None:
         findings = {
@@ -214,7 +182,7 @@ def hive_summary(catalog: Catalog, *, forgiving: bool = False) -> Summary:
         } | findings
     try:
         if "leaves" in findings:
-            fields = hive_fields(catalog)
+            fields = list(catalog.schema.fields.values())
         found = {label: find() for label, find in findings.items()}
         if "leaves" in findings and not fields and catalog.first_leaf:
             found["fields"] = "none could be listed"
@@ -235,7 +203,7 @@ def is_leaf(commit: Commit) -> bool:
 
 def leaf_summary(commit: Commit, latitude: str | None = None) -> Summary:
     """Describe one leaf or flat store, committed or not."""
-    fields, stamp = list_fields(commit), commit.stamp
+    fields, stamp = fields_of_leaf(commit), commit.stamp
     facts: dict[str, str] = {}
     if fields:
         folder = posixpath.dirname(fields[0].path)
@@ -270,9 +238,9 @@ def _a_cell(commit: Commit, folder: str, length: int) -> tuple[int, int, int] | 
 
 
 def _placement(
-    commit: Commit, folder: str, fields: Sequence[ArrayInfo], latitude: str | None
+    commit: Commit, folder: str, fields: Sequence[Field], latitude: str | None
 ) -> dict[str, str]:
-    if (cell := _a_cell(commit, folder, fields[0].cells)) is None:
+    if (cell := _a_cell(commit, folder, (0, *fields[0].shape)[-1])) is None:
         return {}
     index, cell_order, length = cell
     declared, depth = declared_latitude(commit, folder), depth_of(length)

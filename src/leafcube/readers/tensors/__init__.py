@@ -5,8 +5,10 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike, NDArray
 
+from leafcube.readers.hive.base_scan import BaseScan
 from leafcube.readers.hive.leaf import area_word, check_zarr_format
-from leafcube.readers.hive.scan import Scan
+from leafcube.readers.hive.leaf_scan import LeafScan
+from leafcube.readers.hive.naming import checked_name
 from leafcube.readers.tensors.blocks import BlockMaker, TensorBlock
 from leafcube.readers.tensors.options import TensorOptions
 from leafcube.store import StorageOptions, StoreLike, open_store
@@ -120,12 +122,12 @@ def read_tensors(
     )
     word = None if subtree is None else area_word("subtree", subtree)
     leaf = open_store(store, storage_options)
-    scan = Scan.of_leaf(leaf, [field], allow_uncommitted=allow_uncommitted)
+    scan = LeafScan(leaf, (checked_name(field),), subtree=word, allow_uncommitted=allow_uncommitted)
     return stream_blocks(scan, options, word)
 
 
 def stream_blocks(
-    scan: Scan, options: TensorOptions, subtree: int | None = None
+    scan: BaseScan, options: TensorOptions, subtree: int | None = None
 ) -> Iterator[TensorBlock]:
     """Stream the whole blocks that hold a wanted cell, across leaves, reading ahead."""
     maker = BlockMaker(scan, options, subtree)

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from leafcube import cells as ranges
 from leafcube import morton, pool
-from leafcube.cells import Indices, Ranges, in_units
+from leafcube.cells import Indices, Ranges, depth_of, in_units
 from leafcube.kernels import morton as kernels
+from leafcube.readers.hive.base_scan import BaseScan
 from leafcube.readers.hive.batch import Doubt
-from leafcube.readers.hive.catalog import Catalog
 from leafcube.readers.hive.decoding import Contents
 from leafcube.readers.hive.fields import RaggedArray
-from leafcube.readers.hive.scan import LoneLeaf, Scan
 from leafcube.readers.hive.visit import Piece, Visit
 from leafcube.readers.tensors import recycling
 from leafcube.readers.tensors.direct import DirectBlocks, Parts
@@ -129,21 +128,19 @@ class _BlockShape(NamedTuple):
 class BlockMaker:
     """Plans a node's pieces for one set of options, and turns fetched pieces into blocks."""
 
-    def __init__(self, scan: Scan, options: TensorOptions, subtree: int | None = None) -> None:
+    def __init__(self, scan: BaseScan, options: TensorOptions, subtree: int | None = None) -> None:
         self._scan, self._options, self._subtree = scan, options, subtree
         self._shapes: WeakKeyDictionary[Visit, _BlockShape] = WeakKeyDictionary()
 
     def _shape(self, visit: Visit) -> _BlockShape:
         if (shape := self._shapes.get(visit)) is None:
             options, cells, size = self._options, visit.selected, None
-            if self._subtree is not None and isinstance(self._scan.origin, LoneLeaf):
-                cells = visit.leaves[0].subtree(self._subtree)
             if self._subtree is not None:
                 size = ranges.size(cells)
             natural = visit.chunk_depth
-            if isinstance(self._scan.origin, Catalog) and self._scan.is_pooled:
+            if self._scan.is_pooled:
                 # Blocks must be alike whichever level, or stand-in for one, a node is read from.
-                natural = min(visit.order - self._scan.node_order, _POOLED_DEPTH)
+                natural = min(depth_of(visit.length) or 0, _POOLED_DEPTH)
             depth, dtype = options.depth_for(visit, natural, size), options.dtype_for(visit)
             cell_bytes = options.rule.n_bins * dtype.itemsize
             direct = self._direct(visit, depth, dtype) if 4**depth * cell_bytes <= _SMALL else None
@@ -153,7 +150,11 @@ class BlockMaker:
 
     def _direct(self, visit: Visit, depth: int, dtype: np.dtype[Any]) -> DirectBlocks | None:
         options, (array, *others) = self._options, visit.leaves[0].arrays
-        if others or options.out is not None or not (visit.is_plain and self._scan.as_stored):
+        if (
+            others
+            or options.out is not None
+            or not (visit.is_plain and self._scan.decoder.as_stored)
+        ):
             return None
         assert isinstance(array, RaggedArray)
         if not DirectBlocks.suits(array, depth):

@@ -89,10 +89,8 @@ def _make_parts(
     sizes = [len(part.rows) for part in parts if len(part.rows)]
     if skipped and not sizes:
         raise FormatError(f"no leaf could be read; the first: {next(iter(skipped.values()))}")
-    if not sizes and isinstance(job.scan.origin, Catalog):
-        job.scan.origin.warn_empty()
-    elif not sizes:
-        warn(f"{origin.description['source']} has no digest in {job.field} to export")
+    if not sizes:
+        job.scan.warn_empty()
     counts: Document = {"blocks": sum(sizes), "leaves": len(sizes), "skipped": skipped}
     if "when" in origin.description:
         counts["doubtful_weight"] = sum(part.doubtful_weight for part in parts)
@@ -111,7 +109,7 @@ def _to_npz(job: Job, origin: Origin, output: Store, compress: bool, progress: b
             threads = job.options.threads
             yield from npz_bytes(folder, parts, form, done, compress=compress, threads=threads)
 
-    waits = job.scan.origin.store.waits
+    waits = job.scan.store.waits
     with (
         tempfile.TemporaryDirectory(prefix="leafcube-") as scratch,
         open_runner(None, waits=waits) as run,
@@ -125,7 +123,7 @@ def _to_zarr(
     job: Job, origin: Origin, output: Store, scheduler: str | None, overwrite: bool, progress: bool
 ) -> Exported:
     export = ZarrExport(output, origin.description | job.settings(), overwrite=overwrite)
-    source = job.scan.origin.store
+    source = job.scan.store
     if (record := export.finished) is not None:
         states = source.overlap(functools.partial(current_state, job), origin.nodes)
         if record.get("source_state") != fingerprint(states):

@@ -11,8 +11,10 @@ from leafcube import morton
 from leafcube.errors import FormatError
 from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.zarr.nodes import DOCUMENT, Document
+from leafcube.readers.hive.base_scan import BaseScan
 from leafcube.readers.hive.catalog import Catalog
 from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.leaf_scan import LeafScan
 from leafcube.readers.hive.levels import Holdings
 from leafcube.readers.hive.naming import checked_name
 from leafcube.readers.hive.opening import list_products, open_catalog
@@ -36,7 +38,7 @@ def fingerprint(value: Any) -> str:
 class Job:
     """How to read each node. It is small, and travels to the workers of a cluster."""
 
-    scan: Scan
+    scan: BaseScan
     options: TensorOptions
     subtree: int | None
     skip_bad_leaves: bool
@@ -51,10 +53,9 @@ class Job:
         Exports store it, so the name of a single leaf must stay as it is.
         """
         scan, node = self.scan, holdings.node
-        word = None if scan.selection is None else int(morton.from_nested(node, scan.node_order))
         wanted = None if (cells := scan.wanted(node)) is None else cells.tolist()
         versions = [json.loads(holding.commit.version) for holding in holdings.found]
-        return fingerprint([word, wanted, *(versions or [None])])
+        return fingerprint([scan.node_word(node), wanted, *(versions or [None])])
 
     def plan(self, holdings: Holdings) -> tuple[BlockMaker, list[Piece]]:
         """Open a node, check the options against it, and return its pieces, if it is committed."""
@@ -96,7 +97,7 @@ class Job:
 class Origin:
     """The leaves of a store that an export is of."""
 
-    scan: Scan
+    scan: BaseScan
     nodes: list[int]
     description: Document
     """Which store and area they are, with no credential."""
@@ -137,8 +138,8 @@ def find_origin(
                 f"{names[0]} is for a hive's root, and {store.name} is one leaf; "
                 "subtree selects a part of a leaf"
             )
-        scan = Scan.of_leaf(store, [field], allow_uncommitted=allow_uncommitted)
-        return Origin(scan, [0], {"source": store.name})
+        leaf = LeafScan(store, (checked_name(field),), (), subtree, allow_uncommitted)
+        return Origin(leaf, [0], {"source": store.name})
     catalog = store if isinstance(store, Catalog) else open_catalog(store, **hive_options)
     if allow_uncommitted:
         name = catalog.store.name

@@ -15,9 +15,9 @@ from leafcube.formats.hive.derived import Attributes
 from leafcube.formats.hive.pyramid import DIGEST, Fold
 from leafcube.formats.hive.stamp import STAMP_KEY
 from leafcube.formats.zarr.nodes import DOCUMENT, Document
-from leafcube.readers.hive.catalog import SPHERICAL, declared_latitude
 from leafcube.readers.hive.commit import Commit, Pointer
 from leafcube.readers.hive.fields import CellArray, DenseArray, RaggedArray
+from leafcube.readers.hive.latitude import SPHERICAL, declared_latitude
 from leafcube.readers.hive.leaf import hold_to_stamp
 from leafcube.store import Store
 from leafcube.tdigest.batch import centroid_fault, offsets_of

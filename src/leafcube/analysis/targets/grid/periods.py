@@ -21,8 +21,8 @@ def is_part_of_time(scan: Scan) -> bool:
 
 def _all_time(scan: Scan) -> tuple[Catalog, Indices]:
     """Return the hive in every window, and its selected nodes. No leaf is read."""
-    assert scan.selection is not None
-    catalog = scan.catalog.changed(window=scan.catalog.window and ALL_TIME, period=None)
+    window = scan.catalog.window and ALL_TIME
+    catalog = scan.catalog.changed(window=window, period=None, missing="skip")
     return catalog, catalog.nodes(scan.selection, scan.node_order)
 
 
