@@ -3,18 +3,16 @@
 import numpy as np
 
 from leafcube.analysis.ground import sites as places
+from leafcube.analysis.ground.constants import CLASSIFIED
 from leafcube.analysis.ground.sites import Found, Sites
 from leafcube.kernels import planes
 from leafcube.readers.hive.batch import Batch
 from leafcube.tdigest import rules
 from leafcube.tdigest.batch import Digests, Floats
 
-_REACH = 45.0
-"""In metres: the widest gap that is filled, from each side."""
-
 
 def halo(order: int) -> float:
-    return places.halo(places.stretched(_REACH, order), order)
+    return places.halo(places.stretched(CLASSIFIED.reach, order), order)
 
 
 def _medians(digests: Digests) -> Floats:
@@ -27,7 +25,10 @@ def ground(batch: Batch, field: str) -> Found:
     if not len(digests):
         return Found.given(np.full(len(batch), np.nan))
     sites, centres = Sites.of(digests, batch.order), places.centres(batch.cells, batch.order)
-    near, found = sites.near(_REACH, centres), np.full((len(batch), planes.COLUMNS), np.nan)
+    near, found = (
+        sites.near(CLASSIFIED.reach, centres),
+        np.full((len(batch), planes.COLUMNS), np.nan),
+    )
     heights = _medians(sites.digests)
     planes.through(sites.points, heights, sites.size, centres, *near, near.scratch(), found)
     height, error = found[:, planes.HEIGHT].copy(), np.hypot(1, found[:, planes.DOUBT] / 9)

@@ -49,6 +49,25 @@ class WaveformConstants:
 WAVEFORMS: Final = WaveformConstants()
 
 
+@dataclass(frozen=True)
+class ClassifiedConstants:
+    """The ground from a field of points that are classified as ground."""
+
+    reach: float = 45.0  # the widest gap that is filled, from each side
+    track_width: float = 0.6  # in cells: sites that stray less from a line give no slope across it
+    first_damping: float = 0.026  # of the slope of the first plane, which measures the roughness
+    usual_slope: float = 1.0  # the deviation of slopes, before any is seen
+    noise: float = 0.03  # of a site's height, however many points it has
+    clustering: float = 0.02  # the share of their variance that more points do not lessen
+    bending: float = 2.0  # a site one cell away has this many times the roughness as its variance
+    across_share: float = 0.25  # of the variance along one track, what is added for its sides
+    beside: float = 12.0  # and how that grows with the square of the cells from the track
+    error_factor: float = 2.9  # ground_error, in deviations of the plane's height
+
+
+CLASSIFIED: Final = ClassifiedConstants()
+
+
 @functools.cache
 def as_record(table: Any) -> np.record:
     """Return a table as a record of float64, whose fields a kernel reads as attributes."""
