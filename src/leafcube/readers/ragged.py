@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 
 from leafcube import _checks, morton
 from leafcube import cells as ranges
-from leafcube.cells import Indices, depth_of
+from leafcube.cells import depth_of
 from leafcube.errors import FormatError
 from leafcube.readers.hive.commit import Commit
 from leafcube.readers.hive.fields import RaggedArray
 from leafcube.readers.hive.leaf import (
-    Leaf,
     area_word,
     check_zarr_format,
     find_arrays,
@@ -21,7 +20,8 @@ from leafcube.readers.hive.leaf import (
 )
 from leafcube.readers.hive.leaf_scan import LeafScan
 from leafcube.readers.hive.naming import checked_name
-from leafcube.readers.hive.visit import Piece, fetch_chunks
+from leafcube.readers.hive.rows import rows_of
+from leafcube.readers.hive.visit import Piece, bodies_of
 from leafcube.store import StorageOptions, StoreLike, open_store
 
 
@@ -32,39 +32,22 @@ def _scan(
     return LeafScan(leaf, fields, subtree=subtree, allow_uncommitted=uncommitted, as_rows=True)
 
 
-def _rows(leaf: Leaf, start: int, piece: Piece) -> tuple[Indices, list[NDArray[Any]]]:
-    """Return where each cell's rows start, and the rows of the field and of each sibling."""
-    arrays = [array for array in leaf.arrays if isinstance(array, RaggedArray)]
-    encoded = fetch_chunks(piece.chunks) if piece.encoded is None else piece.encoded
-    bodies = {chunk.array: body for chunk, body in zip(piece.chunks, encoded, strict=True)}
-    decoded = [array.rows(start // array.chunk_size, bodies.get(array)) for array in arrays]
-    offsets = decoded[0][0]
-    for sibling, (own, _) in zip(arrays[1:], decoded[1:], strict=True):
-        if (differs := own != offsets).any():
-            cell = int(differs.argmax()) - 1
-            raise FormatError(
-                f"{sibling.name}, cell {start + cell}: {own[cell + 1] - own[cell]} words "
-                f"for the field's {offsets[cell + 1] - offsets[cell]} rows"
-            )
-    return offsets, [rows for _, rows in decoded]
-
-
-def _cells(piece: Piece) -> Iterator[tuple[Any, ...]]:
+def _cells(piece: Piece, siblings: dict[str, RaggedArray]) -> Iterator[tuple[Any, ...]]:
     (leaf,) = piece.visit.leaves
-    start = piece.start - leaf.first_index
-    offsets, columns = _rows(leaf, start, piece)
-    cells = start + (offsets[1:] != offsets[:-1]).nonzero()[0]
+    rows = rows_of(leaf.fields[0], siblings, bodies_of(piece.chunks, piece.encoded))
+    cells, starts, stops = rows.cells, rows.offsets[:-1], rows.offsets[1:]
     if piece.wanted is not None:
-        cells = cells[ranges.overlaps(piece.wanted - leaf.first_index, cells, cells + 1)]
+        kept = ranges.overlaps(piece.wanted - leaf.first_index, cells, cells + 1)
+        cells, starts, stops = cells[kept], starts[kept], stops[kept]
     words = leaf.stored_words(cells)
     leaf.confirm()
     if not words.all():
         raise FormatError(
             f"{leaf.words_name}, cell {cells[words.argmin()]}: it has data but no word"
         )
-    starts, stops = offsets[cells - start], offsets[cells - start + 1]
     spans = list(map(slice, starts.tolist(), stops.tolist()))
-    return zip(words.tolist(), *(map(rows.__getitem__, spans) for rows in columns), strict=True)
+    columns = (map(own.__getitem__, spans) for own in (rows.values, *rows.siblings.values()))
+    return zip(words.tolist(), *columns, strict=True)
 
 
 def read_ragged(
@@ -97,14 +80,14 @@ def read_ragged(
     scan = _scan(store, field, word, allow_uncommitted, storage_options)
     visit = scan.open_version()
     (leaf,) = visit.leaves
-    (array,) = leaf.fields
+    (array,), siblings = leaf.fields, {}
     for kind, wanted in (("locations", locations), ("times", times)):
         if wanted and kind not in array.element.siblings:
             raise ValueError(f"{kind}=True, but {array.name} declares no {kind}")
         if wanted:
-            leaf.add_sibling(array, kind)
+            siblings[kind] = leaf.add_sibling(array, kind)
     pieces = visit.plan(visit.selected, array.chunk_size)
-    return (cell for piece in scan.fetched([pieces]) for cell in _cells(piece))
+    return (cell for piece in scan.fetched([pieces]) for cell in _cells(piece, siblings))
 
 
 def read_cell(

@@ -185,10 +185,14 @@ def test_a_hole_is_filled_and_a_lost_leaf_is_forgotten(unzipped):
     assert lc.build_overviews(root).columns == 1
     assert hashes(root) == theirs
     shutil.rmtree(root / "4/3/3/2/1/43321.zarr")
-    lc.build_overviews(root)
+    with pytest.raises(lc.FormatError, match=r'43321\.zarr is missing.*missing="skip"'):
+        lc.build_overviews(root)
+    with pytest.warns(lc.LeafcubeWarning, match="43321"):
+        lc.build_overviews(root, missing="skip")
     left = hashes(root)
     strip(root)
-    lc.build_overviews(root)
+    with pytest.warns(lc.LeafcubeWarning, match="43321"):
+        lc.build_overviews(root, missing="skip")
     assert left == hashes(root) != theirs
 
 

@@ -80,6 +80,10 @@ class Catalog:
         vars(copy).update({name: vars(self)[name] for name in kept if name in vars(self)})
         return copy
 
+    def in_every_window(self) -> "Catalog":
+        """Return the same area over all time."""
+        return self.changed(window=self.manifest.schedule and ALL_TIME, period=None)
+
     def narrowed(self, area: Selection, period: Period | None, order: Any) -> "Catalog":
         """Return the part in an area and a period, with cells of ``order``."""
         if order is not None:

@@ -16,6 +16,10 @@ R = TypeVar("R")
 _FOLLOWINGS = 8
 
 
+class MissingObjectError(FormatError):
+    """A committed leaf lacks one of its objects, as in a copy that was interrupted."""
+
+
 class Pointer:
     """The ``zarr.json`` of a leaf, a column or an overview, as it stood. It costs one request."""
 
@@ -119,8 +123,10 @@ class Commit:
         if self.stamp is not None:
             try:
                 check_object(self.stamp.record, key, data, self.store.object(key).name)
-            except FormatError:
+            except FormatError as error:
                 self.confirm()
+                if data is None:
+                    raise MissingObjectError(*error.args) from None
                 raise
         return data
 

@@ -16,15 +16,12 @@ from leafcube.readers.hive.batch import Doubt
 from leafcube.readers.hive.fields import DenseArray, RaggedArray
 from leafcube.readers.hive.leaf import Leaf
 from leafcube.readers.hive.period import Period
-from leafcube.readers.hive.visit import FETCH_BUDGET, Chunk, Piece, fetch_chunks
+from leafcube.readers.hive.visit import FETCH_BUDGET, Bodies, Chunk, Piece, bodies_of, fetch_chunks
 from leafcube.tdigest.batch import Digests, Floats, offsets_of
 from leafcube.tdigest.folding import fold_dense
 
 _MOST_CENTROIDS, _DELTA = 2**23, 4096
 """A piece that pools more centroids than this is merged as it goes, at a leaf's own accuracy."""
-
-Bodies = dict[tuple[Any, int], memoryview]
-"""The bytes of each stored chunk, by its array and its number."""
 
 
 class Column(NamedTuple):
@@ -101,8 +98,7 @@ class Decoder:
             )
         contents = Contents()
         for chunks, encoded in _helpings(piece):
-            pairs = zip(chunks, encoded, strict=True)
-            bodies = {(c.array, c.number): body for c, body in pairs if body is not None}
+            bodies = bodies_of(chunks, encoded)
 
             def decode(chunk: Chunk, bodies: Bodies = bodies) -> Contents:
                 return self._chunk(piece, chunk, bodies)

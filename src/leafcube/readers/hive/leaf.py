@@ -16,7 +16,7 @@ from leafcube.errors import FormatError
 from leafcube.formats.hive.ragged import check_sibling
 from leafcube.kernels.morton import word_at
 from leafcube.readers.hive import naming
-from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.commit import Commit, MissingObjectError
 from leafcube.readers.hive.fields import (
     CellArray,
     DenseArray,
@@ -79,7 +79,9 @@ def hold_to_stamp(commit: Commit, array: CellArray, path: str, *, allow_uncommit
     def refuse_loss(name: str) -> None:
         if stamp.says_filled(path, length, blank):
             commit.confirm()
-            raise FormatError(f"{name} is missing, but its leaf's stamp says that it holds data")
+            raise MissingObjectError(
+                f"{name} is missing, but its leaf's stamp says that it holds data"
+            )
 
     array.if_unstored = refuse_loss
 
@@ -150,11 +152,11 @@ class Leaf:
         allow_uncommitted: bool,
     ) -> None:
         commit, stamp = self.commit, self.commit.stamp
-        if stamp is not None and optional:
-            held = stamp.hashes or naming.array_paths(commit)
-            names = [
-                n for n in names if n in held or posixpath.basename(n) not in optional or not held
+        if stamp is not None:
+            unlisted = [
+                n for n in names if posixpath.basename(n) in optional and n not in stamp.hashes
             ]
+            names = [n for n in names if n not in unlisted or _document(commit, n) is not None]
         # Even a leaf that has none of the fields tells where it lies and what it observed.
         paths = names or ["count"]
         if level is not None:
@@ -175,7 +177,7 @@ class Leaf:
         elif level is None and not (stamp and stamp.record.get("window") is not None):
             commit.confirm()
             name = self.store.child(morton_path).name
-            raise FormatError(f"{name} is missing, so the cells cannot be placed")
+            raise MissingObjectError(f"{name} is missing, so the cells cannot be placed")
         for each in self._paths:
             if each.length != self.length:
                 other = "morton" if self.morton else first.name
@@ -196,8 +198,11 @@ class Leaf:
         store = self.store.child(path)
         if (document := _document(self.commit, path)) is None:
             self.commit.confirm()
-            raise FormatError(f"{field.name} declares its {kind} in {store.name}, which is missing")
+            raise MissingObjectError(
+                f"{field.name} declares its {kind} in {store.name}, which is missing"
+            )
         sibling = RaggedArray(store, document)
+        hold_to_stamp(self.commit, sibling, path, allow_uncommitted=True)
         check_sibling(kind, sibling.element, sibling.meta.attributes, sibling.name)
         ours, theirs = ((a.length, a.object_size, a.chunk_size) for a in (sibling, field))
         if ours != theirs:

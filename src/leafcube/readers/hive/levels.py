@@ -35,6 +35,7 @@ class Holding(NamedTuple):
     cell_order: int | None = None
     needs_sifting: bool = False
     """It may hold data from outside the selected period."""
+    window: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +83,7 @@ class _Search:
                 window_span(self._catalog.manifest, window) if window else None
             )
             overlap = period.overlap_of_stamp(commit.stamp) if overlap is Overlap.SOME else overlap
-        return [Holding(commit, word, order, overlap is Overlap.SOME)] if overlap else []
+        return [Holding(commit, word, order, overlap is Overlap.SOME, window)] if overlap else []
 
     def in_shard(self, shard: Shard, order: int) -> list[Holding]:
         """Return the shard's column if it is sound and has cells of ``order``, or else its leaf."""
@@ -134,6 +135,15 @@ class _Search:
             )
 
         return [holding for some in overlap(in_node, groups) for holding in some]
+
+
+def leaves_under(catalog: Catalog, holding: Holding) -> list[Holding]:
+    """Return the leaves that a column or an overview stands for."""
+    assert holding.word is not None
+    node, order = morton.to_nested(holding.word)
+    if holding.window not in (None, ALL_TIME):
+        catalog = catalog.changed(window=holding.window)
+    return find_holdings(catalog, catalog.leaf_level, node, order, ()).found
 
 
 def find_holdings(

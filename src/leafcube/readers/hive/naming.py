@@ -4,8 +4,8 @@ import contextlib
 import posixpath
 from typing import Any
 
-from leafcube.errors import FormatError, NoListingError
-from leafcube.readers.hive.commit import Commit
+from leafcube.errors import NoListingError
+from leafcube.readers.hive.commit import Commit, MissingObjectError
 from leafcube.readers.hive.fields import array_document
 
 
@@ -28,17 +28,17 @@ def sibling_path(path: str, name: str) -> str:
 
 
 def likely_arrays(commit: Commit, group: str | None = None) -> list[str]:
-    """Return the paths that may be a leaf's arrays: by listing, or else as its stamp has them."""
+    """Return the paths that may be a leaf's arrays: by listing, and as its stamp has them."""
     store = commit.store
 
     def folders(key: str) -> list[str]:
         return [posixpath.join(key, name) for name, is_one in store.list(key).items() if is_one]
 
+    paths = set(commit.stamp.hashes if commit.stamp else ())
     with contextlib.suppress(NoListingError):
         tops = folders("") if group is None else [group]
-        return [path for top in tops for path in (folders(top) if top.isdecimal() else [top])]
-    paths = sorted(commit.stamp.hashes) if commit.stamp else []
-    return [path for path in paths if group in (None, posixpath.dirname(path))]
+        paths |= {path for top in tops for path in (folders(top) if top.isdecimal() else [top])}
+    return sorted(path for path in paths if group in (None, posixpath.dirname(path)))
 
 
 def array_paths(commit: Commit) -> list[str]:
@@ -64,7 +64,7 @@ def search(commit: Commit, field: str) -> tuple[str, dict[str, Any]]:
         raise commit.uncommitted()
     if commit.stamp is not None and (path := likely_path(commit, field)) in commit.stamp.hashes:
         name = commit.store.object(f"{path}/zarr.json").name
-        raise FormatError(f"{name} is missing, but its leaf's stamp lists that array")
+        raise MissingObjectError(f"{name} is missing, but its leaf's stamp lists that array")
     others = [path for path in paths if posixpath.basename(path) != "morton"]
     if others:
         hint = f"its fields are {', '.join(others)}"

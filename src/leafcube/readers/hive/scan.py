@@ -11,6 +11,7 @@ import numpy as np
 
 from leafcube import cells as ranges
 from leafcube import morton, pool
+from leafcube._warnings import warn
 from leafcube.cells import Indices, Ranges
 from leafcube.errors import FormatError
 from leafcube.readers.hive import visit
@@ -18,11 +19,12 @@ from leafcube.readers.hive.area import Selection
 from leafcube.readers.hive.base_scan import BaseScan
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.readers.hive.catalog import Catalog, Level
+from leafcube.readers.hive.commit import MissingObjectError
 from leafcube.readers.hive.decoding import Contents, Decoder, folded
 from leafcube.readers.hive.fields import DenseArray, RaggedArray
 from leafcube.readers.hive.latitude import SPHERICAL, check_latitude
 from leafcube.readers.hive.leaf import Leaf
-from leafcube.readers.hive.levels import Holding, Holdings, find_holdings, level_with
+from leafcube.readers.hive.levels import Holding, Holdings, find_holdings, leaves_under, level_with
 from leafcube.readers.hive.schema import one_kind
 from leafcube.readers.hive.shelf import Shelf, Slot
 from leafcube.readers.hive.visit import Piece, Visit
@@ -190,6 +192,18 @@ class Scan(BaseScan):
             leaf.read_times()
         return leaf
 
+    def _open_what_is_left(self, holding: Holding) -> list[Leaf]:
+        """Open one object. If it has lost a part, raise, or skip it as the caller chose."""
+        try:
+            return [self._open_leaf(holding)]
+        except MissingObjectError as error:
+            self.catalog.refuse_missing([str(error)])
+            if holding.commit.stamp is None or not holding.commit.stamp.role:
+                warn(f"{error}; its leaf is left out")
+                return []
+        leaves = leaves_under(self.catalog, holding)
+        return list(itertools.chain(*self.store.overlap(self._open_what_is_left, leaves)))
+
     def _check_layout(self, leaf: Leaf) -> None:
         catalog = self.catalog
         if leaf.cell_order != (order := catalog.manifest.cell_order):
@@ -200,7 +214,8 @@ class Scan(BaseScan):
             check_latitude(leaf.commit, order, catalog.latitude)
 
     def open(self, holdings: Holdings) -> Visit | None:
-        if not (leaves := self.store.overlap(self._open_leaf, holdings.found)):
+        opened = self.store.overlap(self._open_what_is_left, holdings.found)
+        if not (leaves := list(itertools.chain.from_iterable(opened))):
             return None
         node, length = holdings.node, 4 ** (self.order - self.node_order)
         return Visit(node, self.order, node * length, length, leaves, self.wanted(node))

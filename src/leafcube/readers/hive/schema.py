@@ -58,6 +58,8 @@ class Field:
     """For a composition: the digest field whose weight its lanes are shares of."""
     element: Element | None = field(default=None, compare=False)
     """The rows of a ragged array."""
+    fault: str | None = None
+    """Why its document cannot be read."""
     shape: tuple[int, ...] = ()
     chunk_cells: int | None = None
     document: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
@@ -133,9 +135,11 @@ def fields_of_leaf(commit: Commit, group: str | None = None) -> list[Field]:
         store = commit.store.child(path)
         try:
             document = parse_array_document(commit.read(f"{path}/zarr.json"), store)
+            if document is None and commit.stamp and path in commit.stamp.hashes:
+                raise FormatError(f"{store.name}/zarr.json is missing")
             return None if document is None else Field.of_document(path, document, store.name)
         except FormatError as error:
-            return Field(path, "other", f"unreadable: {error}")
+            return Field(path, "other", f"unreadable: {error}", fault=str(error))
 
     paths = [p for p in naming.likely_arrays(commit, group) if posixpath.basename(p) != "morton"]
     found = filter(None, commit.store.overlap(read, paths))

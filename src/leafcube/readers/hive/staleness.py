@@ -98,7 +98,7 @@ def stale_objects(catalog: Catalog) -> Iterator[tuple[str, str]]:
     overviews = [level for level in catalog.levels if level.role == "overview"]
     if len(catalog.levels) == 1:
         return
-    catalog = catalog.changed(window=catalog.manifest.schedule and ALL_TIME, period=None)
+    catalog = catalog.in_every_window()
     top = min(level.node_order for level in catalog.levels)
     for node in catalog.nodes(catalog.everything, top).tolist():
         below = [shard for own in shards_below(catalog, node, top).values() for shard in own]

@@ -14,7 +14,6 @@ def stored_chunks(
     arrays = (paths, ()) if is_ragged else ((), paths)
     opened = LeafScan(commit.root, *arrays, as_rows=True, level=order).open_version(commit)
     (array,), chunks = opened.leaves[0].arrays, [c for p in opened.pieces for c in p.chunks]
-    found = zip(chunks, visit.fetch_chunks(chunks), strict=True)
-    bodies = {chunk.number: body for chunk, body in found if body is not None}
+    bodies = {number: body for (_, number), body in visit.bodies_of(chunks).items()}
     array.check_all(bodies)
     return array, bodies

@@ -25,6 +25,10 @@ LARGEST_PIECE = 64 * 2**20
 _REMOTE_BATCH, _LOCAL_BATCH = 4 * 2**20, 2 * 2**20
 
 
+Bodies = dict[tuple[CellArray, int], memoryview]
+"""The bytes of each stored chunk, by its array and its number."""
+
+
 class Chunk(NamedTuple):
     """One read chunk that may be stored."""
 
@@ -217,6 +221,14 @@ def fetch_chunks(chunks: Sequence[Chunk], gap: int | None = None) -> list[memory
     return bodies
 
 
+def bodies_of(
+    chunks: Sequence[Chunk], encoded: Sequence[memoryview | None] | None = None
+) -> Bodies:
+    """Return the bytes of the stored ones among some chunks, fetching them unless ``encoded``."""
+    pairs = zip(chunks, fetch_chunks(chunks) if encoded is None else encoded, strict=True)
+    return {(chunk.array, chunk.number): body for chunk, body in pairs if body is not None}
+
+
 def fetch(pieces: Sequence[Piece], gap: int | None = None) -> list[Piece]:
     """Return copies of some pieces that hold their bytes, but for the very largest.
 
@@ -230,9 +242,11 @@ def fetch(pieces: Sequence[Piece], gap: int | None = None) -> list[Piece]:
     ]
 
 
-def bundles(plans: Iterable[Sequence[Piece]], *, waits: bool) -> Iterator[list[Piece]]:
+def bundles(
+    plans: Iterable[Sequence[Piece]], *, waits: bool, nbytes: int | None = None
+) -> Iterator[list[Piece]]:
     """Cut each visit's pieces into those that are best fetched together."""
-    limit = _REMOTE_BATCH if waits else _LOCAL_BATCH
+    limit = nbytes or (_REMOTE_BATCH if waits else _LOCAL_BATCH)
     for pieces in plans:
         bundle: list[Piece] = []
         held = 0

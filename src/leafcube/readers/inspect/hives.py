@@ -8,7 +8,6 @@ import numpy as np
 
 from leafcube import morton
 from leafcube.errors import FormatError
-from leafcube.formats.hive.manifest import ALL_TIME
 from leafcube.formats.hive.root_coverage import ROOT_COVERAGE
 from leafcube.formats.zarr.problems import Problem
 from leafcube.readers.hive.catalog import Catalog
@@ -91,8 +90,7 @@ def _stale_levels(catalog: Catalog) -> Iterator[Finding]:
 def check_hive(root: Store, *, listable: bool) -> Generator[Finding, None, list[str]]:
     """Check what lies at a hive's root; return its leaves, if they cannot be listed."""
     try:
-        catalog = read_catalog(root)
-        catalog = catalog.changed(window=catalog.manifest.schedule and ALL_TIME)
+        catalog = read_catalog(root).in_every_window()
     except FormatError as error:
         yield from_error(root.name, error, "invalid_value")
         return []

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from leafcube import _checks, pool
 from leafcube.errors import ObjectChangedError
+from leafcube.readers.hive.catalog import Missing
 from leafcube.readers.hive.opening import read_catalog
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 from leafcube.writers.export.runners import Runner, open_runner
@@ -80,6 +81,7 @@ def build_overviews(
     delta: int | None = None,
     product: str | None = None,
     force: bool = False,
+    missing: Missing = "raise",
     scheduler: str | None = None,
     threads: int | None = None,
     progress: bool = False,
@@ -108,6 +110,8 @@ def build_overviews(
         One of a root's several hives.
     force : bool
         Also rebuild what seems up to date, such as a damaged column.
+    missing : {"raise", "skip"}
+        As in `open_hive`. With ``"skip"``, the pyramid is of the leaves that are left.
     scheduler : str, optional
         The address of a Dask scheduler, whose workers then do the work.
     threads : int, optional
@@ -128,7 +132,7 @@ def build_overviews(
     ValueError
         For orders or fields that the hive cannot have; nothing is changed then.
     FormatError
-        If a leaf is damaged. No overview is made above it.
+        If a leaf is missing or damaged. No overview is made above it.
 
     Examples
     --------
@@ -138,8 +142,9 @@ def build_overviews(
     Built 1 column and 9 overviews: count, h_tdigest at orders 13 to 4.
     """
     wishes, count = _wishes(orders, fields, delta), pool.thread_count(threads)
-    store = read_catalog(open_store(root, storage_options), product).store
-    store.require_writable()
+    catalog = read_catalog(open_store(root, storage_options), product, missing=missing)
+    (store := catalog.store).require_writable()
+    catalog.in_every_window().leaves(catalog.everything)  # refuses a hive that has lost a leaf
     with open_runner(scheduler, waits=store.waits or count > 1) as run:
         build = functools.partial(_build, store, wishes, run, count, bool(force), bool(progress))
         for _ in range(upkeep.ATTEMPTS - 1):

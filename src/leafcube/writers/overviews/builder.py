@@ -20,8 +20,8 @@ from leafcube.formats.hive.pyramid import column_name
 from leafcube.formats.zarr.nodes import DOCUMENT, dumped, group
 from leafcube.store import Store
 from leafcube.writers.overviews import levels
+from leafcube.writers.overviews.places import Place
 from leafcube.writers.overviews.recipe import Recipe
-from leafcube.writers.overviews.sources import Place
 
 _ATTEMPTS = 6
 _UNSTAMPED = dumped(group({}))

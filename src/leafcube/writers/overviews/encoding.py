@@ -8,29 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube import morton, pool, shard
+from leafcube import morton, pool
 from leafcube.errors import FormatError
-from leafcube.formats import compression, vlen
-from leafcube.formats.hive import checksums, composition, datum
-from leafcube.formats.hive.checksums import CRC_KEY, OWN_KEY
-from leafcube.formats.hive.hashes import ContentHash
-from leafcube.formats.hive.leaf_documents import cell_group
+from leafcube.formats.hive import composition
+from leafcube.formats.hive.leaf_documents import cell_group, dense_array, ragged_array
 from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.hive.pyramid import COMPOSITION, DIGEST, Fold
 from leafcube.formats.hive.ragged import RAGGED_SPEC
-from leafcube.formats.zarr import nodes
-from leafcube.formats.zarr.array import ArrayMetadata
 from leafcube.formats.zarr.nodes import DOCUMENT, Document, dumped
 from leafcube.tdigest.folding import Runs
+from leafcube.writers.cell_arrays import ArrayFormat, EncodedArray
 from leafcube.writers.overviews.slabs import Folds, Slab
 
 Traits = dict[tuple[str, str], Any]
 """What derived arrays take over from their sources, by what it is and the field it is of."""
 LATITUDE = ("latitude convention", "")
 
-_ZSTD = {"level": 3, "checksum": False}
 _SHARDED_DEPTH, _LARGEST_CHUNK = 5, 1024
-_RAGGED = "variable_length_bytes"
 _SIBLING_ATTRIBUTES = {
     "locations": ("located", "zagg-located/1", "mortie-morton/1"),
     "times": ("temporal", "zagg-toc/1", "mortie-toc/1"),
@@ -52,8 +46,8 @@ class _Array(NamedTuple):
     values: NDArray[Any]
     """One for each cell, or the rows of a ragged array."""
     fill: Any = 0
-    lengths: NDArray[np.int64] | None = None
-    """The bytes of each cell of a ragged array."""
+    sizes: NDArray[np.int64] | None = None
+    """The number of rows in each cell of a ragged array."""
 
 
 def sibling_names(name: str, fold: Fold) -> dict[str, str]:
@@ -63,44 +57,22 @@ def sibling_names(name: str, fold: Fold) -> dict[str, str]:
 
 
 @functools.lru_cache(maxsize=128)
-def _metadata(length: int, chunk: int, data_type: str, fill_json: str) -> ArrayMetadata:
-    document = nodes.default_array_metadata_v3(
-        [length],
-        data_type,
-        chunk_shape=[length],
-        inner_shape=[chunk] if chunk < length else None,
-        fill_value=json.loads(fill_json),
+def _format(cells: int, chunk: int, data_type: str | None, fill_and_attributes: str) -> ArrayFormat:
+    fill, attributes = json.loads(fill_and_attributes)
+    inner = chunk if chunk < cells else None
+    if data_type is None:
+        return ArrayFormat(ragged_array(cells, inner, attributes))
+    return ArrayFormat(dense_array(cells, inner, data_type, fill) | {"attributes": attributes})
+
+
+def _encode(array: _Array) -> EncodedArray:
+    cells, data_type = (
+        (array.values.size, array.values.dtype.name)
+        if array.sizes is None
+        else (array.sizes.size, None)
     )
-    codecs = document["codecs"]
-    if chunk < length:
-        codecs[0]["configuration"]["index_location"] = "end"
-        codecs = codecs[0]["configuration"]["codecs"]
-    if data_type == _RAGGED:
-        codecs.append({"name": "zstd", "configuration": _ZSTD})
-    return ArrayMetadata(document | {"dimension_names": ["cells"]})
-
-
-def _encode(array: _Array) -> tuple[dict[str, bytes], str]:
-    content, bodies = ContentHash(), list[bytes | None]()
-    values = array.values.astype(array.values.dtype.newbyteorder("<"), copy=False)
-    if array.lengths is None:
-        meta = _metadata(values.size, array.chunk, values.dtype.name, json.dumps(array.fill))
-        content.add_dense(values)
-        bodies += [part.tobytes() for part in values.reshape(-1, array.chunk)]
-    else:
-        meta = _metadata(array.lengths.size, array.chunk, _RAGGED, '""')
-        payload, start = values.reshape(-1).view(np.uint8), 0
-        for lengths in array.lengths.reshape(-1, array.chunk):
-            own = payload[start : (start := start + int(lengths.sum()))]
-            content.add_ragged(own, lengths)
-            frame = vlen.join(own, lengths)
-            bodies.append(compression.compress("zstd", frame, **_ZSTD) if own.size else None)
-    own_attributes = {OWN_KEY: {CRC_KEY: checksums.spell_chunk_checksums(bodies)}}
-    document = meta.document | {"attributes": array.attributes | own_attributes}
-    objects = {f"{array.path}/{DOCUMENT}": dumped(document)}
-    if stored := shard.pack(meta, bodies) if len(bodies) > 1 else bodies[0]:
-        objects[f"{array.path}/c/0"] = stored
-    return objects, content.hexdigest()
+    form = _format(cells, array.chunk, data_type, json.dumps([array.fill, array.attributes]))
+    return form.encode_whole(array.values, array.sizes)
 
 
 def _digest_columns(
@@ -111,8 +83,7 @@ def _digest_columns(
     ragged: Document = {"spec": RAGGED_SPEC, "element": {"dtype": "float32", "shape": [-1, 2]}}
     attributes: Document = {"ragged": ragged}
     attributes |= {key: fold.record[key] for key in ("weights", "gain") if key in fold.record}
-    if (datum.ATTRIBUTE, name) in traits:
-        attributes[datum.ATTRIBUTE] = traits[datum.ATTRIBUTE, name]
+    attributes |= {key: value for (key, owner), value in traits.items() if owner == name}
     columns: dict[str, tuple[Document, NDArray[Any]]] = {name: (attributes, runs.pairs)}
     for kind, sibling in siblings.items():
         (ragged if kind == "locations" else attributes)[kind] = sibling
@@ -147,10 +118,10 @@ def encode(
         objects[f"{order}/{DOCUMENT}"] = dumped(cell_group(order, traits[LATITUDE]))
         for name, fold in folds.items():
             if fold.method == DIGEST:
-                runs, lengths = slab.digests[name], np.zeros(length, np.int64)
-                lengths[runs.cells - first] = 8 * np.diff(runs.offsets)  # a pair, or a word
+                runs, sizes = slab.digests[name], np.zeros(length, np.int64)
+                sizes[runs.cells - first] = np.diff(runs.offsets)
                 for own, (attributes, rows) in _digest_columns(name, fold, runs, traits).items():
-                    arrays.append(_Array(f"{order}/{own}", attributes, chunk, rows, "", lengths))
+                    arrays.append(_Array(f"{order}/{own}", attributes, chunk, rows, "", sizes))
             else:
                 values, (cells, given, _) = np.full(length, fold.fill, fold.dtype), slab.dense[name]
                 values[cells - first] = given
@@ -166,9 +137,9 @@ def encode(
     large = sum(array.values.nbytes for array in arrays) > 2**20
     hashes = {}
     encoded = pool.each(_encode, arrays, threads=threads if large else 1)
-    for array, (own_objects, content_hash) in zip(arrays, encoded, strict=True):
-        objects |= own_objects
-        hashes[array.path] = content_hash
+    for array, found in zip(arrays, encoded, strict=True):
+        objects |= found.objects(array.path)
+        hashes[array.path] = found.content_hash
     finest = groups[max(groups)]
     filled = [field.cells for fields in finest for field in fields.values()]
     return Encoded(objects, dict(sorted(hashes.items())), np.unique(np.concatenate(filled)).size)

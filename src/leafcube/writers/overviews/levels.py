@@ -12,11 +12,12 @@ from leafcube.formats.hive.manifest import ALL_TIME
 from leafcube.formats.hive.pyramid import COMPOSITION, DIGEST, EXACT
 from leafcube.formats.hive.stamp import STAMP_KEY
 from leafcube.formats.zarr.nodes import DOCUMENT, Document
+from leafcube.readers.hive.visit import Piece
 from leafcube.writers.overviews import slabs
 from leafcube.writers.overviews.encoding import Encoded, Traits, encode
+from leafcube.writers.overviews.places import Place, SlabReader, shared_traits
 from leafcube.writers.overviews.recipe import Recipe
 from leafcube.writers.overviews.slabs import Slab
-from leafcube.writers.overviews.sources import Place, Source, shared_traits
 
 _PIECES_AHEAD = 4
 
@@ -90,22 +91,22 @@ def _stamp(encoded: Encoded, window: str | None, sources: Sequence[Place]) -> Do
 def column(recipe: Recipe, leaf: Place, threads: int) -> Made:
     """Fold a leaf, a piece at a time, into every order of its column."""
     shard, cell, folds = recipe.manifest.shard_order, recipe.manifest.cell_order, recipe.folds
-    orders, source = _column_orders(recipe), Source(leaf, cell, folds)
+    orders, source = _column_orders(recipe), SlabReader(leaf, cell, folds)
     direct = [order for order in orders if order >= shard + 2] or list(orders)
     exact = {name: fold for name, fold in folds.items() if fold.method in EXACT}
     others = {name: fold for name, fold in folds.items() if name not in exact}
 
-    def fold_piece(span: range) -> tuple[Slab, list[Slab]]:
-        slab = source.read(span)
+    def fold_piece(part: list[Piece]) -> tuple[Slab, list[Slab]]:
+        slab = source.read(part)
         return Slab({}, slab.dense), slabs.folded(slab, others, [cell - r for r in direct])
 
-    spans = source.spans(4 ** (cell - direct[-1]))
+    parts = source.parts(4 ** (cell - direct[-1]))
     if leaf.store.waits:
-        pieces = list(pool.ordered(fold_piece, spans, waits=True, ahead=_PIECES_AHEAD))
+        pieces = list(pool.ordered(fold_piece, parts, waits=True, ahead=_PIECES_AHEAD))
     else:
-        pieces = pool.each(fold_piece, spans, threads=threads)
+        pieces = pool.each(fold_piece, parts, threads=threads)
     by_order = zip(*(folded for _, folded in pieces), strict=True)
-    levels = [slabs.joined(parts, others) for parts in by_order]
+    levels = [slabs.joined(found, others) for found in by_order]
     levels += slabs.folded(levels[-1], others, [direct[-1] - r for r in orders[len(direct) :]])
     dense = slabs.joined([values for values, _ in pieces], exact)
     for level, own in zip(
@@ -159,7 +160,7 @@ def overview(
     depth = 0 if columns or place.window == ALL_TIME else 1
 
     def read(part: Place) -> tuple[Slab, Traits]:
-        source = Source(part, order + depth, folds)
+        source = SlabReader(part, order + depth, folds)
         return source.whole(), source.traits
 
     found, traits = zip(*recipe.store.overlap(read, parts), strict=True)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from leafcube.errors import ConflictError
+from leafcube.errors import ConflictError, FormatError
 from leafcube.formats.documents import parse_json
 from leafcube.formats.hive import composition
 from leafcube.formats.hive.checksums import OWN_KEY
@@ -23,9 +23,9 @@ from leafcube.formats.hive.pyramid import (
     parse_pyramid,
 )
 from leafcube.formats.zarr.nodes import Document, dumped
-from leafcube.readers.hive.fields import CellArray, RaggedArray
+from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.schema import Field, fields_of_leaf
 from leafcube.store import Store
-from leafcube.writers.overviews.sources import Group
 
 MAX_DEPTH = 12
 """A level has at most 4**12 cells in one node, since each of its arrays is held whole."""
@@ -144,17 +144,10 @@ class Recipe:
         return Recipe.parse(self.store, dumped(kept | {"pyramid": block}))
 
 
-def _declaration(
-    name: str, array: CellArray | None, digests: Collection[str], delta: float
-) -> Document:
+def _declaration(array: Field, digests: Collection[str], delta: float) -> Document:
     """Return how an array is folded, as far as it tells by its attributes or its name."""
-    if array is None:
-        return {"class": "none"}
-    attributes = array.meta.attributes
-    if isinstance(array, RaggedArray):
-        element = array.element
-        if name not in digests:
-            return {"class": "none"}
+    name, attributes = array.name, array.attributes
+    if (element := array.element) is not None and name in digests:
         record: Document = {"class": "approximate", "method": DIGEST}
         record |= {"dtype": "float32", "inner_shape": [2]}
         record |= {"delta": delta, "overview_delta": min(delta, _DELTAS[element.weights])}
@@ -165,39 +158,33 @@ def _declaration(
         if element.weights == "flux":
             record |= {key: attributes[key] for key in ("weights", "gain") if key in attributes}
         return record
-    typed = {"dtype": array.meta.dtype.name, "fill_value": array.meta.document["fill_value"]}
-    packed = composition.check(attributes, array.meta.dtype, array.meta.fill_value, array.name)
+    if array.dtype is None:
+        return {"class": "none"}
+    typed = {"dtype": array.dtype.name, "fill_value": array.document["fill_value"]}
+    packed = composition.check(attributes, array.dtype, array.fill, array.path)
     if packed and packed.of in digests:
         return {"class": "packed", "method": COMPOSITION, **typed, **packed._asdict()}
-    if (method := _ENDINGS.get(name.rpartition("_")[2])) and array.meta.dtype.kind in "iuf":
-        if method == "sum" and array.meta.dtype.kind in "iu" and array.meta.dtype.itemsize < 8:
+    if (method := _ENDINGS.get(name.rpartition("_")[2])) and array.dtype.kind in "iuf":
+        if method == "sum" and array.dtype.kind in "iu" and array.dtype.itemsize < 8:
             typed["dtype"] = "int64"  # the photons of a region would overflow int32
         return {"class": "exact", "method": method, "nan_policy": "skip", **typed}
     return {"class": "none"}
 
 
-def survey_fields(recipe: Recipe, leaf: Group) -> tuple[dict[str, Document], int]:
+def survey_fields(recipe: Recipe, leaf: Commit) -> tuple[dict[str, Document], int]:
     """Return a declaration for each field of a leaf, and the number of cells in a read chunk."""
-    arrays: dict[str, CellArray | None] = {}
-    for name in leaf.names():
-        document = leaf.document(name) or {}
-        is_number = str(document.get("data_type")).startswith(("int", "uint", "float"))
-        is_field = is_number or "ragged" in (document.get("attributes") or ())
-        along_cells = is_field and document.get("shape") == [leaf.length]
-        arrays[name] = leaf.array(name, document) if along_cells else None
-    ragged = {name: a.element for name, a in arrays.items() if isinstance(a, RaggedArray)}
+    manifest, deltas = recipe.manifest, recipe.own("deltas")
+    arrays = sorted(fields_of_leaf(leaf, str(manifest.cell_order)), key=lambda array: array.name)
+    if faults := [array.fault for array in arrays if array.fault]:
+        raise FormatError(faults[0])
+    along = [a for a in arrays if a.shape == (4 ** (manifest.cell_order - manifest.shard_order),)]
+    ragged = {array.name: array.element for array in along if array.element}
     digests = [name for name, e in ragged.items() if e.is_digest and e.dtype == np.float32]
-    others = {
-        "morton",
-        *(name for element in ragged.values() for name in element.siblings.values()),
-    }
-    deltas = recipe.own("deltas")
-    fields = {
-        name: _declaration(name, array, digests, deltas.get(name, _LEAF_DELTA))
-        for name, array in arrays.items()
-        if name not in others
-    }
-    return fields, max((a.chunk_size for a in arrays.values() if a is not None), default=1)
+    siblings = {name for element in ragged.values() for name in element.siblings.values()}
+    fields: dict[str, Document] = {array.name: {"class": "none"} for array in arrays}
+    fields |= {a.name: _declaration(a, digests, deltas.get(a.name, _LEAF_DELTA)) for a in along}
+    chunk_cells = max((array.chunk_cells or 1 for array in along), default=1)
+    return {name: record for name, record in fields.items() if name not in siblings}, chunk_cells
 
 
 @dataclass(frozen=True, slots=True)

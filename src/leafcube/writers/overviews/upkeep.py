@@ -10,6 +10,7 @@ from leafcube.formats.hive.manifest import ALL_TIME
 from leafcube.readers.hive.opening import read_catalog
 from leafcube.store import Store
 from leafcube.writers.overviews.builder import Builder, Site, stages, unstamp
+from leafcube.writers.overviews.places import Place
 from leafcube.writers.overviews.recipe import (
     Recipe,
     Wishes,
@@ -17,7 +18,6 @@ from leafcube.writers.overviews.recipe import (
     survey_fields,
     undeclared_fields,
 )
-from leafcube.writers.overviews.sources import Group, Place
 
 _COLUMN_ENDING = ".pyramid.zarr"
 ATTEMPTS = 4
@@ -72,7 +72,7 @@ def declare(store: Store, leaves: Sequence[Site], wishes: Wishes) -> Recipe:
         places = (Place.read(old.leaf(*site), *site) for site in leaves)
         if (leaf := next((place for place in places if place.attributes), None)) is None:
             raise ValueError(f"{store.name} has no committed leaf to build overviews of")
-        found = survey_fields(old, Group(leaf, old.manifest.cell_order))
+        found = survey_fields(old, leaf.commit())
         new = old.with_block(wishes.block(old, *found))
         if obstacle := new.obstacle():
             raise ValueError(f"overviews cannot be built on {store.name}: {obstacle}")
