@@ -5,8 +5,8 @@ from leafcube import plot as plot
 from leafcube import shard as shard
 from leafcube import tdigest as tdigest
 from leafcube import times as times
-from leafcube.analysis.targets.patches.dataset import CubeDataset as CubeDataset
-from leafcube.analysis.targets.patches.pairs import PairDataset as PairDataset
+from leafcube.datasets import CubeDataset as CubeDataset
+from leafcube.datasets import PairDataset as PairDataset
 from leafcube.errors import FormatError as FormatError
 from leafcube.errors import LeafcubeWarning as LeafcubeWarning
 from leafcube.formats.zarr.pipeline import CodecPipeline as CodecPipeline

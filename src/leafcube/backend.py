@@ -21,7 +21,7 @@ _METHODS = {
     "pixel_metrics": "pixel_metrics",
     "variables": "variables",
 }
-_OPENING = ("product", "window", "latitude", "listing", "storage_options")
+_OPENING = ("product", "window", "latitude", "listing", "missing", "storage_options")
 _NARROWING = ("when", "straddling", "order")
 _NOTHING_TO_DECODE = ("decode_times", "decode_timedelta", "use_cftime", "concat_characters")
 
@@ -83,29 +83,17 @@ class HiveBackend(BackendEntrypoint):
         ``options`` go to that method, to `open_hive` or to `Hive.select`.
         """
         from leafcube.analysis.targets.grid.lazy import OnDemand
-        from leafcube.hive import Hive
-        from leafcube.readers.hive.opening import open_catalog
-        from leafcube.readers.inspect.summary import hive_fields
+        from leafcube.hive import open_hive
 
         method = _METHODS[_checks.choice("kind", kind, _METHODS)]
         opening, narrowing, _ = (
             {name: options.pop(name) for name in names if name in options}
             for names in (_OPENING, _NARROWING, _NOTHING_TO_DECODE)
         )
-        catalog = open_catalog(filename_or_obj, **opening)
-        if method != "variables" and field is None:
-            names = [found.name for found in hive_fields(catalog) if found.weights]
-            if len(names) != 1 and (names or method != "pixel_metrics"):
-                raise ValueError(
-                    f"pass field= to say what to read; the t-digest fields of {catalog.store.name} "
-                    f"are: {', '.join(names) or 'none that could be listed'}"
-                    + (". kind='variables' reads dense arrays" if not names else "")
-                )
-            field = names[0] if names else None
-        first = () if method == "variables" and field is None else (field,)
-        hive = Hive(catalog).select(**narrowing) if narrowing else Hive(catalog)
+        hive = open_hive(filename_or_obj, **opening).select(**narrowing)
+        first = () if field is None else (field,)
         dataset: xr.Dataset = getattr(hive, method)(*first, chunks=OnDemand({}), **options)
         dataset = dataset.drop_vars(drop_variables or (), errors="ignore")
         dataset = _decoded(dataset, mask_and_scale, decode_coords)
-        dataset.encoding["source"] = catalog.store.name  # or xarray records a URL's password
+        dataset.encoding["source"] = hive._catalog.store.name  # or xarray records a password
         return dataset

@@ -1,30 +1,32 @@
 """A whole hive: open it, choose an area, and read across its leaves."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, Unpack
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from leafcube import _checks, pool
 from leafcube.analysis import intersection
 from leafcube.analysis.arguments import (
-    Binning,
     BoundingBox,
-    ChunkSizes,
-    Crs,
+    CellKeywords,
+    CubeKeywords,
     Fields,
-    GroundSource,
+    GridKeywords,
     Ids,
     Names,
-    Raster,
+    PixelKeywords,
     TensorKeywords,
     Where,
+    ZoneKeywords,
+    split,
 )
 from leafcube.cells import cell_size
 from leafcube.geo.vector import Geometry
 from leafcube.readers.hive.area import Bounds
-from leafcube.readers.hive.catalog import Catalog, HiveLeaf
+from leafcube.readers.hive.catalog import Catalog, Missing
+from leafcube.readers.hive.directory import HiveLeaf
 from leafcube.readers.hive.opening import Windows, open_catalog
 from leafcube.readers.hive.period import Moment, Period
 from leafcube.readers.hive.scan import Scan
@@ -55,10 +57,13 @@ class Hive:
       any vector file. They may be in any CRS that they declare, and are else in WGS84 degrees.
     - ``ids``: decimal morton ids as strings, or packed words, of any orders.
 
-    `cube`, `quantiles`, `canopy` and `pixel_metrics` take a field, or a list of fields to pool.
-    They and `variables` return an ``xarray.Dataset`` on a grid that is trimmed to the observed
-    cells. It has ``lon(y, x)``, ``lat(y, x)`` and ``mask(y, x)``: 2 has data, 1 was observed but
-    has none, 0 otherwise. Its attributes say how it was defined. They share these options:
+    A ``field`` is the name of a t-digest field or a list of them to pool, and may be left out if
+    the hive has just one.
+
+    `cube`, `quantiles`, `canopy`, `pixel_metrics` and `variables` return an ``xarray.Dataset`` on a
+    grid that is trimmed to the observed cells. It has ``lon(y, x)``, ``lat(y, x)`` and
+    ``mask(y, x)``: 2 has data, 1 was observed but has none, 0 otherwise. Its attributes say how it
+    was defined. They share these options:
 
     - ``crs``: None for the native grid, where a pixel is a cell and the map is sheared. For a
       north-up grid, ``"auto"`` (UTM or polar stereographic) or anything that pyproj takes. Heights
@@ -66,7 +71,7 @@ class Hive:
     - ``pixel_size``: of a north-up grid, in its units. By default about one cell.
     - ``like``: a raster or its path, in place of those two. The result has exactly its pixels.
     - ``chunks``: ``"auto"``, a size in pixels, or sizes by dimension, for a lazy Dask result.
-    - ``max_bytes``: a larger result, or chunk, is a ``ValueError`` before its memory is taken.
+    - ``max_bytes``: a result or chunk over this, by default 2 GiB, is refused before it is made.
     - ``threads``: by default ``LEAFCUBE_THREADS``, or else the usable cores.
     """
 
@@ -81,8 +86,8 @@ class Hive:
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """The names of the first leaf's arrays, the t-digests first."""
-        return tuple(field.name for field in summary.hive_fields(self._catalog))
+        """The names of the hive's arrays, the t-digests first."""
+        return tuple(self._catalog.schema.fields)
 
     @property
     def shard_order(self) -> int:
@@ -186,7 +191,7 @@ class Hive:
 
     def read_tensors(
         self,
-        field: str,
+        field: str | None = None,
         bbox: BoundingBox | None = None,
         geometry: Geometry | None = None,
         *,
@@ -195,9 +200,10 @@ class Hive:
     ) -> Iterator[TensorBlock]:
         """Stream the blocks of every leaf that hold a cell of the area, ascending.
 
-        Blocks come whole, exactly as `read_tensors` gives them for their leaf. ``options`` are
-        that function's ``n_bins``, ``resolution``, ``bottom``, ``top``, ``fit``, ``z_window``,
-        ``dtype``, ``binning``, ``block_order``, ``max_block_bytes``, ``out`` and ``threads``, and
+        Blocks come whole, as `read_tensors` gives them for their leaf, except that every count is
+        kept: by default ``binning`` follows the field's weights, as in `cube`. The other
+        ``options`` are that function's ``n_bins``, ``resolution``, ``bottom``, ``top``, ``fit``,
+        ``z_window``, ``dtype``, ``block_order``, ``max_block_bytes``, ``out`` and ``threads``, and
         so are the errors.
 
         Examples
@@ -210,30 +216,20 @@ class Hive:
         (64, 64, 128) 1 (800.0, 0.5)
         """
         catalog = self._catalog
-        path, checked = catalog.field_path(field), TensorOptions.checked(**options)
+        checked = TensorOptions.checked(**options)
+        path = catalog.field_path(catalog.schema.only_digest_field() if field is None else field)
         selection = catalog.select(bbox, geometry, ids)
         scan = Scan.of_hive(catalog, path, selection, as_stored=True, on_map=False)
         return catalog.warning_if_empty(stream_blocks(scan, checked))
 
     def cube(
         self,
-        field: Fields,
+        field: Fields | None = None,
         bbox: BoundingBox | None = None,
         geometry: Geometry | None = None,
         *,
         ids: Ids | None = None,
-        resolution: float = 0.5,
-        z_range: tuple[float, float] | None = None,
-        above_ground: bool = False,
-        ground_percentile: float = 5,
-        ground: GroundSource | None = None,
-        binning: Binning = "histogram",
-        crs: Crs | None = None,
-        pixel_size: float | None = None,
-        like: Raster | None = None,
-        chunks: ChunkSizes | None = None,
-        max_bytes: int = 2 * 1024**3,
-        threads: int | None = None,
+        **options: Unpack[CubeKeywords],
     ) -> "xr.Dataset":
         """Return the area as one cube, ``weight(y, x, z)``, across leaves and on one height axis.
 
@@ -246,16 +242,16 @@ class Hive:
         Parameters
         ----------
         resolution
-            The height of a bin, in metres. It is never changed to make the data fit.
+            The height of a bin, by default 0.5 m. It is never changed to make the data fit.
         z_range
             (low, high) of the axis. By default it holds everything but strays: weight in the outer
             1% that also lies over 100 m from the rest.
-        above_ground
-            Measure heights from each cell's ground, and return ``ground(y, x)`` too.
-        ground_percentile, ground
-            As in `canopy`. Giving ``ground`` implies ``above_ground``.
+        above_ground, ground
+            Measure heights from each cell's ground, and return ``ground(y, x)`` too. ``ground`` is
+            as in `pixel_metrics`, and giving it implies ``above_ground``.
         binning
-            ``"histogram"`` puts each centroid whole in the bin of its mean; ``"cdf"`` spreads it.
+            ``"histogram"``, the default for counts, puts each centroid whole in the bin of its
+            mean. ``"cdf"``, the default for flux, spreads it.
 
         Examples
         --------
@@ -265,52 +261,27 @@ class Hive:
         >>> dict(cube.weight.sizes), int(cube.weight.sum()), int(cube.weight.sel(z=12.25).sum())
         ({'y': 1, 'x': 1, 'z': 39}, 3, 2)
         """
-        from leafcube.analysis import requests
-        from leafcube.analysis.targets.grid.options import GridOptions
-        from leafcube.analysis.targets.grid.survey import result
+        from leafcube.analysis import results
 
-        grid = GridOptions.checked(
-            crs=crs,
-            pixel_size=pixel_size,
-            like=like,
-            chunks=chunks,
-            max_bytes=max_bytes,
-            threads=threads,
-        )
-        heights = requests.CubeOptions(
-            resolution=resolution,
-            z_range=z_range,
-            above_ground=above_ground,
-            ground_percentile=ground_percentile,
-            ground=ground,
-            binning=binning,
-        )
-        scan = requests.scan_of(self._catalog, field, Where(bbox, geometry, ids))
-        return result({"": scan}, heights.measure(scan), grid)
+        return results.cube(self._catalog, field, Where(bbox, geometry, ids), options)
 
     def quantiles(
         self,
-        field: Fields,
+        field: Fields | None = None,
         q: float | Sequence[float] = (0.02, 0.15, 0.5, 0.85, 0.98),
         bbox: BoundingBox | None = None,
         geometry: Geometry | None = None,
         *,
         ids: Ids | None = None,
-        rule: Literal["clamped", "linear", "reference"] = "clamped",
-        crs: Crs | None = None,
-        pixel_size: float | None = None,
-        like: Raster | None = None,
-        chunks: ChunkSizes | None = None,
-        max_bytes: int = 2 * 1024**3,
-        threads: int | None = None,
+        rule: Literal["linear", "reference"] = "linear",
+        **options: Unpack[GridKeywords],
     ) -> "xr.Dataset":
         """Return ``height(quantile, y, x)`` in metres, NaN where empty, and ``total_weight``.
 
-        ``q`` is in 0..1; one number gives ``height(y, x)``. The ``"clamped"`` rule stays within
-        each cell's data and never falls as ``q`` grows. For counts it rounds the rank up, so the
-        5th percentile of 10.2 and 30.2 is 30.2, while ``"linear"`` is NumPy's default over the
-        photons. For flux the two are one rule, which does not depend on the unit. ``"reference"``
-        can leave the data and can fall, and equals moczarr's ``quantile_surface``.
+        ``q`` is in 0..1; one number gives ``height(y, x)``. By the ``"linear"`` rule these are the
+        ``pNN`` of `pixel_metrics`: NumPy's default over the photons, and for flux a rule that does
+        not depend on its unit. ``"reference"`` equals moczarr's ``quantile_surface`` of each cell;
+        it can leave the data's range, and can fall as ``q`` grows.
 
         Examples
         --------
@@ -319,103 +290,49 @@ class Hive:
         >>> lc.open_hive("tree").quantiles("h_tdigest", [0, 0.5, 1]).height.values.ravel()
         array([10., 14., 30.])
         """
-        from leafcube.analysis import requests
-        from leafcube.analysis.measures.quantiles import Quantiles
-        from leafcube.analysis.targets.grid.options import GridOptions
-        from leafcube.analysis.targets.grid.survey import result
+        from leafcube.analysis import results
 
-        grid = GridOptions.checked(
-            crs=crs,
-            pixel_size=pixel_size,
-            like=like,
-            chunks=chunks,
-            max_bytes=max_bytes,
-            threads=threads,
-        )
-        scan = requests.scan_of(self._catalog, field, Where(bbox, geometry, ids))
-        return result({"": scan}, Quantiles.checked(q, rule), grid)
+        return results.quantiles(self._catalog, field, q, rule, Where(bbox, geometry, ids), options)
 
     def canopy(
         self,
-        field: Fields,
+        field: Fields | None = None,
         bbox: BoundingBox | None = None,
         geometry: Geometry | None = None,
         *,
         ids: Ids | None = None,
-        ground_percentile: float = 5,
         top_percentile: float = 98,
         percentiles: Sequence[float] = (25, 50, 75, 98),
-        min_count: float = 0,
-        ground: GroundSource | None = None,
-        crs: Crs | None = None,
-        pixel_size: float | None = None,
-        like: Raster | None = None,
-        chunks: ChunkSizes | None = None,
-        max_bytes: int = 2 * 1024**3,
-        threads: int | None = None,
+        **options: Unpack[PixelKeywords],
     ) -> "xr.Dataset":
         """Return maps of ``ground``, ``top`` and their difference, ``canopy_height``.
 
-        ``rh(percentile, y, x)`` holds the relative heights, each percentile less the ground; they
-        may be negative. Heights are in metres, and NaN where there is no data. ``total_weight``
-        says how much data each rests on. The default ground is a low percentile, which is far off
-        on waveforms and under noise, and then warns; `pixel_metrics` finds the ground instead.
-
-        Parameters
-        ----------
-        ground_percentile, top_percentile, percentiles
-            In 0..100, of each cell's heights.
-        min_count
-            A cell with less weight than this gets no heights.
-        ground
-            In place of ``ground_percentile``: a finder or a field, as in `pixel_metrics`; or an
-            outside surface in the hive's own vertical datum: a number, a function of (lon, lat)
-            arrays, the path of a GeoTIFF, or a ``DataArray`` (a raster, or points with ``lon`` and
-            ``lat``).
+        These are metrics of `pixel_metrics`, with its values, options and errors. Its ``rhNN`` for
+        each of ``percentiles`` are stacked as ``rh(percentile, y, x)``, and its ``weight`` is
+        ``total_weight``. ``canopy_height`` is the relative height at ``top_percentile``.
+        Percentiles are in 0..100, and heights in metres.
 
         Examples
         --------
         >>> import leafcube as lc
-        >>> _ = lc.write_hive("grove", [-76.56] * 3, [38.89] * 3, [10.0, 14.0, 30.0])
-        >>> lc.open_hive("grove").canopy("h_tdigest", ground=9.5).canopy_height.item()
-        20.5
+        >>> _ = lc.write_hive("grove", [-76.56] * 6, [38.89] * 6, [10, 10, 10, 14, 20, 20])
+        >>> lc.open_hive("grove").canopy(ground=9.5).canopy_height.item()
+        10.5
         """
-        from leafcube.analysis import requests
-        from leafcube.analysis.measures.canopy import Canopy
-        from leafcube.analysis.targets.grid.options import GridOptions
-        from leafcube.analysis.targets.grid.survey import result
+        from leafcube.analysis import results
 
-        grid = GridOptions.checked(
-            crs=crs,
-            pixel_size=pixel_size,
-            like=like,
-            chunks=chunks,
-            max_bytes=max_bytes,
-            threads=threads,
-        )
-        scan = requests.scan_of(self._catalog, field, Where(bbox, geometry, ids))
-        base = requests.ground_of([scan], ground_percentile, ground)
-        measure = Canopy.checked(base, top_percentile, percentiles, min_count)
-        maps = result({"": scan}, measure, grid)
-        measure.warn_if_misleading(maps.attrs["weights"])
-        return maps
+        levels = top_percentile, percentiles
+        return results.canopy(self._catalog, field, levels, Where(bbox, geometry, ids), options)
 
     def pixel_metrics(
         self,
-        field: Fields | None,
+        field: Fields | EllipsisType | None = ...,
         names: Names | None = None,
         bbox: BoundingBox | None = None,
         geometry: Geometry | None = None,
         *,
         ids: Ids | None = None,
-        ground: GroundSource | None = "auto",
-        min_count: float = 0,
-        crs: Crs | None = None,
-        pixel_size: float | None = None,
-        like: Raster | None = None,
-        chunks: ChunkSizes | None = None,
-        max_bytes: int = 2 * 1024**3,
-        threads: int | None = None,
+        **options: Unpack[PixelKeywords],
     ) -> "xr.Dataset":
         """Return maps of the ground, the canopy and other metrics.
 
@@ -427,15 +344,17 @@ class Hive:
         Parameters
         ----------
         field
-            A t-digest field, or a list of them to pool. None for dense variables alone.
+            As for any method, except that None asks for dense variables alone.
         names
             Any of ``weight``, ``ground``, ``ground_quality``, ``top``, ``canopy_height``,
             ``cover`` (these are the default), ``pai``, ``pavd``, ``fhd``, a percentile such as
             ``p50``, a height above the ground such as ``rh75``, and the hive's dense variables.
             Heights are in metres, and NaN is no value.
         ground
-            ``"waveform"`` or ``"photons"`` finds it, and ``"auto"`` chooses between them by the
-            field's weights. Or give a field of ground returns, or a surface as in `canopy`.
+            ``"auto"``, the default, finds it by ``"waveform"`` or ``"photons"``, as the field's
+            weights say. Or give a field of ground returns, a percentile of each cell's heights such
+            as ``"p5"``, or an outside surface: a number, a function of (lon, lat) arrays, the path
+            of a GeoTIFF, or a ``DataArray`` (a raster, or points with ``lon`` and ``lat``).
         min_count
             A pixel with less ``weight`` than this keeps only its sums. It applies to the pixel, and
             not to each cell in it. Without a field it applies to the variable ``count``.
@@ -453,24 +372,10 @@ class Hive:
         >>> maps.p50.item(), maps.p50_sd.item(), maps.n_cells.item()
         (12.0, 2.0, 2)
         """
-        from leafcube.analysis import requests
-        from leafcube.analysis.targets.grid.options import GridOptions
-        from leafcube.analysis.targets.grid.survey import result
+        from leafcube.analysis import results
 
-        grid = GridOptions.checked(
-            crs=crs,
-            pixel_size=pixel_size,
-            like=like,
-            chunks=chunks,
-            max_bytes=max_bytes,
-            threads=threads,
-        )
-        catalog = self._catalog
-        area = catalog.select(bbox, geometry, ids)
-        request = requests.metrics(
-            catalog, field, names, ground, area, min_count=min_count, spread=grid.projected
-        )
-        return result({"": request.scan}, request.measure, grid, request.summary)
+        where = Where(bbox, geometry, ids)
+        return results.pixel_metrics(self._catalog, field, names, where, options)
 
     def variables(
         self,
@@ -479,12 +384,7 @@ class Hive:
         geometry: Geometry | None = None,
         *,
         ids: Ids | None = None,
-        crs: Crs | None = None,
-        pixel_size: float | None = None,
-        like: Raster | None = None,
-        chunks: ChunkSizes | None = None,
-        max_bytes: int = 2 * 1024**3,
-        threads: int | None = None,
+        **options: Unpack[GridKeywords],
     ) -> "xr.Dataset":
         """Return maps of dense variables, such as ``count`` or ``h_mean``; by default of all.
 
@@ -503,34 +403,20 @@ class Hive:
         >>> lc.open_hive("tally").variables()["count"].item()
         3
         """
-        from leafcube.analysis import requests
-        from leafcube.analysis.targets.grid.options import GridOptions
-        from leafcube.analysis.targets.grid.survey import result
+        from leafcube.analysis import results
 
-        grid = GridOptions.checked(
-            crs=crs,
-            pixel_size=pixel_size,
-            like=like,
-            chunks=chunks,
-            max_bytes=max_bytes,
-            threads=threads,
-        )
-        area = self._catalog.select(bbox, geometry, ids)
-        request = requests.variables(self._catalog, names, area, spread=grid.projected)
-        return result({"": request.scan}, request.measure, grid, request.summary)
+        (grid,) = split(options, GridKeywords)
+        return results.pixel_metrics(self._catalog, None, names, Where(bbox, geometry, ids), grid)
 
     def cell_metrics(
         self,
-        field: Fields | None,
+        field: Fields | EllipsisType | None = ...,
         names: Names | None = None,
         bbox: BoundingBox | None = None,
         geometry: Geometry | None = None,
         *,
         ids: Ids | None = None,
-        ground: GroundSource | None = "auto",
-        min_count: float = 0,
-        max_bytes: int = 2 * 1024**3,
-        threads: int | None = None,
+        **options: Unpack[CellKeywords],
     ) -> "pd.DataFrame":
         """Return a row for each cell with data: its decimal ``id``, ``lon``, ``lat`` and metrics.
 
@@ -547,25 +433,20 @@ class Hive:
         0 -76.56   12.0
         1 -44.12  800.0
         """
-        from leafcube.analysis import requests
-        from leafcube.analysis.targets.table import rows
+        from leafcube.analysis import results
 
-        limit, workers = int(_checks.positive("max_bytes", max_bytes)), pool.thread_count(threads)
-        area = self._catalog.select(bbox, geometry, ids)
-        request = requests.metrics(self._catalog, field, names, ground, area, min_count=min_count)
-        return rows.of_cells(request, limit, workers)
+        where = Where(bbox, geometry, ids)
+        return results.cell_metrics(self._catalog, field, names, where, options)
 
     def point_metrics(
         self,
-        field: Fields | None,
-        lon: ArrayLike,
-        lat: ArrayLike,
+        field: Fields | EllipsisType | None = ...,
+        lon: ArrayLike | None = None,
+        lat: ArrayLike | None = None,
         names: Names | None = None,
         *,
         radius: ArrayLike | None = None,
-        ground: GroundSource | None = "auto",
-        min_count: float = 0,
-        threads: int | None = None,
+        **options: Unpack[ZoneKeywords],
     ) -> "pd.DataFrame":
         """Return a row for each point, in order: ``lon``, ``lat`` and metrics, NaN without data.
 
@@ -591,35 +472,23 @@ class Hive:
         0 -76.56  38.89  12.0     2.0        2
         1 -70.00  40.00   NaN     NaN        0
         """
-        from leafcube.analysis import requests
-        from leafcube.analysis.targets.table import rows
+        from leafcube.analysis import results
 
-        catalog, spread = self._catalog, radius is not None
-        request = requests.metrics(
-            catalog,
-            field,
-            names,
-            ground,
-            catalog.select(),
-            min_count=min_count,
-            spread=spread,
-            as_floats=True,
-        )
-        return rows.of_points(request, lon, lat, radius, pool.thread_count(threads))
+        if lon is None or lat is None:
+            raise TypeError("give the points as lon= and lat=, or after the name of the field")
+        return results.point_metrics(self._catalog, field, names, (lon, lat, radius), options)
 
     def polygon_metrics(
         self,
-        field: Fields | None,
-        polygons: Geometry,
+        field: Fields | EllipsisType | Geometry | None = ...,
+        polygons: Geometry | None = None,
         names: Names | None = None,
-        *,
-        ground: GroundSource | None = "auto",
-        min_count: float = 0,
-        threads: int | None = None,
+        **options: Unpack[ZoneKeywords],
     ) -> "gpd.GeoDataFrame":
         """Return the polygons' own table, with its index, columns and CRS, and then the metrics.
 
-        ``polygons`` is anything that ``geometry`` takes, and they may overlap. The cells whose
+        ``polygons`` is anything that ``geometry`` takes, and they may overlap. They may stand first
+        if the field is left out. The cells whose
         centres lie in one are averaged, with ``{name}_sd`` and ``n_cells``, and ``min_count``
         applies to them together. A polygon without data has NaN. Each chunk is read once. The other
         arguments are those of `pixel_metrics`. It needs geopandas.
@@ -634,14 +503,12 @@ class Hive:
            weight   p50  p50_sd  n_cells
         0     2.0  12.0     2.0        2
         """
-        from leafcube.analysis import requests
-        from leafcube.analysis.targets.table import rows
+        from leafcube.analysis import results
 
-        catalog = self._catalog
-        request = requests.metrics(
-            catalog, field, names, ground, catalog.select(), min_count=min_count, spread=True
-        )
-        return rows.of_polygons(request, polygons, pool.thread_count(threads))
+        given: Any = (..., field) if polygons is None else (field, polygons)
+        if given[1] is ... or given[1] is None:
+            raise TypeError("polygon_metrics needs polygons=")
+        return results.polygon_metrics(self._catalog, given[0], names, given[1], options)
 
     def intersection(
         self,
@@ -681,26 +548,15 @@ def _catalog_of(name: str, hive: object) -> Catalog:
 
 def pair(
     hive_a: Hive,
-    field_a: Fields,
+    field_a: Fields | None,
     hive_b: Hive,
-    field_b: Fields,
+    field_b: Fields | None,
     bbox: BoundingBox | None = None,
     geometry: Geometry | None = None,
     *,
     ids: Ids | None = None,
     names: tuple[str, str] = ("a", "b"),
-    resolution: float = 0.5,
-    z_range: tuple[float, float] | None = None,
-    above_ground: bool = False,
-    ground_percentile: float = 5,
-    ground: GroundSource | None = None,
-    binning: Binning = "histogram",
-    crs: Crs | None = None,
-    pixel_size: float | None = None,
-    like: Raster | None = None,
-    chunks: ChunkSizes | None = None,
-    max_bytes: int = 2 * 1024**3,
-    threads: int | None = None,
+    **options: Unpack[CubeKeywords],
 ) -> "xr.Dataset":
     """Return the cubes of two fields, of one hive or two, on one grid and one height axis.
 
@@ -720,29 +576,10 @@ def pair(
     >>> int(both.weight_a.sum()), int(both.weight_b.sum()), both.mask.item(), both.cell_order
     (2, 1, 2, 18)
     """
-    from leafcube.analysis import requests
-    from leafcube.analysis.targets.grid.options import GridOptions
-    from leafcube.analysis.targets.grid.survey import result
+    from leafcube.analysis import results
 
     sides = (_catalog_of("hive_a", hive_a), field_a), (_catalog_of("hive_b", hive_b), field_b)
-    grid = GridOptions.checked(
-        crs=crs,
-        pixel_size=pixel_size,
-        like=like,
-        chunks=chunks,
-        max_bytes=max_bytes,
-        threads=threads,
-    )
-    heights = requests.CubeOptions(
-        resolution=resolution,
-        z_range=z_range,
-        above_ground=above_ground,
-        ground_percentile=ground_percentile,
-        ground=ground,
-        binning=binning,
-    )
-    scans = requests.paired_scans(sides, names, Where(bbox, geometry, ids))
-    return result(scans, heights.measure(*scans.values()), grid)
+    return results.pair(sides, names, Where(bbox, geometry, ids), options)
 
 
 def open_hive(
@@ -752,6 +589,7 @@ def open_hive(
     *,
     latitude: Literal["authalic", "authalic-wgs84", "geodetic-spherical"] | None = None,
     listing: bool = False,
+    missing: Missing = "raise",
     storage_options: StorageOptions = None,
 ) -> Hive:
     """Open a morton-hive store. Only its manifest and its root coverage are read.
@@ -771,6 +609,9 @@ def open_hive(
         14 km.
     listing
         Find leaves by listing folders even if there is a root coverage, which may lag them.
+    missing
+        A leaf that the hive lists but that is gone or incomplete is a `FormatError` when it is
+        read. ``"skip"`` reads what is left of a damaged or partial copy.
     storage_options
         fsspec's options for a URL, such as ``{"anon": True}``.
 
@@ -798,6 +639,7 @@ def open_hive(
             window,
             latitude=latitude,
             listing=listing,
+            missing=missing,
             storage_options=storage_options,
         )
     )

@@ -1,7 +1,6 @@
 """The ground finders and the metrics, on scenes whose answers are known."""
 
 import pickle
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -112,7 +111,7 @@ def test_a_bare_slope_has_no_trees_and_is_doubted(headings):
 
     hive = hive_of(*photons(steep, trees=0, headings=headings))
     cells = hive.cell_metrics(FIELD).query("weight > 10")
-    assert hive.canopy(FIELD).canopy_height.median() > 2.5
+    assert hive.canopy(FIELD, ground="p5").canopy_height.median() > 2.5
     assert cells.canopy_height.quantile(0.95) < 1.5
     assert abs(ground_errors(cells, steep).median()) < 0.5
     assert cells.ground_quality.max() < 0.5
@@ -146,14 +145,13 @@ def test_percentiles_of_counts_are_numpys(z, percent):
     hive, expected = one_cell(z), np.quantile(z, percent / 100)
     found = hive.cell_metrics(FIELD, [f"p{percent}", "cover"])[f"p{percent}"].item()
     assert found == pytest.approx(expected, abs=1e-9)
-    assert hive.quantiles(FIELD, percent / 100, rule="linear").height.item() == found
+    assert hive.quantiles(FIELD, percent / 100).height.item() == found
 
 
-def test_the_default_rule_still_rounds_a_rank_up():
-    assert one_cell([10.25, 30.25]).quantiles(FIELD, 0.05).height.item() == 30.25
+def test_the_median_of_two_photons_lies_between_them():
+    assert one_cell([10, 30]).quantiles(q=0.5).height.item() == 20
 
 
-@pytest.mark.filterwarnings("ignore:canopy takes")
 @pytest.mark.parametrize("total", [1e-9, 1, 2, 5])
 def test_nothing_depends_on_the_unit_of_flux(total):
     z, flux = waveform()
@@ -162,7 +160,6 @@ def test_nothing_depends_on_the_unit_of_flux(total):
     for ask in (
         lambda hive: hive.canopy(FIELD, top_percentile=90).drop_vars("total_weight"),
         lambda hive: hive.quantiles(FIELD).height,
-        lambda hive: hive.quantiles(FIELD, rule="linear").height,
         lambda hive: hive.cube(FIELD, above_ground=True)[["z", "ground"]],
         lambda hive: hive.pixel_metrics(FIELD, [*ALL, "pavd"]),
         lambda hive: hive.pixel_metrics(FIELD, ALL, ground="photons"),
@@ -216,17 +213,24 @@ def test_cubes_pairs_and_canopy_take_the_finders():
         np.testing.assert_array_equal(found, expected)
 
 
-def test_canopy_warns_where_its_percentile_is_no_ground():
-    noisy, flux = hive_of(*photons(noise=4)), one_cell(*waveform())
-    for hive, cause in ((noisy, "noise"), (flux, "waveform")):
-        with pytest.warns(UserWarning, match=f"{cause}.*pixel_metrics") as caught:
-            hive.canopy(FIELD)
-        assert [warning.filename for warning in caught] == [__file__]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        hive_of(*photons(trees=70)).canopy(FIELD)
-        noisy.canopy(FIELD, ground="auto")
-        flux.canopy(FIELD, ground=100)
+def test_a_percentile_is_the_ground_only_when_it_is_named():
+    hive = hive_of(*photons(noise=4))
+    found = hive.cell_metrics(names=["ground", "p7.5"], ground="p7.5")
+    assert found.ground.equals(found["p7.5"])
+    assert "percentile 7.5" in found.attrs["definition"]
+    with pytest.raises(TypeError, match="no option 'ground_percentile'.*ground,"):
+        hive.canopy(ground_percentile=5)
+
+
+def test_the_field_may_be_left_out_only_if_there_is_one():
+    hive = hive_of(*(scene := photons()), store=(store := {}))
+    xr.testing.assert_identical(hive.pixel_metrics(), hive.pixel_metrics(FIELD))
+    with pytest.raises(ValueError, match="names="):
+        hive.pixel_metrics(["ground", "cover"])
+    hive = hive_of(*scene, store=store, field="other", if_exists="append")
+    with pytest.raises(ValueError, match=f"{FIELD}.*other|other.*{FIELD}"):
+        hive.pixel_metrics()
+    assert list(hive.cell_metrics(names="count")) == ["id", "lon", "lat", "count"]
 
 
 @pytest.mark.parametrize("name", ["p101", "rh", "p-5", "P50", "height"])

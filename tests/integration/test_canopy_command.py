@@ -55,9 +55,9 @@ def test_a_geotiff_has_named_bands_in_the_right_place(canopy, forest, tmp_path):
     [
         ("", {}),
         (
-            "--ground-percentile 10 --top-percentile 90 --percentiles 20,80 --min-count 12",
+            "--ground p10 --top-percentile 90 --percentiles 20,80 --min-count 12",
             {
-                "ground_percentile": 10,
+                "ground": "p10",
                 "top_percentile": 90,
                 "percentiles": (20, 80),
                 "min_count": 12,

@@ -11,7 +11,8 @@ from leafcube import cells as ranges
 from leafcube._warnings import warn
 from leafcube.cells import Indices, Ranges
 from leafcube.readers.hive.area import Selection
-from leafcube.readers.hive.catalog import Catalog, Level, check_latitude
+from leafcube.readers.hive.catalog import Catalog
+from leafcube.readers.hive.latitude import check_latitude
 from leafcube.readers.hive.levels import Holding, find_holdings
 from leafcube.readers.hive.occupancy import Occupancy, read_occupancy
 
@@ -50,7 +51,7 @@ def _side(
 ) -> tuple[Ranges, list[str]]:
     """Return the selected cells that one hive observed, and its leaves that cannot tell."""
     order, shard_order = selection.cell_order, catalog.manifest.shard_order
-    leaves = Level(catalog.manifest.cell_order, shard_order, "leaf")
+    leaves = catalog.leaf_level
 
     def read(shard: int) -> tuple[list[Ranges], list[str], list[str]]:
         holdings, found, vague = find_holdings(catalog, leaves, shard, shard_order, ()), [], []

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from leafcube.analysis.measures import Measure, Variable
 
-CELLS = "n_cells"
+CELLS, DOUBT = "n_cells", "doubtful_weight"
 _CELLS = Variable(
     {"long_name": "number of cells with data", "units": "count"}, "sum", dtype=np.int64
 )

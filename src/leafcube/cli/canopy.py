@@ -21,7 +21,7 @@ def _percentiles(ctx: click.Context, option: click.Parameter, text: str) -> list
 
 @click.command(cls=options.AreaCommand, context_settings={"show_default": True})
 @click.argument("store")
-@click.argument("fields", metavar="FIELD...", nargs=-1, required=True)
+@click.argument("fields", metavar="[FIELD]...", nargs=-1)
 @click.option(
     "-o",
     "--output",
@@ -32,8 +32,7 @@ def _percentiles(ctx: click.Context, option: click.Parameter, text: str) -> list
 )
 @options.area_options
 @options.select_options
-@click.option("--ground-percentile", default=5.0, help="Of a cell's heights: its ground.")
-@click.option("--top-percentile", default=98.0, help="Of a cell's heights: the canopy's top.")
+@click.option("--top-percentile", default=98.0, help="Of the signal: the canopy's top.")
 @click.option(
     "--percentiles",
     default="25,50,75,98",
@@ -41,14 +40,8 @@ def _percentiles(ctx: click.Context, option: click.Parameter, text: str) -> list
     callback=_percentiles,
     help="Those of the relative heights, which are named rh25 and so on.",
 )
-@click.option("--min-count", default=0.0, help="A cell with less weight gets no heights.")
-@click.option(
-    "--ground",
-    metavar="GROUND",
-    callback=outputs.number_or_text,
-    help="In place of the percentile: auto, waveform, photons, a field, or a height or a GeoTIFF "
-    "in the hive's vertical datum.",
-)
+@click.option("--min-count", default=0.0, help="A pixel with less weight gets no heights.")
+@outputs.ground_option
 @outputs.crs_option
 @outputs.pixel_size_option
 @click.option(
@@ -82,7 +75,7 @@ def command(
     file is replaced only by a complete one, and an area with no data is an error.
 
     \b
-      leafcube canopy hive h_tdigest -o canopy.tif --bbox -76.57,38.89,-76.54,38.91
+      leafcube canopy hive -o canopy.tif --bbox -76.57,38.89,-76.54,38.91
       leafcube canopy hive rx_flux -o rh50.png --variable rh50
     """
     kind = outputs.format_of(output, tables=False)
@@ -99,7 +92,7 @@ def command(
         return kind.encode(outputs.layers_of(canopy, variables) if variables else canopy)
 
     canopy = outputs.save(
-        output, output_options, lambda: hive.canopy(fields, **area, **choices), encode
+        output, output_options, lambda: hive.canopy(fields or None, **area, **choices), encode
     )
     heights = canopy["canopy_height"]
     summary = f"{outputs.name_of(output, output_options)}: {int(heights.count()):,} heights"

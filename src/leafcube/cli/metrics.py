@@ -60,13 +60,7 @@ def _summary(result: "xr.Dataset | pd.DataFrame") -> str:
 @click.option("--points", metavar="FILE", help="A row for each point of a vector file or a CSV.")
 @click.option("--radius", type=float, help="Average the cells within these metres of each point.")
 @click.option("--polygons", metavar="FILE", help="A row for each polygon of a vector file.")
-@click.option(
-    "--ground",
-    metavar="GROUND",
-    callback=outputs.number_or_text,
-    help="auto (the default), waveform, photons, a field, or a height or a GeoTIFF in the hive's "
-    "vertical datum.",
-)
+@outputs.ground_option
 @click.option("--min-count", type=float, help="A pixel or row with less weight gets no metrics.")
 @outputs.crs_option
 @outputs.pixel_size_option
@@ -90,11 +84,11 @@ def command(
     """Find the ground and measure the canopy in the hive at STORE. Several FIELDs are pooled.
 
     A map has pixels. A table has a row for each cell with data, or for each of --points or
-    --polygons, with their attributes. Without FIELD, the metrics are dense variables. An old file
+    --polygons, with their attributes. FIELD may be left out if the hive has just one. An old file
     is replaced only by a complete one, and an area with no data is an error.
 
     \b
-      leafcube metrics hive h_tdigest -o forest.tif --pixel-size 30
+      leafcube metrics hive -o forest.tif --pixel-size 30
       leafcube metrics hive rx_flux -o shots.csv -m ground,rh50,rh98
       leafcube metrics hive rx_flux -o s3://bucket/stands.gpkg --polygons stands.shp
     """
@@ -126,5 +120,5 @@ def command(
             result = outputs.shown(result, given.get("names", [usual]))
         return kind.encode(result)
 
-    result = outputs.save(output, output_options, lambda: method(fields or None, **given), encode)
+    result = outputs.save(output, output_options, lambda: method(fields or ..., **given), encode)
     click.echo(f"{outputs.name_of(output, output_options)}: {_summary(result)}")

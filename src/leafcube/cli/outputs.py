@@ -51,6 +51,13 @@ def number_or_text(ctx: click.Context, option: click.Parameter, text: str | None
         return text
 
 
+ground_option = click.option(
+    "--ground",
+    metavar="GROUND",
+    callback=number_or_text,
+    help="auto (the default), waveform, photons, a field, a percentile such as p5, a height or a "
+    "GeoTIFF.",
+)
 crs_option = click.option(
     "--crs",
     help="A north-up grid: auto, or such as EPSG:32618. By default auto for GeoTIFF, and "

@@ -41,8 +41,8 @@ def quantile(
     10.5
     """
     _checks.choice("weights", weights, ("counts", "flux"))
-    rule = "clamped" if clamp else "reference"
-    found = _rules.quantiles(_batch.Digests.from_array(digest), q, weights, rule)
+    one, is_flux = _batch.Digests.from_array(digest), clamp and weights == "flux"
+    found = _rules.quantiles(one, q, weights) if is_flux else one.quantiles(q, clamp=clamp)
     heights = found[:, 0] if found.shape[1] else np.full(len(found), np.nan)
     return heights.reshape(np.shape(q)) if np.ndim(q) else heights.item()
 

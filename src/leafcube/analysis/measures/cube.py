@@ -1,27 +1,44 @@
 """A column of height bins for each cell."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube import _checks
 from leafcube.analysis.ground.source import Ground
 from leafcube.analysis.measures import (
     UNITS,
+    Measure,
     Values,
     Variable,
-    height_variable,
+    elevation_variable,
     weight_variable,
 )
-from leafcube.analysis.measures.height_axis import Axis, Profile
+from leafcube.analysis.measures.height_axis import Axis, Spread
+from leafcube.formats.hive.datum import ELLIPSOID, GROUND
 from leafcube.readers.hive.batch import Batch, Needs
-from leafcube.tdigest.batch import BINNINGS, Digests
+from leafcube.tdigest.batch import Digests, Floats
+
+_RULES = {
+    "histogram": "each centroid's whole weight in the bin that holds its mean, lower edge included",
+    "cdf": "the rise of each digest's CDF across the bin",
+}
+_STANDARD_NAMES = {GROUND: "height", ELLIPSOID: "height_above_reference_ellipsoid"}
 
 
-@dataclass(frozen=True, slots=True)
-class Cube:
+def above(ground: Ground | None, batch: Batch) -> tuple[Digests, Floats | None]:
+    """Return the digests of the cells that have a ground, less that, and each cell's ground."""
+    if ground is None:
+        return batch.digests, None
+    known = ~np.isnan(heights := ground.found(batch).height)
+    digests = batch.digests if known.all() else batch.digests.take(known)
+    return digests.above(heights[known]), heights
+
+
+@dataclass(frozen=True)
+class Cube(Measure):
     """Weight by height bin."""
 
     step: float
@@ -29,12 +46,7 @@ class Cube:
     """None until it is derived from the data."""
     binning: str
     ground: Ground | None
-
-    @classmethod
-    def checked(cls, resolution: Any, z_range: Any, binning: Any, ground: Ground | None) -> Self:
-        step = _checks.positive("resolution", resolution)
-        axis = None if z_range is None else Axis.fixed(z_range, step)
-        return cls(step, axis, _checks.choice("binning", binning, BINNINGS), ground)
+    datum: str | None
 
     @property
     def needs(self) -> Needs:
@@ -42,10 +54,16 @@ class Cube:
 
     @property
     def definition(self) -> str:
-        rule = "each centroid's whole weight in the bin that holds its mean, lower edge included"
-        if self.binning == "cdf":
-            rule = "the rise of each digest's CDF across the bin"
-        return f"weight: {rule}" + (f"; ground: {self.ground}" if self.ground else "")
+        return f"weight: {_RULES[self.binning]}" + f"; ground: {self.ground}" * bool(self.ground)
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.axis is not None
+
+    @property
+    def size_advice(self) -> tuple[str, str]:
+        bins = f" x {self.axis.count:,} bins" if self.axis else ""
+        return bins, "fewer bins (z_range=, resolution=, above_ground=True)"
 
     def variables(self, weights: str) -> dict[str, Variable]:
         whole = weights == "counts" and self.binning == "histogram"
@@ -55,41 +73,43 @@ class Cube:
             "weight": Variable(attrs, "sum", "z", bins, np.uint32 if whole else np.float32),
             "clipped": weight_variable(f"{weights} in no height bin", weights),
         }
-        return found | ({"ground": height_variable("height of the ground")} if self.ground else {})
+        ground = elevation_variable("height of the ground")
+        return found | ({"ground": ground} if self.ground else {})
 
     def coordinates(self) -> dict[str, Any]:
         assert self.axis is not None
         edges, name = self.axis.edges, "height above the ground" if self.ground else "height"
         attrs = {"long_name": name, "units": "m", "positive": "up", "resolution": self.step}
+        attrs |= {"axis": "Z", "bounds": "z_bounds"}
+        if (datum := GROUND if self.ground else self.datum) in _STANDARD_NAMES:
+            attrs["standard_name"] = _STANDARD_NAMES[datum]
         return {
             "z": ("z", (edges[:-1] + edges[1:]) / 2, attrs),
             "z_edges": ("z_edges", edges, {"long_name": f"{name} of the bin edges", "units": "m"}),
+            "z_bounds": (("z", "bounds"), np.stack([edges[:-1], edges[1:]], axis=1)),
         }
 
-    def _relative(self, batch: Batch) -> tuple[Digests, Any, Values]:
-        """Return the digests to bin, which of the batch's cells they are, and the ground."""
-        if self.ground is None:
-            return batch.digests, slice(None), {}
-        known = ~np.isnan(ground := self.ground.under(batch))
-        digests = batch.digests if known.all() else batch.digests.take(known)
-        return digests.above(ground[known]), known, {"ground": ground}
+    def _spread(self, batch: Batch) -> Spread | None:
+        digests = above(self.ground, batch)[0]
+        return Spread.of(digests, self.step, batch.weights) if len(digests) else None
 
-    def profile(self, batch: Batch) -> Profile | None:
-        """Return what the batch adds to the choice of a height axis."""
-        digests = self._relative(batch)[0]
-        return Profile.of(digests, self.step, batch.weights) if len(digests) else None
+    def summary_of(self, sweep: Callable[[Callable[[Batch], Any]], Iterable[Any]]) -> Spread | None:
+        return Spread.summed(filter(None, sweep(self._spread)))
 
-    def bin_into(self, out: NDArray[Any], rows: NDArray[np.int64], batch: Batch) -> Values:
-        """Write each cell's bins into its row of the zeroed ``out``; return the other variables."""
+    def fitted(self, summaries: Iterable[Spread | None]) -> Self:
+        return replace(self, axis=Axis.derived(summaries, self.step))
+
+    def compute_into(self, out: Mapping[str, NDArray[Any]], pixels: Any, batch: Batch) -> Values:
         assert self.axis is not None
-        digests, known, values = self._relative(batch)
-        clipped = batch.digests.totals.copy()
+        digests, ground = above(self.ground, batch)
+        known = slice(None) if ground is None else ~np.isnan(ground)
+        clipped, rows = batch.digests.totals.copy(), out["weight"].reshape(-1, self.axis.count)
         clipped[known] = digests.rasterize(
-            out, rows[known], self.axis.start, self.step, self.binning
+            rows, pixels[known], self.axis.start, self.step, self.binning
         )
-        return values | {"clipped": clipped}
+        return {"clipped": clipped} | ({} if ground is None else {"ground": ground})
 
     def compute(self, batch: Batch) -> Values:
         weight = self.variables(batch.weights)["weight"]
         out = np.zeros((len(batch), weight.length), weight.dtype)
-        return self.bin_into(out, np.arange(len(batch)), batch) | {"weight": out.T}
+        return self.compute_into({"weight": out}, np.arange(len(batch)), batch) | {"weight": out.T}

@@ -1,4 +1,4 @@
-"""Dense variables as they are stored, alone or beside another measure."""
+"""Dense variables as they are stored."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from leafcube.analysis.measures import Measure, Values, Variable
+from leafcube.analysis.measures import Values, Variable
 from leafcube.formats.hive import composition
 from leafcube.readers.hive.batch import Batch, Needs
-from leafcube.readers.hive.fields import DenseArray
+from leafcube.readers.hive.schema import Field
 
-Method = Literal["mean", "sum", "min", "max"]
+_COMBINED: Mapping[Any, Literal["sum", "min", "max"]] = {"sum": "sum", "min": "min", "max": "max"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,16 +23,23 @@ class Stored(Variable):
     """For a composition: the field whose weight its lanes are shares of."""
 
     @classmethod
-    def of_array(cls, name: str, array: DenseArray, method: Method, *, as_floats: bool) -> Self:
+    def of_field(cls, field: Field, *, as_floats: bool) -> Self:
         """Describe an array. Unless ``as_floats``, it keeps a type that can show its fill."""
-        if array.composition is not None:
+        assert field.dtype is not None
+        if as_floats and field.holds_time_words:
+            raise ValueError(
+                f"{field.name!r} holds time words, which cannot be averaged; read it on the native "
+                "grid or with cell_metrics"
+            )
+        if field.weighted_by is not None:
             attrs = {"long_name": "signal photons by surface and confidence", "units": "count"}
             dtype = np.float64 if as_floats else np.int64
-            return cls(attrs, "sum", "lane", len(composition.LANES), dtype, 0, array.composition.of)
-        given = {key: array.meta.attributes.get(key) for key in ("long_name", "units")}
-        attrs = {"long_name": name} | {k: v for k, v in given.items() if isinstance(v, str)}
-        is_kept = not as_floats and (array.dtype.kind == "f" or not array.fill)
-        return cls(attrs, method, None, 1, array.dtype.type if is_kept else np.float64, array.fill)
+            return cls(attrs, "sum", "lane", len(composition.LANES), dtype, 0, field.weighted_by)
+        given = {key: field.attributes.get(key) for key in ("long_name", "units")}
+        attrs = {"long_name": field.name} | {k: v for k, v in given.items() if isinstance(v, str)}
+        is_kept = not as_floats and (field.dtype.kind == "f" or not field.fill)
+        dtype = field.dtype.type if is_kept else np.float64
+        return cls(attrs, _COMBINED.get(field.fold, "mean"), None, 1, dtype, field.fill)
 
     @property
     def fill(self) -> float:
@@ -46,6 +53,10 @@ class Dense:
 
     arrays: Mapping[str, Stored]
 
+    @classmethod
+    def of(cls, fields: Mapping[str, Field], *, as_floats: bool) -> Self:
+        return cls({name: Stored.of_field(f, as_floats=as_floats) for name, f in fields.items()})
+
     @property
     def needs(self) -> Needs:
         wholes = dict.fromkeys(array.of for array in self.arrays.values() if array.of)
@@ -57,9 +68,6 @@ class Dense:
             f"{name}: {'decoded from its lanes' if array.of else 'as stored'}"
             for name, array in self.arrays.items()
         )
-
-    def variables(self, weights: str) -> dict[str, Variable]:
-        return dict(self.arrays)
 
     def coordinates(self) -> dict[str, Any]:
         lanes = ("lane", list(composition.LANES), {"long_name": "surface type or confidence"})
@@ -78,30 +86,3 @@ class Dense:
             totals[own] = digests.totals[theirs]
             found[name] = composition.decode(stored, totals).T.astype(array.dtype)
         return found
-
-
-@dataclass(frozen=True, slots=True)
-class Joined:
-    """The variables of two measures, in the order of ``names``."""
-
-    names: tuple[str, ...]
-    first: Measure
-    second: Measure
-
-    @property
-    def needs(self) -> Needs:
-        return self.first.needs | self.second.needs
-
-    @property
-    def definition(self) -> str:
-        return f"{self.first.definition}; {self.second.definition}"
-
-    def variables(self, weights: str) -> dict[str, Variable]:
-        found = self.first.variables(weights) | self.second.variables(weights)
-        return {name: found[name] for name in self.names}
-
-    def coordinates(self) -> dict[str, Any]:
-        return self.first.coordinates() | self.second.coordinates()
-
-    def compute(self, batch: Batch) -> Values:
-        return self.first.compute(batch) | self.second.compute(batch)

@@ -35,7 +35,7 @@ def _bins_of(heights: Any, step: float) -> Indices:
 
 
 @dataclass(frozen=True, slots=True)
-class Profile:
+class Spread:
     """The weight in each occupied bin, where bin 0 starts at height 0."""
 
     bins: Indices
@@ -55,17 +55,17 @@ class Profile:
         return cls(*tally, _ends(medians), photon)
 
     @classmethod
-    def summed(cls, profiles: Iterable["Profile"]) -> "Profile | None":
-        def fold(some: list[Profile]) -> Profile:
+    def summed(cls, spreads: Iterable["Spread"]) -> "Spread | None":
+        def fold(some: list[Spread]) -> Spread:
             bins, weights, terrain = (
                 np.concatenate([getattr(one, name) for one in some])
                 for name in ("bins", "weights", "terrain")
             )
             return cls(*_tallied(bins, weights), _ends(terrain), some[0].photon)
 
-        held: list[Profile] = []
-        for profile in profiles:
-            held = [*held, profile] if len(held) < _FOLD else [fold(held), profile]
+        held: list[Spread] = []
+        for spread in spreads:
+            held = [*held, spread] if len(held) < _FOLD else [fold(held), spread]
         return fold(held) if held else None
 
     def without_strays(self, step: float) -> tuple[int, int]:
@@ -103,12 +103,12 @@ class Axis:
         return cls._checked(low, step, (high - low) / step * (1 - 1e-12))
 
     @classmethod
-    def derived(cls, profiles: Iterable[Profile | None], step: float) -> Self:
-        """Return the axis that holds each profile but for its strays, with an empty bin each end.
+    def derived(cls, spreads: Iterable[Spread | None], step: float) -> Self:
+        """Return the axis that holds each spread but for its strays, with an empty bin each end.
 
         The spare bins keep in a height that rounding, or the CDF rule, puts across its edge.
         """
-        ends = [end for profile in profiles if profile for end in profile.without_strays(step)]
+        ends = [end for spread in spreads if spread for end in spread.without_strays(step)]
         if not ends:
             return cls(0.0, step, 1)
         return cls._checked((min(ends) - 1) * step, step, max(ends) - min(ends) + 3)

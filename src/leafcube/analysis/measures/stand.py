@@ -1,7 +1,6 @@
 """What a batch's cells hold, worked out once for all the metrics that ask."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from leafcube.analysis.ground import waveforms
 from leafcube.analysis.ground.photons import Photons
@@ -31,9 +30,9 @@ def flattened(heights: Floats, relief: Floats) -> Floats:
 class Stand:
     """Each array has a value for each of the batch's cells, and NaN where there is none."""
 
-    def __init__(self, batch: Batch, ground: Ground, *, profiled: bool) -> None:
-        self.batch, self._ground = batch, ground
-        self._finder = ground.finder_for(batch.weights)
+    def __init__(self, batch: Batch, ground: Ground, rule: str, *, profiled: bool) -> None:
+        self.batch, self._ground, self._rule = batch, ground, rule
+        self._finder = ground.finder
         self._metres = foliage.METRES + 1 if profiled else 1
 
     @once
@@ -60,27 +59,16 @@ class Stand:
             digests = self._photons.signal(self.found if self._finder == "photons" else None)
         return self.batch.cells.searchsorted(digests.cells), digests
 
-    def _spread_out(self, values: ArrayLike) -> Floats:
-        """Give the values of the cells with signal to all cells."""
-        out = np.full(len(self.batch), np.nan)
-        out[self._signal[0]] = values
-        return out
+    def percentiles(self, fractions: tuple[float, ...]) -> Floats:
+        return rules.quantiles(self.batch.digests, fractions, self.batch.weights, self._rule)
 
-    def _quantile(self, digests: Digests, percent: float) -> Floats:
-        return rules.quantiles(digests, percent / 100, self.batch.weights, "linear").ravel()
+    def relative_heights(self, fractions: tuple[float, ...]) -> Floats:
+        (rows, signal), out = self._signal, np.full((len(fractions), len(self.batch)), np.nan)
+        out[:, rows] = rules.quantiles(signal, fractions, self.batch.weights)
+        return flattened(out - self.found.height, self.found.relief)
 
-    def percentile(self, percent: float) -> Floats:
-        return self._quantile(self.batch.digests, percent)
-
-    def relative_height(self, percent: float) -> Floats:
-        heights = self._spread_out(self._quantile(self._signal[1], percent))
-        return flattened(heights - self.found.height, self.found.relief)
-
-    def top(self) -> Floats:
-        """Return the ground plus `relative_height`; without a ground, the signal's percentile."""
-        heights = self._spread_out(self._quantile(self._signal[1], 98))
-        ground, _, relief = self.found
-        return np.where(relief > 0, ground + flattened(heights - ground, relief), heights)
+    def tops(self, fractions: tuple[float, ...]) -> Floats:
+        return self.found.height + self.relative_heights(fractions)
 
     @once
     def cover(self) -> Floats:

@@ -7,24 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import morton
-from leafcube.analysis.measures import Values, Variable, weight_variable
-from leafcube.analysis.summary import CELLS, Summary
+from leafcube.analysis.measures import Values, Variable
+from leafcube.analysis.summary import CELLS, DOUBT, Summary
 from leafcube.analysis.targets.landing import Landing, Placed
 from leafcube.readers.hive.batch import Batch
-from leafcube.readers.hive.scan import Scan
 from leafcube.tdigest.batch import BadDigestError
 
 Arrays = dict[str, NDArray[Any]]
 
-DOUBT = "doubtful_weight"
 _NO_VARIANCES = np.empty((0, 0))
-
-
-def doubt_variable(scan: Scan, weights: str) -> dict[str, Variable]:
-    """Return `DOUBT` for a scan that may have some, and else nothing."""
-    name = f"{weights} in merged centroids that straddle a bound of the period"
-    is_due = scan.catalog.period is not None and scan.fields
-    return {DOUBT: weight_variable(name, weights)} if is_due else {}
 
 
 def computed(compute: Callable[[Batch], Values], batch: Batch) -> Values:

@@ -4,7 +4,7 @@
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,11 @@ class Shared:
 
     links: tuple[Indices, Indices, Indices]
     samples: int
+
+    @classmethod
+    def whole(cls, pixels: Indices) -> Self:
+        """Put each cell wholly in one pixel, which others may share."""
+        return cls((np.arange(pixels.size + 1), pixels, np.ones(pixels.size, np.int64)), 1)
 
     def mark(self, out: NDArray[np.uint8], state: int) -> None:
         pixels = self.links[1][self.links[1] >= 0]

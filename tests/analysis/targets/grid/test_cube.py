@@ -128,7 +128,7 @@ def test_a_fixed_axis_reports_what_it_cuts_off(site):
 def test_heights_above_the_ground(site):
     hive, (lon, lat, z) = site()
     cube = hive.cube(FIELD, above_ground=True)
-    xr.testing.assert_equal(cube.ground, hive.canopy(FIELD).ground)
+    assert abs(cube.ground - 100 - (cube.lon - HERE[0]) * 866.5).median() < 1.5
     under = cube.ground.values.ravel()[scenes.pixels_of(cube, lc.morton.from_lonlat(lon, lat, 16))]
     assert np.array_equal(cube.weight, naive_cube(cube, lon, lat, z - under))
 

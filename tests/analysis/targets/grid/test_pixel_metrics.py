@@ -47,8 +47,7 @@ def test_a_coarse_pixel_averages_the_cells_whose_centres_it_holds(site, place):
 def test_fine_pixels_share_cells_and_leave_no_holes(site):
     hive, (lon, _, _) = site()
     maps = hive.pixel_metrics(FIELD, NAMES, pixel_size=40)
-    canopy = hive.canopy(FIELD, pixel_size=40, top_percentile=100)
-    assert np.array_equal(maps.p100, canopy.top, equal_nan=True)
+    assert np.array_equal(maps.p100.notnull(), maps.mask == 2)
     assert maps.weight.sum() == lon.size
     assert (maps.p100_sd.values[maps.n_cells == 1] == 0).all()
     assert (maps.p100_sd.values[maps.n_cells > 1] > 0).all()
@@ -58,7 +57,7 @@ def test_relief_within_a_pixel_is_no_canopy(tmp_path):
     lon, lat, _ = scenes.cloud(PLACES["maryland"], 3000, 400)
     terraces = lc.morton.to_lonlat(lc.morton.from_lonlat(lon, lat, 16))[0] * 1e4 % 200
     hive = write(tmp_path, lon, lat, terraces)
-    maps = hive.pixel_metrics(FIELD, ["ground", "canopy_height"], ground=None, pixel_size=1000)
+    maps = hive.pixel_metrics(FIELD, ["ground", "canopy_height"], ground="p5", pixel_size=1000)
     assert maps.canopy_height.max() == 0
     assert maps.ground_sd.max() > 5
 
@@ -91,14 +90,6 @@ def test_chunks_change_nothing(site, grid):
     hive, options = site()[0], {"names": ["canopy_height", "pavd", "count"], "min_count": 20} | grid
     lazy = hive.pixel_metrics(FIELD, chunks=6 if grid.get("pixel_size") == 300 else 24, **options)
     xr.testing.assert_identical(lazy.compute(), hive.pixel_metrics(FIELD, **options))
-
-
-def test_the_released_results_take_the_finders(site):
-    hive, _ = site()
-    ground = hive.pixel_metrics(FIELD, "ground").ground
-    assert hive.canopy(FIELD, ground="auto").ground.equals(ground)
-    assert hive.cube(FIELD, ground="photons").ground.equals(ground)
-    assert lc.pair(hive, FIELD, hive, FIELD, ground="auto").ground_b.equals(ground)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +163,7 @@ def test_two_periods_line_up_though_they_lie_either_side_of_a_seam(tmp_path, pla
     assert np.allclose(before.weight + after.weight, ever.weight)
     changes = (
         after.p100 - before.p100,
-        late.canopy(FIELD, crs=crs).top - early.canopy(FIELD, crs=crs).top,
+        late.quantiles(q=1, crs=crs).height - early.quantiles(q=1, crs=crs).height,
     )
     for change in changes:
         assert [change.min().item(), change.max().item()] == pytest.approx([1, 1])

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.analysis.measures import Measure, Variable
-from leafcube.analysis.measures.cube import Cube
-from leafcube.analysis.summary import Summary
-from leafcube.analysis.targets.canvas import doubt_variable
+from leafcube.analysis.measures import Variable
+from leafcube.analysis.requests import Request
 from leafcube.analysis.targets.grid.grid import Grid
 from leafcube.cells import Indices
 from leafcube.errors import ObjectChangedError
@@ -43,16 +41,22 @@ def format_size(nbytes: float) -> str:
 class Survey:
     """What a scan's nodes were found to be. Only those with a wanted cell are listed."""
 
-    scan: Scan
+    request: Request
     suffix: str
     """What sets the scan's variables apart in a pair."""
-    weights: str
-    datum: str | None
     exact_occupancy: bool
     nodes: Indices
     versions: NDArray[np.uint64]
     boxes: Indices
     """The pixels of the plane that each node reaches."""
+
+    @property
+    def scan(self) -> Scan:
+        return self.request.scan
+
+    @property
+    def variables(self) -> dict[str, Variable]:
+        return self.request.variables | {"mask": _MASK}
 
     def revisit(self, nodes: Indices, shelf: Shelf | None = None) -> Iterator[Visit]:
         """Open some of the nodes again, which must be as they were."""
@@ -73,24 +77,14 @@ class Layout:
     """It pickles as addresses and a few numbers for each node."""
 
     grid: Grid
-    measure: Measure
     surveys: tuple[Survey, ...]
-    summary: Summary
-
-    @property
-    def definition(self) -> str:
-        return self.summary.definition(self.measure)
-
-    def variables_of(self, survey: Survey) -> dict[str, Variable]:
-        found = self.summary.variables(self.measure.variables(survey.weights))
-        return found | doubt_variable(survey.scan, survey.weights) | {"mask": _MASK}
 
     @property
     def variables(self) -> dict[str, Variable]:
         found = {
             name + survey.suffix: variable
             for survey in self.surveys
-            for name, variable in self.variables_of(survey).items()
+            for name, variable in survey.variables.items()
         }
         return found | {"mask": _MASK}
 
@@ -105,14 +99,14 @@ class Layout:
         """Refuse ``shape`` pixels if they take too much. Unless ``is_whole``, more may come."""
         if (nbytes := math.prod(shape) * self.pixel_bytes) <= limit:
             return
-        extent = f"{shape[0]:,} x {shape[1]:,} pixels"
+        measure = self.surveys[0].request.measure
+        depth, advice = measure.size_advice
+        extent, is_whole = (
+            f"{shape[0]:,} x {shape[1]:,} pixels{depth}",
+            is_whole and measure.is_fitted,
+        )
         ways = ["a smaller area", "larger pixels (pixel_size=)", "a lazy result (chunks='auto')"]
-        ways += [] if isinstance(self.measure, Cube) else ["a table (cell_metrics)"]
-        ways = ["smaller chunks"] if is_chunk else ways
-        if isinstance(self.measure, Cube):
-            ways.append("fewer bins (z_range=, resolution=, above_ground=True)")
-            extent += f" x {self.measure.axis.count:,} bins" if self.measure.axis else ""
-            is_whole &= self.measure.axis is not None
+        ways = [*(["smaller chunks"] if is_chunk else ways), advice]
         raise ValueError(
             f"{'one chunk' if is_chunk else 'the result'} would take "
             f"{'' if is_whole else 'at least '}{format_size(nbytes)} ({extent}), more than "

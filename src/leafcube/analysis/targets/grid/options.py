@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from leafcube import _checks, pool
-from leafcube.analysis.arguments import ChunkSizes, Crs, Raster
+from leafcube.analysis.arguments import MAX_BYTES, ChunkSizes, Crs, Raster
 from leafcube.analysis.targets.grid.lazy import Chunks
 from leafcube.analysis.targets.grid.template import Template
-from leafcube.formats.hive import datum
+from leafcube.geo import vertical
 from leafcube.geo.crs import checked_crs
 
 
@@ -29,12 +29,12 @@ class GridOptions:
     def checked(
         cls,
         *,
-        crs: Crs | None,
-        pixel_size: float | None,
-        like: Raster | None,
-        chunks: ChunkSizes | None,
-        max_bytes: int,
-        threads: int | None,
+        crs: Crs | None = None,
+        pixel_size: float | None = None,
+        like: Raster | None = None,
+        chunks: ChunkSizes | None = None,
+        max_bytes: int = MAX_BYTES,
+        threads: int | None = None,
     ) -> Self:
         own = crs is not None or pixel_size is not None
         if own and like is not None:
@@ -45,7 +45,7 @@ class GridOptions:
             wkt=checked_crs(crs) if chosen else None,
             pixel_size=None if pixel_size is None else _checks.positive("pixel_size", pixel_size),
             template=None if like is None else Template.checked(like),
-            named_datum=datum.of_crs(crs) if chosen else None,
+            named_datum=vertical.of_crs(crs) if chosen else None,
             chunks=None if chunks is None else Chunks.checked(chunks),
             max_bytes=int(_checks.positive("max_bytes", max_bytes)),
             threads=pool.thread_count(threads),

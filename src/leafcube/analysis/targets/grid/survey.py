@@ -1,17 +1,16 @@
 """From a caller's request to a result: survey the nodes, lay out the grid, check the size."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from leafcube._warnings import warn
-from leafcube.analysis.measures import Measure
-from leafcube.analysis.measures.cube import Cube
-from leafcube.analysis.measures.height_axis import Axis, Profile
-from leafcube.analysis.summary import Summary
+from leafcube.analysis.requests import Request
 from leafcube.analysis.targets.grid import periods
 from leafcube.analysis.targets.grid.grid import Grid, Plane, box_around
 from leafcube.analysis.targets.grid.labels import labelled
@@ -23,44 +22,36 @@ from leafcube.analysis.targets.grid.tile import Opened, make_tile
 from leafcube.cells import Indices, Ranges
 from leafcube.formats.hive import datum
 from leafcube.readers.hive.area import Outline, Selection
-from leafcube.readers.hive.batch import Batch
 from leafcube.readers.hive.scan import Scan
 from leafcube.readers.hive.visit import Visit, encoded_size
 
 _NODES_AT_ONCE = 64
-"""The size is checked after this many. Of more than this, each rests until it is painted."""
+"""The size is checked after this many. With more nodes, each drops its caches until its turn."""
 _HELD_BYTES = 512 * 2**20
 """Up to this many encoded bytes are kept between deriving the height axis and filling it."""
 
 
-def _inside(scan: Scan, outlines: tuple[Outline, ...]) -> Scan:
-    assert scan.selection is not None
-    return replace(scan, selection=Selection(scan.order, scan.selection.areas + outlines))
+def _inside(request: Request, outlines: tuple[Outline, ...]) -> Request:
+    narrowed = Selection(request.scan.order, request.scan.selection.areas + outlines)
+    return request._replace(scan=replace(request.scan, selection=narrowed))
 
 
 class _Surveyor:
     """Opens one scan's nodes, a batch at a time, and notes what they are."""
 
-    def __init__(self, suffix: str, scan: Scan, *, keep: bool) -> None:
-        self.scan, self._suffix, self._keep = scan, suffix, keep
+    def __init__(self, suffix: str, request: Request, *, keep: bool) -> None:
+        self._request, self._suffix, self._keep = request, suffix, keep
+        self.scan = scan = request.scan
         self.shelf = scan.shelf() if scan.needs.halo else None
         self.kept: list[Visit] = []
         self._nodes = scan.nodes()
         self._unseen = scan.visits(self._nodes, self.shelf)
-        self._weights: set[str] = set()
-        self._datum: str | None = None
         self._exact = True
         self._notes: list[tuple[int, int, tuple[int, ...]]] = []
         self.batch = self._next_batch()
-        if not self._weights and (scan.fields or not self.batch):
-            self._weights, self._datum = {scan.weights}, scan.datum
 
     def _next_batch(self) -> list[Visit]:
-        batch = list(itertools.islice(self._unseen, _NODES_AT_ONCE))
-        for visit in batch:
-            self._weights |= visit.weights
-            self._datum = self._datum or self.scan.datum_of(visit.digest_arrays)
-        return batch
+        return list(itertools.islice(self._unseen, _NODES_AT_ONCE))
 
     def landmarks(self) -> Indices:
         """Return a few cells that show where the scan lies."""
@@ -85,7 +76,7 @@ class _Surveyor:
     def survey(self) -> Survey:
         nodes, versions, boxes = zip(*self._notes, strict=True) if self._notes else ((), (), ())
         return Survey(
-            *(self.scan, self._suffix, self.scan.one_kind(self._weights), self._datum, self._exact),
+            *(self._request, self._suffix, self._exact),
             np.array(nodes, np.int64),
             np.array(versions, np.uint64),
             np.array(boxes, np.int64).reshape(-1, 4),
@@ -111,18 +102,20 @@ def _plane(surveyors: list[_Surveyor], frame: list[Ranges], options: GridOptions
 
 
 def _surveyed(
-    scans: Mapping[str, Scan], measure: Measure, summary: Summary | None, options: GridOptions
+    requests: Mapping[str, Request], options: GridOptions, *, is_framed: bool
 ) -> tuple[Layout, list[Opened] | None]:
     """Return the layout and, for an eager result, each scan's opened nodes."""
-    eager, template, first = options.chunks is None, options.template, _speaker(scans.values())
+    eager, template = options.chunks is None, options.template
+    first = _speaker(request.scan for request in requests.values())
     if template is not None:
         outlines = template.outlines(template.plane(first.order, first.latitude))
-        scans = {suffix: _inside(scan, outlines) for suffix, scan in scans.items()}
-    surveyors = [_Surveyor(suffix, scan, keep=eager) for suffix, scan in scans.items()]
-    is_framed = summary is not None and template is None and periods.is_part_of_time(first)
+        requests = {suffix: _inside(own, outlines) for suffix, own in requests.items()}
+    surveyors = [_Surveyor(suffix, own, keep=eager) for suffix, own in requests.items()]
+    keeps_cells_whole = is_framed
+    is_framed = is_framed and template is None and periods.is_part_of_time(first)
     frame = periods.ever_observed(first) if is_framed else []
     plane = _plane(surveyors, frame, options)
-    if summary is not None and isinstance(plane, ProjectedPlane):
+    if keeps_cells_whole and isinstance(plane, ProjectedPlane):
         plane = plane.keeping_cells_whole()
     framed = [box_around(plane, cells, first.node_order) for cells in frame]
     boxes = np.array(framed, np.int64).reshape(-1, 4)
@@ -137,7 +130,7 @@ def _surveyed(
             grid = Grid.around(plane, np.concatenate([boxes, *(s.boxes for s in surveys)]))
         else:
             grid = template.grid(plane)
-        layout = Layout(grid, measure, surveys, summary or Summary())
+        layout = Layout(grid, surveys)
         if eager:
             layout.check_size(grid.shape, options.max_bytes, is_whole=whole)
         if whole:
@@ -156,27 +149,27 @@ def _hold(scan: Scan, opened: Opened, budget: int) -> None:
         visit.pieces = list(own)
 
 
-def _with_axis(layout: Layout, opened: list[Opened] | None, threads: int) -> Layout:
-    """Derive a cube's height axis, from nodes that are ``opened`` or else are opened now."""
-    cube = layout.measure
-    if not isinstance(cube, Cube) or cube.axis is not None:
+def _fitted(layout: Layout, opened: list[Opened] | None, threads: int) -> Layout:
+    """Let the measures derive their axes, from nodes that are ``opened`` or else are opened now."""
+    if all(survey.request.measure.is_fitted for survey in layout.surveys):
         return layout
 
-    def profile(batch: Batch) -> Profile | None:
-        return cube.profile(batch) if len(batch) else None
-
-    def summed(number: int, survey: Survey) -> Profile | None:
+    def summary(number: int, survey: Survey) -> Any:
         scan = survey.scan
         if opened is None:
             shelf = scan.shelf() if scan.needs.halo else None
             own = Opened(survey.revisit(survey.nodes, shelf), shelf)
         else:
             _hold(scan, own := opened[number], _HELD_BYTES // len(opened))
-        profiles = scan.map(profile, own.visits, threads=threads, shelf=own.shelf)
-        return Profile.summed(filter(None, profiles))
+        sweep = functools.partial(scan.map, visits=own.visits, threads=threads, shelf=own.shelf)
+        return survey.request.measure.summary_of(sweep)
 
-    profiles = itertools.starmap(summed, enumerate(layout.surveys))
-    return replace(layout, measure=replace(cube, axis=Axis.derived(profiles, cube.step)))
+    summaries = list(itertools.starmap(summary, enumerate(layout.surveys)))
+    surveys = (
+        replace(s, request=s.request._replace(measure=s.request.measure.fitted(summaries)))
+        for s in layout.surveys
+    )
+    return replace(layout, surveys=tuple(surveys))
 
 
 def _eager(layout: Layout, opened: list[Opened] | None, options: GridOptions) -> xr.Dataset:
@@ -192,11 +185,11 @@ def _eager(layout: Layout, opened: list[Opened] | None, options: GridOptions) ->
 
 
 def _warn_of_datums(layout: Layout, named: str | None) -> None:
-    first, last = (layout.surveys[at] for at in (0, -1))
+    first, last = (layout.surveys[at].scan for at in (0, -1))
     if datum.known_to_differ(first.datum, last.datum):
         warn(
-            f"the heights of {first.scan.name} are above {first.datum}, and those of "
-            f"{last.scan.name} above {last.datum}. Neither is converted, so their absolute heights "
+            f"the heights of {first.name} are above {first.datum}, and those of "
+            f"{last.name} above {last.datum}. Neither is converted, so their absolute heights "
             "cannot be compared"
         )
     if named and any(
@@ -210,20 +203,15 @@ def _warn_of_datums(layout: Layout, named: str | None) -> None:
 
 
 def result(
-    scans: Mapping[str, Scan],
-    measure: Measure,
-    options: GridOptions,
-    summary: Summary | None = None,
+    requests: Mapping[str, Request], options: GridOptions, *, is_framed: bool = False
 ) -> xr.Dataset:
-    """Return the Dataset, lazy if asked. ``scans`` go by the suffix of their variables.
+    """Return the Dataset, lazy if asked. ``requests`` go by the suffix of their variables.
 
-    With a ``summary``, as metrics have, a coarse pixel takes whole cells, and every period of a
-    hive gets the same grid.
+    If it ``is_framed``, every period of a hive gets the same grid.
     """
-    scans = {suffix: replace(scan, needs=measure.needs) for suffix, scan in scans.items()}
-    layout, opened = _surveyed(scans, measure, summary, options)
+    layout, opened = _surveyed(requests, options, is_framed=is_framed)
     _warn_of_datums(layout, options.named_datum)
-    layout = _with_axis(layout, opened, options.threads)
+    layout = _fitted(layout, opened, options.threads)
     if options.chunks is None:
         return _eager(layout, opened, options)
     for survey in layout.surveys:

@@ -9,8 +9,8 @@ import numpy as np
 
 from leafcube import cells as ranges
 from leafcube.analysis.measures import Values
-from leafcube.analysis.measures.cube import Cube
-from leafcube.analysis.targets.canvas import DOUBT, Arrays, Canvas, computed
+from leafcube.analysis.summary import DOUBT
+from leafcube.analysis.targets.canvas import Arrays, Canvas, computed
 from leafcube.analysis.targets.grid.grid import cells_near, overlapping
 from leafcube.analysis.targets.grid.layout import FILLED, OBSERVED, Layout, Survey
 from leafcube.analysis.targets.landing import Landing, Placed
@@ -37,7 +37,7 @@ def make_tile(
     arrays: Arrays = {}
     for number, survey in enumerate(layout.surveys):
         height, width = tile[2] - tile[0], tile[3] - tile[1]
-        canvas = Canvas(layout.variables_of(survey), height, width, layout.summary)
+        canvas = Canvas(survey.variables, height, width, survey.request.summary)
         painter = _Painter(layout, survey, tile, canvas)
         painter.paint(opened[number] if opened else painter.open(), threads)
         arrays |= {name + survey.suffix: array for name, array in canvas.finished().items()}
@@ -58,7 +58,7 @@ class _Painter:
     """Paints one scan into one tile."""
 
     def __init__(self, layout: Layout, survey: Survey, tile: Box, canvas: Canvas) -> None:
-        self._plane, self._measure = layout.grid.plane, layout.measure
+        self._plane, self._measure = layout.grid.plane, survey.request.measure
         self._survey, self._scan, self._canvas = survey, survey.scan, canvas
         self._mask = canvas.arrays["mask"].reshape(-1)
         tiles = layout.grid.shifts(survey.boxes) + tile
@@ -85,9 +85,11 @@ class _Painter:
         return self._plane.land(cells, *self._views[node])
 
     def _measured(self, landing: Landing, batch: Batch) -> Values:
-        if isinstance(self._measure, Cube) and isinstance(landing, Placed):
-            out = self._canvas.arrays["weight"].reshape(self._canvas.pixels, -1)
-            return computed(functools.partial(self._measure.bin_into, out, landing.pixels), batch)
+        if isinstance(landing, Placed):
+            into = functools.partial(
+                self._measure.compute_into, self._canvas.arrays, landing.pixels
+            )
+            return computed(into, batch)
         return computed(self._measure.compute, batch)
 
     def _put(self, landing: Landing, values: Values) -> None:

@@ -1,165 +1,147 @@
-"""A hive as a map-style training dataset."""
+"""A list of square patches, each read from one sensor or from several."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, cast
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from leafcube.analysis.arguments import (
-    BoundingBox,
-    Fields,
-    GroundSource,
-    Ids,
-    Names,
-    Where,
-)
-from leafcube.analysis.targets.patches.base import Patches, Sensor, Shape
-from leafcube.analysis.targets.patches.census import Choice
-from leafcube.analysis.targets.patches.reader import Patch, window_start
+from leafcube import _checks, pool
+from leafcube._warnings import warn
+from leafcube.analysis import requests
+from leafcube.analysis.arguments import BoundingBox, Fields, GroundSource, Ids, Names
+from leafcube.analysis.targets.patches.census import Choice, take_census
+from leafcube.analysis.targets.patches.reader import Measuring, Patch, PatchReader, window_start
+from leafcube.cells import id_and_centre
+from leafcube.formats.hive import datum
 from leafcube.geo.vector import Geometry
+from leafcube.readers.hive.area import Selection
 from leafcube.readers.hive.catalog import Catalog
-from leafcube.readers.hive.opening import Windows, open_catalog
+from leafcube.readers.hive.scan import Scan
 from leafcube.readers.tensors.options import TensorOptions
-from leafcube.store import StorageOptions, StoreLike
-
-if TYPE_CHECKING:
-    from leafcube.hive import Hive
-
-__all__ = ["CubeDataset"]
 
 
-def catalog_of(root: "StoreLike | Hive", **choices: Any) -> Catalog:
-    """Return the catalog of an open hive, or open one with the ``choices`` of `open_hive`."""
-    if not isinstance(catalog := getattr(root, "_catalog", None), Catalog):
-        return open_catalog(cast(StoreLike, root), **choices)
-    if given := [name for name, choice in choices.items() if choice]:
-        raise ValueError(f"{given[0]} goes to open_hive; the hive given here is already open")
-    return catalog
+class Sensor(NamedTuple):
+    """One side of a dataset, as its caller gave it."""
+
+    catalog: Catalog
+    field: Fields | None
+    above_ground: bool | None = None
+    ground: GroundSource | None = None
+    targets: Names | None = None
+
+    def measuring(self, order: int) -> Measuring:
+        """Check what is to be measured, for pixels of ``order``."""
+        if self.above_ground not in (None, True, False):
+            raise TypeError(f"above_ground must be True or False, got {self.above_ground!r}")
+        cells, ground, targets = Selection(self.catalog.order), None, None
+        scan = requests.scan_of(self.catalog, self.field, cells)
+        if self.above_ground or (self.above_ground is None and self.ground is not None):
+            ground = requests.ground_under(scan, self.ground, self.catalog.manifest.cell_order)
+        if self.targets is not None:
+            asked = self.catalog, scan.fields, self.targets, cells
+            targets = requests.metrics(*asked, ground=self.ground, as_floats=True)
+        return Measuring(self.catalog, scan.fields, order, ground, targets)
 
 
-class CubeDataset(Patches):
-    """Square patches of a hive, all of one shape and bin size, for PyTorch's ``DataLoader``.
+def _warn_of_datums(scans: Sequence[Scan]) -> None:
+    if len(scans) > 1 and datum.known_to_differ(scans[0].datum, scans[1].datum):
+        first, second = (f"{scan.catalog.store.name} from {scan.datum}" for scan in scans)
+        warn(
+            f"heights are measured in {first}, and in {second}. Neither is converted, so their "
+            "bins do not line up; pass above_ground=True"
+        )
 
-    It needs no torch, pickles, and works in forked and spawned workers. Making one reads each
-    leaf's coverage; digests are read when a patch is asked for. ``dataset[i]`` is a dict:
 
-    - ``weight``: (side, side, n_bins), or (n_bins, side, side), with [0, 0] at the south corner.
-    - ``mask``: (side, side) uint8; 2 has a digest, 1 was observed but has none, 0 otherwise.
-    - ``z0``: the height at which bin 0 starts. It is where `read_tensors` would put it if the
-      patch fits, and otherwise where the bins hold the most weight.
-    - ``clipped_weight``: the weight that fell outside the bins.
-    - ``id``, ``lon``, ``lat``: the patch's decimal morton id, and its centre in degrees.
-    - ``ground``, only above the ground: (side, side) float32 heights, NaN where there is none.
-    - ``targets``, only if asked for: a (side, side) float32 map by name, NaN without a value.
-    - ``doubtful_weight``, only with ``when=``: the weight that straddles a bound of the period.
-
-    Parameters
-    ----------
-    root, product, window, latitude, listing, storage_options
-        The hive, as for `open_hive`. ``root`` may also be a `Hive`, narrowed or not.
-    field
-        A t-digest field, or several to pool.
-    side
-        Cells along a patch: any power of two. Patches do not overlap.
-    n_bins, resolution, bottom, top, dtype, binning, max_block_bytes
-        As for `read_tensors`, except that by default counts are exact, and float32.
-    z_window
-        ``(z0, dz)`` to put every patch on one axis, in place of ``resolution``.
-    z_axis
-        ``"last"``, or ``"first"`` for networks that take height bins as channels.
-    above_ground, ground
-        Bin each cell's heights above its ground, which is as for `Hive.pixel_metrics` and by
-        default ``"auto"``. Giving ``ground`` implies it, unless ``above_ground`` is False.
-    targets
-        Names of metrics or dense variables, as for `Hive.pixel_metrics`, with that ``ground``.
-    min_fill
-        The least share of a patch's cells that were observed. A patch always has one.
-    bbox, geometry, ids
-        An area, as for `Hive`. A patch is in if its centre is.
-    split, fractions, seed
-        Keep only the ``"train"``, ``"validation"`` or ``"test"`` areas. Each area is drawn by
-        ``seed`` with the chances ``fractions``, and keeps its split whatever else the hive holds.
-    split_order
-        The order of those areas. By default three below a leaf's, or the patches' if coarser.
-    cache_bytes
-        The most that each process keeps of opened leaves and decoded chunks.
-
-    Raises
-    ------
-    ValueError, TypeError, FormatError, OSError
-        As for `open_hive` and `read_tensors`. A dataset without patches only warns.
-
-    Examples
-    --------
-    >>> import leafcube as lc
-    >>> _ = lc.write_hive("stand", [-76.56] * 3, [38.89] * 3, [2.2, 2.4, 17.0])
-    >>> dataset = lc.CubeDataset("stand", "h_tdigest", side=32, z_axis="first")
-    >>> patch = dataset[0]
-    >>> len(dataset), patch["weight"].shape, float(patch["weight"].sum()), patch["z0"]
-    (1, (128, 32, 32), 3.0, 2.0)
-    """
+class Patches:
+    """A map-style dataset. ``sensors`` go by the ending of their keys in a patch."""
 
     def __init__(
         self,
-        root: "StoreLike | Hive",
-        field: Fields,
-        side: int = 32,
+        sensors: Mapping[str, Sensor],
+        pixel_order: int,
+        side: int,
         *,
-        n_bins: int = 128,
-        resolution: float = 0.5,
-        bottom: float = 0.05,
-        top: float = 0.95,
-        z_window: tuple[float, float] | None = None,
-        z_axis: Literal["first", "last"] = "last",
-        dtype: DTypeLike = "float32",
-        binning: Literal["cdf", "histogram"] = "histogram",
-        above_ground: bool | None = None,
-        ground: GroundSource | None = None,
-        targets: Names | None = None,
+        z_axis: str = "last",
         min_fill: float = 0.0,
         bbox: BoundingBox | None = None,
         geometry: Geometry | None = None,
         ids: Ids | None = None,
-        split: Literal["train", "validation", "test"] | None = None,
+        split: str | None = None,
         fractions: Sequence[float] = (0.8, 0.1, 0.1),
         seed: int = 0,
         split_order: int | None = None,
-        product: str | None = None,
-        window: Windows = None,
-        latitude: str | None = None,
-        listing: bool = False,
-        storage_options: StorageOptions = None,
-        max_block_bytes: int = 2 * 1024**3,
         cache_bytes: int = 256 * 2**20,
+        dtype: DTypeLike = "float32",
+        **bins: Any,
     ) -> None:
-        options = TensorOptions.checked(
-            n_bins=n_bins,
-            resolution=resolution,
-            bottom=bottom,
-            top=top,
-            z_window=z_window,
-            dtype=dtype,
-            binning=binning,
-            max_block_bytes=max_block_bytes,
-            threads=1,  # a loader's workers already share out the cores
-        )
-        shape = Shape.checked(side, z_axis, options)
+        # A loader's workers already share out the cores.
+        options = TensorOptions.checked(**bins, dtype=dtype, threads=1)
         choice = Choice.checked(min_fill, split, fractions, seed, split_order)
-        catalog = catalog_of(
-            root,
-            product=product,
-            window=window,
-            latitude=latitude,
-            listing=listing,
-            storage_options=storage_options,
-        )
-        sensor, where = (
-            Sensor(catalog, field, above_ground, ground, targets),
-            Where(bbox, geometry, ids),
-        )
-        (self._reader,) = self._index([sensor], catalog.order, shape, where, choice, cache_bytes)
+        cache_bytes = _checks.integer("cache_bytes", cache_bytes, 0) // len(sensors)
+        side, n_bins = _checks.integer("side", side, 1), options.rule.n_bins
+        if side != 2 ** (depth := side.bit_length() - 1):
+            raise ValueError(f"side must be a power of two, got {side}")
+        options.check_size((side, side, n_bins), options.dtype or np.dtype("uint32"))
+        if depth > pixel_order:
+            raise ValueError(f"side must be at most {2**pixel_order}, a base cell, got {side}")
+        self._z_first = _checks.choice("z_axis", z_axis, ("first", "last")) == "first"
+
+        first, *others = catalogs = [sensor.catalog for sensor in sensors.values()]
+        self._order = order = pixel_order - depth
+        self._latitude, self._waits = first.latitude, any(c.store.waits for c in catalogs)
+        area_order = choice.area_order(order, min(c.manifest.shard_order for c in catalogs))
+        areas = first.select(bbox, geometry, ids, order).areas
+        selection = Selection(order, areas + tuple(a for c in others for a in c.areas))
+
+        measurings = [sensor.measuring(pixel_order) for sensor in sensors.values()]
+        scans = [measuring.scan(on_map=True) for measuring in measurings]
+        if measurings[0].ground is None:
+            _warn_of_datums(scans)
+        census = take_census(scans, selection, depth, options)
+        self._patches = census.patches
+        if census.patches.size:
+            self._patches = choice.among(census, depth, order, area_order)
+        elif others:
+            warn("the two fields share no patch in the selection; Hive.intersection finds any")
+        else:
+            first.warn_empty()
+        self._readers = {
+            ending: PatchReader(measuring, nodes, depth, options, cache_bytes)
+            for ending, measuring, nodes in zip(sensors, measurings, census.nodes, strict=True)
+        }
+        self._rule = options.rule
+        shape = (n_bins, side, side) if self._z_first else (side, side, n_bins)
+        names = " and ".join(f"{', '.join(s.fields)} in {s.catalog.store.name}" for s in scans)
+        self._description = f"{names}, {shape}, bins of {options.rule.resolution:g}"
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self):,} patches of {self._description}>"
+
+    def __len__(self) -> int:
+        return self._patches.size
+
+    def __iter__(self) -> Iterator[Patch]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> Patch:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Patch]:
+        """Return a batch, with its requests overlapped. ``DataLoader`` calls this."""
+        positions = list(map(operator.index, indices))
+        if outside := [at for at in positions if not -len(self) <= at < len(self)]:
+            raise IndexError(f"index {outside[0]} is outside a dataset of {len(self)} patches")
+        patches = list(map(self._patches.item, positions))
+        return pool.each(self._read, patches, threads=1, waits=self._waits)
 
     def _read(self, patch: int) -> Patch:
-        cells = self._reader.cells(patch)
-        z0 = window_start([cells], self._reader.options.rule)
-        return self._reader.patch(cells, z0, z_first=self._z_first)
+        sides = [reader.cells(patch) for reader in self._readers.values()]
+        name, lon, lat = id_and_centre(patch, self._order, self._latitude)
+        found: Patch = {}
+        z0 = window_start(sides, self._rule)
+        for (ending, reader), cells in zip(self._readers.items(), sides, strict=True):
+            own = reader.patch(cells, z0, z_first=self._z_first)
+            found |= {key + ending: value for key, value in own.items()}
+        return found | {"z0": z0, "id": name, "lon": lon, "lat": lat}

@@ -8,9 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import morton
-from leafcube.analysis.arguments import Fields
 from leafcube.analysis.ground.source import Ground
-from leafcube.analysis.measures import Measure, Variable
+from leafcube.analysis.measures import Values, Variable
+from leafcube.analysis.measures.cube import above
+from leafcube.analysis.requests import Request
+from leafcube.analysis.summary import DOUBT, Summary
+from leafcube.analysis.targets.canvas import Canvas
+from leafcube.analysis.targets.landing import Landing, Placed, Shared
 from leafcube.cells import Indices
 from leafcube.errors import ObjectChangedError
 from leafcube.kernels.morton import mark_block
@@ -20,32 +24,33 @@ from leafcube.readers.hive.catalog import Catalog
 from leafcube.readers.hive.decoding import Contents
 from leafcube.readers.hive.scan import Scan
 from leafcube.readers.tensors import recycling
-from leafcube.readers.tensors.options import TensorOptions
+from leafcube.readers.tensors.options import TensorOptions, binning_for
 from leafcube.tdigest.batch import BadDigestError, Digests, Floats
 from leafcube.tdigest.folding import boundaries
 from leafcube.tdigest.window import WindowRule
 
 Patch = dict[str, Any]
-_REDUCERS = {"sum": np.add, "mean": np.add, "min": np.fmin, "max": np.fmax}
 
 
 class Measuring(NamedTuple):
     """What a patch's pixels are, and what is measured in them."""
 
+    catalog: Catalog
+    fields: tuple[str, ...]
     order: int
     """Of a pixel. It is coarser than the hive's cells in a pair with a coarser hive."""
-    ground: Ground | None = None
+    ground: Ground | None
     """What the bins are heights above."""
-    targets: Measure | None = None
+    targets: Request | None
 
-    def scan(self, catalog: Catalog, fields: Fields, *, on_map: bool = False) -> Scan:
+    def scan(self, *, on_map: bool = False) -> Scan:
         """Return the scan of a whole hive. Cells are pooled only if none is measured alone."""
         if self.ground is None and self.targets is None:
             plain = Selection(self.order)
-            return Scan.of_hive(catalog, fields, plain, as_stored=True, on_map=on_map)
+            return Scan.of_hive(self.catalog, self.fields, plain, as_stored=True, on_map=on_map)
         needs = self.ground.needs if self.ground else Needs()
-        needs |= self.targets.needs if self.targets else Needs()
-        return Scan.of_hive(catalog, fields, Selection(catalog.order), needs)
+        needs |= self.targets.scan.needs if self.targets else Needs()
+        return Scan.of_hive(self.catalog, self.fields, Selection(self.catalog.order), needs)
 
 
 class Cells(NamedTuple):
@@ -84,15 +89,6 @@ def window_start(sides: Sequence[Cells], rule: WindowRule) -> float:
         return _fullest_start(filled, rule.n_bins, rule.resolution)
 
 
-def _combined(values: NDArray[Any], starts: Indices, variable: Variable) -> NDArray[Any]:
-    """Make one value of each run of (cells, ...) values, leaving out NaN."""
-    known = np.add.reduceat(~np.isnan(values), starts, dtype=np.int64)
-    reducer = _REDUCERS[variable.combine]
-    totals = reducer.reduceat(np.nan_to_num(values) if reducer is np.add else values, starts)
-    divisors = np.maximum(known, 1) if variable.combine == "mean" else 1
-    return np.where(known > 0, totals / divisors, variable.fill)
-
-
 class PatchReader:
     """Reads patches of ``4**depth`` pixels from the nodes at ``shards``, which ascend.
 
@@ -101,17 +97,14 @@ class PatchReader:
 
     def __init__(
         self,
-        catalog: Catalog,
-        field: Fields,
+        measuring: Measuring,
         shards: Indices,
         depth: int,
         options: TensorOptions,
         cache_bytes: int,
-        measuring: Measuring | None = None,
     ) -> None:
-        self._arguments = catalog, field, shards, depth, options, cache_bytes, measuring
-        self._measuring = measuring = measuring or Measuring(catalog.order)
-        self._scan = scan = measuring.scan(catalog, field)
+        self._arguments = measuring, shards, depth, options, cache_bytes
+        self._measuring, self._scan = measuring, (scan := measuring.scan())
         self._shards, self._node_depth = shards, scan.order - scan.node_order
         self._depth, self._finer = depth, scan.order - measuring.order
         self.options, self._cache_bytes = options, cache_bytes
@@ -152,12 +145,7 @@ class PatchReader:
         if self._finer:
             seen, observed = observed.nonzero()[0], np.zeros(4**self._depth, bool)
             observed[seen >> 2 * self._finer] = True
-        if self._measuring.ground is None:
-            return Cells(batch, observed, dtype, batch.digests, None)
-        ground = self._measuring.ground.under(batch) if len(batch) else np.empty(0)
-        known = ~np.isnan(ground)
-        digests = batch.digests if known.all() else batch.digests.take(known)
-        return Cells(batch, observed, dtype, digests.above(ground[known]), ground)
+        return Cells(batch, observed, dtype, *above(self._measuring.ground, batch))
 
     def _places(
         self, cells: Indices, mask: NDArray[np.uint8], observed: NDArray[np.bool_]
@@ -180,7 +168,8 @@ class PatchReader:
         """Return the bins of each pixel, and the weight outside them."""
         digests, rule, side = cells.digests, self.options.rule, 2**self._depth
         weight, unclean = recycling.array((side, side, rule.n_bins), cells.dtype)
-        rows, axis = weight.reshape(-1, rule.n_bins), (z0, rule.resolution, self.options.binning)
+        binning = binning_for(self.options.binning, cells.batch.weights)
+        rows, axis = weight.reshape(-1, rule.n_bins), (z0, rule.resolution, binning)
         try:
             if not self._finer:
                 clipped = digests.rasterize(rows, places, *axis, unclean)
@@ -199,39 +188,35 @@ class PatchReader:
             raise ValueError(f"{name}, cell {cell}: {error.fault}") from None
         return weight, float(np.add.reduce(clipped))
 
-    def _map(self, values: Any, variable: Variable, places: Indices, starts: Indices) -> Any:
-        """Return (side, side), or (side, side, length), from a measure's value for each cell."""
-        side, layers = 2**self._depth, (variable.length,) if variable.axis else ()
-        flat = np.full((side * side, *layers), variable.fill, np.float32)
-        if places.size:
-            own = np.asarray(values, np.float64).T
-            flat[places] = _combined(own, starts, variable) if self._finer else own
-        return flat.reshape(side, side, *layers)
+    def _maps(self, variables: dict[str, Variable], values: Values, landing: Landing) -> Values:
+        """Return float32 (side, side), or (length, side, side), from the values of cells."""
+        canvas = Canvas(variables, 2**self._depth, 2**self._depth, Summary())
+        canvas.put(landing, values)
+        return {name: array.astype(np.float32) for name, array in canvas.finished().items()}
 
     def patch(self, cells: Cells, z0: float, *, z_first: bool) -> Patch:
         """Return what a dataset gives of these cells, as fresh arrays."""
-
-        def turned(array: NDArray[Any]) -> NDArray[Any]:
-            is_due = z_first and array.ndim == 3
-            return np.ascontiguousarray(array.transpose(2, 0, 1)) if is_due else array
-
         batch, targets = cells.batch, self._measuring.targets
         mask = np.empty((2**self._depth,) * 2, np.uint8)
-        where = binned = self._places(batch.cells, mask, cells.observed)
+        places, starts = binned = self._places(batch.cells, mask, cells.observed)
         if len(cells.digests) < len(batch):
             binned = self._places(cells.digests.cells, np.empty_like(mask), cells.observed)
         weight, clipped = self._rasterize(cells, *binned, z0)
-        patch: Patch = {"weight": turned(weight), "mask": mask}
-        patch |= {"z0": z0, "clipped_weight": clipped}
+        weight = np.ascontiguousarray(weight.transpose(2, 0, 1)) if z_first else weight
+        patch: Patch = {"weight": weight, "mask": mask, "clipped_weight": clipped}
+        landing: Landing = Placed(places)
+        if self._finer:
+            landing = Shared.whole(places.repeat(np.diff(starts, append=len(batch))))
         if cells.ground is not None:
-            patch["ground"] = self._map(cells.ground, Variable({}), *where)
+            patch |= self._maps({"ground": Variable({})}, {"ground": cells.ground}, landing)
             patch["clipped_weight"] += float(batch.digests.totals[np.isnan(cells.ground)].sum())
         if targets is not None:
-            values = targets.compute(batch) if len(batch) else {}
+            values = targets.measure.compute(batch) if len(batch) else {}
+            maps = self._maps(targets.measure.variables(batch.weights), values, landing)
             patch["targets"] = {
-                name: turned(self._map(values.get(name), variable, *where))
-                for name, variable in targets.variables(batch.weights).items()
+                name: np.moveaxis(own, 0, -1).copy() if own.ndim == 3 and not z_first else own
+                for name, own in maps.items()
             }
         if self._scan.catalog.period is not None:
-            patch["doubtful_weight"] = float(batch.doubt.weights.sum()) if batch.doubt else 0.0
+            patch[DOUBT] = float(batch.doubt.weights.sum()) if batch.doubt else 0.0
         return patch

@@ -1,6 +1,6 @@
 """The tables: each cell is measured once, and its values go to its own row or to its zones'."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,20 +8,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from leafcube import morton
+from leafcube import _checks, morton, pool
 from leafcube._warnings import warn
-from leafcube.analysis.measures import Values, Variable
+from leafcube.analysis.arguments import MAX_BYTES
+from leafcube.analysis.measures import Values
 from leafcube.analysis.requests import Request
-from leafcube.analysis.summary import CELLS
-from leafcube.analysis.targets.canvas import DOUBT, Arrays, Canvas, computed, doubt_variable
-from leafcube.analysis.targets.grid.labels import provenance
+from leafcube.analysis.summary import CELLS, DOUBT
+from leafcube.analysis.targets.canvas import Arrays, Canvas, computed
+from leafcube.analysis.targets.grid.labels import source_of
 from leafcube.analysis.targets.grid.layout import format_size
 from leafcube.analysis.targets.landing import Shared
 from leafcube.analysis.targets.table.zones import Circles, Cover, Polygons, Runs, Zones
 from leafcube.cells import Indices, Ranges
 from leafcube.geo import vector
 from leafcube.readers.hive.batch import Batch
-from leafcube.readers.hive.scan import Scan
 from leafcube.tdigest.batch import Floats
 
 if TYPE_CHECKING:
@@ -38,15 +38,9 @@ class _Columns(NamedTuple):
     attrs: dict[str, Any]
 
 
-def _variables(request: Request) -> dict[str, Variable]:
-    weights = request.weights or "counts"
-    found = request.summary.variables(request.measure.variables(weights))
-    return found | doubt_variable(request.scan, weights)
-
-
 def _columns(request: Request, arrays: Mapping[str, NDArray[Any]], doubt: float) -> _Columns:
     """Give each step of a variable's axis a column of its own."""
-    labels, variables = request.measure.coordinates(), _variables(request)
+    labels, variables = request.measure.coordinates(), request.variables
     columns: Arrays = {}
     described: dict[str, dict[str, Any]] = {}
     for name, values in arrays.items():
@@ -60,8 +54,8 @@ def _columns(request: Request, arrays: Mapping[str, NDArray[Any]], doubt: float)
         )
         described |= {column: dict(variable.attrs) for column in names}
     scan = request.scan
-    attrs = provenance(scan, request.weights or "counts", request.datum)
-    attrs |= {"definition": request.definition}
+    attrs: dict[str, Any] = {"cell_order": scan.order, "latitude": scan.latitude}
+    attrs = source_of(scan) | attrs | {"definition": request.definition}
     return _Columns(
         columns, attrs | {"variables": described} | ({DOUBT: doubt} if DOUBT in arrays else {})
     )
@@ -73,30 +67,28 @@ def _frame(first: Arrays, columns: _Columns, index: Any = None) -> pd.DataFrame:
     return frame
 
 
-def _check_weights(scan: Scan, request: Request, seen: Iterable[str]) -> Request:
-    kinds = {*seen, *filter(None, [request.weights])} if scan.fields else set()
-    return request._replace(weights=scan.one_kind(kinds))
-
-
-def of_cells(request: Request, max_bytes: int, threads: int) -> pd.DataFrame:
+def of_cells(
+    request: Request, max_bytes: int = MAX_BYTES, threads: int | None = None
+) -> pd.DataFrame:
     """Return a row for each cell with data, ascending."""
-    scan, variables = request.scan, _variables(request)
+    scan, variables = request.scan, request.variables
+    max_bytes, threads = int(_checks.positive("max_bytes", max_bytes)), pool.thread_count(threads)
     row_bytes = _ID_BYTES + sum(v.length * np.dtype(v.dtype).itemsize for v in variables.values())
 
-    def work(batch: Batch) -> tuple[Indices, Values, float, str]:
+    def work(batch: Batch) -> tuple[Indices, Values, float]:
         values = computed(request.measure.compute, batch) if len(batch) else {}
         if DOUBT in variables:
             values[DOUBT] = np.zeros(len(batch))
         if (doubt := batch.doubt) is not None:
             _, own, theirs = np.intersect1d(batch.cells, doubt.cells, True, return_indices=True)
             values[DOUBT][own] = doubt.weights[theirs]
-        return batch.cells, values, float(doubt.weights.sum()) if doubt else 0.0, batch.weights
+        return batch.cells, values, float(doubt.weights.sum()) if doubt else 0.0
 
     parts = {
         name: [np.empty((v.length, 0) if v.axis else 0, v.dtype)] for name, v in variables.items()
     }
-    found, count, doubtful, kinds = [np.empty(0, np.int64)], 0, 0.0, set()
-    for cells, values, doubt, weights in scan.map(work, threads=threads):
+    found, count, doubtful = [np.empty(0, np.int64)], 0, 0.0
+    for cells, values, doubt in scan.map(work, threads=threads):
         count, doubtful = count + cells.size, doubtful + doubt
         if count * row_bytes > max_bytes:
             raise ValueError(
@@ -104,10 +96,8 @@ def of_cells(request: Request, max_bytes: int, threads: int) -> pd.DataFrame:
                 f"{format_size(max_bytes)}. Ask for a smaller area or fewer names, or raise it"
             )
         found.append(cells)
-        kinds.add(weights)
         for name, own in values.items():
             parts[name].append(own)
-    request = _check_weights(scan, request, kinds)
     if not count:
         scan.catalog.warn_empty()
     arrays = {name: np.concatenate(parts.pop(name), axis=-1) for name in variables}
@@ -118,11 +108,11 @@ def of_cells(request: Request, max_bytes: int, threads: int) -> pd.DataFrame:
     return _frame(first, _columns(request, arrays, doubtful))
 
 
-def _of_zones(request: Request, cover: Cover, threads: int) -> _Columns:
-    scan = replace(request.scan, selection=request.selection.within(cover.cells))
-    count, variables = len(cover.zones), _variables(request)
+def _of_zones(request: Request, cover: Cover, threads: int | None) -> _Columns:
+    scan = replace(request.scan, selection=request.scan.selection.within(cover.cells))
+    count, variables = len(cover.zones), request.variables
 
-    def work(batch: Batch) -> tuple[list[tuple[Runs, Values]], float, str]:
+    def work(batch: Batch) -> tuple[list[tuple[Runs, Values]], float]:
         due: list[tuple[Runs, Values]] = []
         doubtful = 0.0
         if len(batch):
@@ -134,19 +124,16 @@ def _of_zones(request: Request, cover: Cover, threads: int) -> _Columns:
             runs, wanted = _narrowed(cover.runs(batch.doubt.cells), batch.doubt.cells.size)
             due.append((runs, {DOUBT: batch.doubt.weights[wanted]}))
             doubtful = float(batch.doubt.weights[wanted].sum())
-        return due, doubtful, batch.weights
+        return due, doubtful
 
     canvas = Canvas(variables, 1, count, request.summary)
-    filled, doubtful, kinds = np.zeros(count, bool), 0.0, set()
-    for due, doubt, weights in scan.map(work, threads=threads):
+    filled, doubtful = np.zeros(count, bool), 0.0
+    for due, doubt in scan.map(work, threads=threads):
         doubtful += doubt
-        kinds.add(weights)
         for runs, values in due:
             filled[runs.owners] |= DOUBT not in values
             for at, owners in runs.pairs():
-                links = np.arange(at.size + 1), owners, np.ones(at.size, np.int64)
-                canvas.put(Shared(links, 1), {name: own[..., at] for name, own in values.items()})
-    request = _check_weights(scan, request, kinds)
+                canvas.put(Shared.whole(owners), {k: own[..., at] for k, own in values.items()})
     if count and not filled.any():
         scan.catalog.warn_empty()
     arrays = {name: array[..., 0, :] for name, array in canvas.finished().items()}
@@ -164,7 +151,7 @@ def _narrowed(runs: Runs, size: int) -> tuple[Runs, NDArray[np.bool_]]:
 
 def _cover(request: Request, zones: Zones) -> Cover:
     def shards_in(cells: Ranges) -> Indices:
-        return catalog.shards(request.selection.within(cells))
+        return catalog.shards(request.scan.selection.within(cells))
 
     catalog = request.scan.catalog
     return Cover.of(zones, request.scan.order, catalog.manifest.shard_order, shards_in)
@@ -185,7 +172,11 @@ def _numbers(name: str, values: ArrayLike) -> Floats:
 
 
 def of_points(
-    request: Request, lon: ArrayLike, lat: ArrayLike, radius: ArrayLike | None, threads: int
+    request: Request,
+    lon: ArrayLike,
+    lat: ArrayLike,
+    radius: ArrayLike | None,
+    threads: int | None = None,
 ) -> pd.DataFrame:
     """Return a row for each point."""
     east, north = _numbers("lon", lon), _numbers("lat", lat)
@@ -208,7 +199,9 @@ def of_points(
     )
 
 
-def of_polygons(request: Request, polygons: vector.Geometry, threads: int) -> "GeoDataFrame":
+def of_polygons(
+    request: Request, polygons: vector.Geometry, threads: int | None = None
+) -> "GeoDataFrame":
     """Return the polygons' own table, with the metrics as further columns."""
     frame = vector.read_frame(polygons)
     zones = Polygons(vector.rings_by_row(frame), request.scan.order, request.scan.latitude)
