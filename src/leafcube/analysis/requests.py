@@ -235,7 +235,10 @@ def quantiles(scan: Scan, q: float | Sequence[float], rule: str) -> Request:
     attrs = {"long_name": "fraction of the weight", "units": "1"}
     return _measured(
         scan,
-        {"height": Metric("p", fractions, axis), "total_weight": Metric("weight")},
+        {
+            "height": Metric("p", fractions, axis, "height at the quantile"),
+            "total_weight": Metric("weight"),
+        },
         rule=_checks.choice("rule", rule, RULES),
         labels={"quantile": (axis, [*fractions], attrs) if axis else ((), fractions[0], attrs)},
     )

@@ -77,6 +77,7 @@ class Metric(NamedTuple):
     fractions: tuple[float, ...] = (0.98,)
     axis: str | None = None
     """The dimension along which the fractions are stacked; None for just one."""
+    long_name: str | None = None
 
     @classmethod
     def named(cls, name: str) -> Self:
@@ -88,7 +89,8 @@ class Metric(NamedTuple):
             return weight_variable(f"total {weights}", weights)
         own = _KINDS[self.kind].variable
         percent = "" if self.axis else f" {100 * self.fractions[0]:g}"
-        own = replace(own, attrs=own.attrs | {"long_name": own.attrs["long_name"].format(percent)})
+        long_name = self.long_name or own.attrs["long_name"].format(percent)
+        own = replace(own, attrs=own.attrs | {"long_name": long_name})
         return replace(own, axis=self.axis, length=len(self.fractions)) if self.axis else own
 
     def value(self, stand: Stand) -> Floats:

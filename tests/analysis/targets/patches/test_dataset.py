@@ -245,7 +245,7 @@ def test_a_leaf_that_vanishes_is_an_error_and_not_an_empty_patch(tmp_path):
     write_forest(tmp_path, shards=SHARDS[:1])
     dataset = lc.CubeDataset(tmp_path, "h_tdigest", 4)
     shutil.rmtree(leaf_path(tmp_path, SHARDS[0]))
-    with pytest.raises(OSError, match=SHARDS[0]):
+    with pytest.raises(lc.FormatError, match=SHARDS[0]):
         dataset[0]
 
 
