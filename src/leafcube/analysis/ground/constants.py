@@ -38,6 +38,7 @@ class WaveformConstants:
     strong_smoothing: float = 0.9  # more, since the tail of a strong pulse has ripples
     mode_level: float = 0.9  # the lowest mode reaches this share of the noise
     mode_share: float = 0.1  # and this share of all in the 12 m above it
+    second_weight: float = 0.75  # in the chances, of the score that learnt from real shots
     peak_reach: float = 1.0  # a peak takes the chances, or the median, that lie this near to it
     fair_chance: float = 0.2  # with this chance or more, the lowest mode is the ground
     largest_error: float = 40.0  # with a larger error there is no ground
