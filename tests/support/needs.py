@@ -9,7 +9,7 @@ import pytest
 
 REPOSITORY = Path(__file__).parents[2]
 DATA = Path(os.environ.get("LEAFCUBE_TEST_DATA", REPOSITORY.parent / "shared" / "data")).absolute()
-_NEED_PYTHON_3_12 = {"asdf_compression", "cast_value_rs", "luxar", "zagg", "zarrs"}
+_NEED_PYTHON_3_12 = {"asdf_compression", "cast_value_rs", "earthaccess", "luxar", "zagg", "zarrs"}
 
 
 def missing(reason):

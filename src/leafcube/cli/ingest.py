@@ -4,8 +4,10 @@ from typing import Any
 
 import click
 
+from leafcube.cli.options import _bbox as parse_bbox
 from leafcube.cli.options import storage_options
-from leafcube.readers.hive.catalog import LATITUDES
+from leafcube.geo import units
+from leafcube.readers.hive.latitude import LATITUDES
 from leafcube.readers.points import options as reading
 from leafcube.writers.hive import IF_EXISTS, SCHEDULES, WEIGHT_KINDS
 from leafcube.writers.ingest import ingest
@@ -40,9 +42,18 @@ def _clip_sigma(context: click.Context, parameter: click.Parameter, text: str | 
 
 
 @click.command()
-@click.argument("inputs", nargs=-1, required=True, type=click.Path())
+@click.argument("inputs", nargs=-1, required=True)
 @click.option("-o", "--output", "root", required=True, help="The hive's root: a path or a URL.")
-@click.option("--field", help="The field to write [h_tdigest; for GEDI, rx_flux].")
+@click.option(
+    "--bbox", metavar="W,S,E,N", callback=parse_bbox, help="Read only this box, in degrees."
+)
+@click.option("--geometry", metavar="FILE", help="Read only these polygons, from a vector file.")
+@click.option(
+    "--value",
+    metavar="NAME",
+    help="A variable or column to store in place of heights, such as h_canopy or cover.",
+)
+@click.option("--field", help="The field to write [h_tdigest, rx_flux, rh, or the value's name].")
 @click.option(
     "--if-exists",
     type=click.Choice(IF_EXISTS),
@@ -105,18 +116,21 @@ def _clip_sigma(context: click.Context, parameter: click.Parameter, text: str | 
     metavar="K|zagg",
     help="GEDI: keep samples K deviations above the noise [3]. 'zagg' gives its clip and filters.",
 )
-@click.option("--sensitivity", type=float, help="GEDI: the least sensitivity in L2A [0.9].")
-@click.option("--keep-echoes", is_flag=True, help="ATL03: keep afterpulses and other echoes.")
-@click.option("--keep-degraded", is_flag=True, help="ATL03, GEDI: keep degraded geolocation.")
+@click.option("--sensitivity", type=float, help="GEDI, tables: the least sensitivity [0.9].")
+@click.option(
+    "--keep-echoes", is_flag=True, help="ATL03, tables: keep afterpulses and other echoes."
+)
+@click.option("--keep-degraded", is_flag=True, help="Granules, tables: keep degraded geolocation.")
 @click.option(
     "--keep-flagged",
     is_flag=True,
-    help="GEDI, ATL06, LAS: keep what is flagged as poor, noise or withheld.",
+    help="Keep what is flagged as poor, noise or withheld.",
 )
+@click.option("--keep-cloud", is_flag=True, help="Granules: keep what lies far above their DEM.")
 @click.option("--crs", help="LAS, tables: the coordinates' CRS, such as EPSG:26917+5703.")
 @click.option(
     "--z-unit",
-    type=click.Choice(list(reading.METRES_PER_UNIT)),
+    type=click.Choice(list(units.METRES)),
     help="LAS, tables: the heights' unit. They are stored in metres.",
 )
 @click.option(
@@ -141,13 +155,14 @@ def _clip_sigma(context: click.Context, parameter: click.Parameter, text: str | 
 def command(inputs: tuple[str, ...], root: str, no_times: bool, **options: Any) -> None:
     """Write ICESat-2 and GEDI granules, LAS clouds or tables of points into a hive.
 
-    It reads ATL03 (with ATL08), ATL06, GEDI L1B (with L2A), LAS, LAZ, Parquet and CSV, zipped or
-    not. Each file counts once, and a run that was stopped is finished by the same command.
+    It reads ATL03, ATL06, ATL08, GEDI L1B, L2A, L2B and L4A, LAS, LAZ, Parquet and CSV, from paths
+    or URLs. Each point counts once, and a run that was stopped is finished by the same command.
 
     \b
-      leafcube ingest ATL03_*.h5 -o hive
+      leafcube ingest ATL03_*.h5 -o hive --bbox -76.58,38.87,-76.54,38.91
       leafcube ingest ATL03_*.h5 ATL08_*.h5 -o hive --classes ground --field ground
       leafcube ingest GEDI01_B_*.h5 GEDI02_A_*.h5 -o gedi --schedule yearly
+      leafcube ingest GEDI04_A_*.h5 -o biomass --geometry park.gpkg
       leafcube ingest tiles/*.laz -o survey
       leafcube ingest points.csv -o hive --z elevation --if-exists append
     """

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import leafcube as lc
-from leafcube.readers.points import gedi
+from leafcube.readers.points import waveforms as reader
 from tests.readers.points.support import COARSE, digests, heights, save
 from tests.support import needs
 from tests.writers.support import arrays_of, committed, run
@@ -46,7 +46,7 @@ def test_samples_above_the_noise_are_weights_and_all_are_counted(
 ):
     folder, waveforms = tmp_path_factory.mktemp("gedi"), [*waveforms, [200, 250]]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gedi, "_BATCH_SAMPLES", batch)
+        patch.setattr(reader, "_BATCH_SAMPLES", batch)
         lc.ingest(save(folder / "a.h5", l1b(waveforms, padding)), folder / "hive", orders=COARSE)
     found, counts = digests(folder / "hive", "rx_flux"), {}
     for arrays in map(arrays_of, committed(folder / "hive").values()):
@@ -143,9 +143,3 @@ def test_redwood_keeps_its_good_shots():
     done = lc.ingest(real("redwood_GEDI0[12]_?_*")[:2], root := {})
     assert len(digests(root, "rx_flux")) == 318
     assert "318 of 440 shots" in done.notes[0]
-
-
-@pytest.mark.parametrize("pattern", ["GEDI02_A*", "GEDI02_B*", "redwood_GEDI02_*"])
-def test_the_higher_products_alone_ask_for_l1b(pattern):
-    with pytest.raises(ValueError, match=r"is GEDI L2[AB], .* give the L1B granule"):
-        lc.ingest(real(pattern), {})

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import leafcube as lc
-from leafcube.readers.points import hdf5
+from leafcube.readers.points import granule
 from tests.readers.points.support import COARSE, array_attributes, digests, heights, save
 from tests.support import needs
-from tests.writers.support import SMALL, run
+from tests.writers.support import run
 
 FILL = np.finfo("f4").max
 
@@ -45,7 +45,7 @@ def listed(codes, start=1e8):
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch, request):
-    monkeypatch.setattr(hdf5, "BATCH_POINTS", 1000 if "real" in request.node.name else 3)
+    monkeypatch.setattr(granule, "BATCH_POINTS", 1000 if "real" in request.node.name else 3)
 
 
 @pytest.mark.parametrize("counts", [[3, 0, 2, 3], [9, 0, 2, 3]])
@@ -173,16 +173,3 @@ def test_real_windows_cells_and_weights_are_zaggs(tmp_path):
         ours = digests(root, window=year)
         assert {lc.morton.to_decimal(w): rows[:, 1].sum() for w, rows in ours.items()} == counts
         assert moczarr.open_hive(str(root), window=year)["count"].sum() == sum(counts.values())
-
-
-@pytest.mark.filterwarnings("ignore:.*times")
-def test_a_granule_that_the_first_release_took_whole_is_not_added_again(tmp_path):
-    flags = {"quality_ph": [0, 1, 2, 0, 0, 0, 0, 0], "podppd_flag": [0, 0, 2, 0]}
-    own = {"format": 1, "chunk_order": SMALL[1], "latitude": "authalic-wgs84", "fields": {}}
-    manifest = {"spec": "morton-hive/1", "shard_order": SMALL[0], "cell_order": SMALL[2]}
-    root = {"morton_hive.json": json.dumps(manifest | {"leafcube": own}).encode()}
-    path = save(tmp_path / "a.h5", photons(**flags))
-    lc.write_hive(root, [10] * 8, [20] * 8, range(8), orders=SMALL)
-    with pytest.warns(UserWarning, match="already has these points"):
-        lc.ingest(path, root, orders=SMALL, if_exists="append")
-    assert [rows[:, 0].tolist() for rows in digests(root).values()] == [list(range(8))]

@@ -1,6 +1,6 @@
 """Files of points: ICESat-2 and GEDI granules, LAS clouds, and tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,3 +18,10 @@ class Points:
     """In nanoseconds, UTC. NaT where a point has none."""
     counts: NDArray[np.int64] | None = None
     """What each point adds to its cell's ``count``, even if its weight is 0."""
+
+    def at(self, rows: NDArray[np.bool_]) -> "Points":
+        """Return some of the points."""
+        if rows.all():
+            return self
+        columns = (getattr(self, column.name) for column in fields(self))
+        return Points(*(None if column is None else column[rows] for column in columns))  # type: ignore[arg-type]

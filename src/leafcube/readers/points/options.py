@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import _checks, times
-from leafcube.geo import vertical
+from leafcube.geo import units, vertical
+from leafcube.readers.points.area import Area
 
 ICESAT2_BEAMS = ("gt1l", "gt1r", "gt2l", "gt2r", "gt3l", "gt3r")
 GEDI_WEAK_BEAMS = ("BEAM0000", "BEAM0001", "BEAM0010", "BEAM0011")
@@ -18,7 +19,6 @@ BEAMS = (*ICESAT2_BEAMS, *GEDI_BEAMS, "strong", "weak")
 SURFACES = ("land", "ocean", "sea-ice", "land-ice", "inland-water")
 """The columns of ATL03's ``signal_conf_ph``."""
 EVERY_PHOTON, LOW_SIGNAL, HIGH_SIGNAL = -2, 2, 4
-METRES_PER_UNIT = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937, "cm": 0.01, "mm": 0.001}
 
 IsFill = Callable[[NDArray[np.float64]], NDArray[np.bool_]]
 
@@ -57,6 +57,8 @@ class ReadOptions:
     keep_flagged: bool = False
     clip_sigma: float | Literal["zagg"] | None = None
     sensitivity: float | None = None
+    keep_cloud: bool = False
+    value: str | None = None
     crs: Any = None
     z_unit: str | None = None
     vertical_datum: str | None = None
@@ -69,6 +71,7 @@ class ReadOptions:
     date: Any = None
     times: bool | None = None
     """Whether the points' times are required, or not wanted. None takes those that are there."""
+    area: Area | None = None
     threads: int | None = None
     is_fill: IsFill = np.isnan
     """Tells the values that the writer drops, which must reach it as they are."""
@@ -82,9 +85,11 @@ class ReadOptions:
         for name, allowed in (("surface", SURFACES), ("beam", BEAMS)):
             for word in values.get(name, ()):
                 _checks.choice(name, word, allowed)
-        for name in values.keys() & {"lon", "lat", "z", "weights", "time"}:
+        for name in values.keys() & {"lon", "lat", "z", "weights", "time", "value"}:
             values[name] = _column(name, values[name])
-        for name in values.keys() & {"keep_echoes", "keep_degraded", "keep_flagged", "times"}:
+        if "value" in values and (others := values.keys() & {"z", "z_unit", "vertical_datum"}):
+            raise UsageError(f"value= stores no heights, so it does not go with {min(others)}=")
+        for name in [name for name in values if name.startswith("keep_") or name == "times"]:
             if values[name] not in (True, False):
                 raise TypeError(f"{name} must be True or False, got {values[name]!r}")
             values[name] = bool(values[name])
@@ -96,7 +101,7 @@ class ReadOptions:
             raise ValueError(f"clip_sigma must be 0 or more, or 'zagg', got {sigma!r}")
         if not 0 <= _checks.finite("sensitivity", values.get("sensitivity", 0)) <= 1:
             raise ValueError(f"sensitivity must be in 0..1, got {values['sensitivity']!r}")
-        _checks.choice("z_unit", values.get("z_unit", "m"), METRES_PER_UNIT)
+        _checks.choice("z_unit", values.get("z_unit", "m"), units.METRES)
         _checks.choice("decimal", values.get("decimal", "."), (".", ","))
         values["vertical_datum"] = vertical.checked(values.get("vertical_datum"))
         if "date" in values:

@@ -1,36 +1,87 @@
 """What every kind of input offers to `leafcube.ingest`."""
 
-import abc
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import IO, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from leafcube._warnings import warn
+from leafcube import pool
 from leafcube.errors import FormatError
 from leafcube.readers.points import Points
+from leafcube.readers.points.area import Area, bounds_of
 from leafcube.readers.points.options import ReadOptions, UsageError
+from leafcube.readers.points.tally import Tally
+from leafcube.store import StoredObject
+from leafcube.store.inputs import as_file
 
 BATCH_POINTS = 2**19
-Mask = NDArray[np.bool_]
 
-_ALMOST_NOTHING = 0.05
-_TOO_FEW_TO_JUDGE = 20
+TimeSpan = tuple[np.datetime64, np.datetime64]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Input:
-    """One file, which may have come out of an archive."""
+    """One file, which may be remote, open, or out of an archive."""
 
     name: str
-    """As the user knows it."""
-    path: Path
-    kind: str
+    """As the user knows it, without credentials."""
+    stored: StoredObject
+    kind: str = ""
     """Such as ``"ATL03"`` or ``"LAS"``."""
+    version: str | None = None
+    """A granule's release and revision, such as ``"006_02"``."""
+    metadata: dict[tuple[int, int], bytes] = field(default_factory=dict)
+    """The ranges of a remote granule that HDF5 has read, for the next time that it is opened."""
+
+    @property
+    def local(self) -> Path | None:
+        return Path(self.stored.name) if self.stored.is_local else None
+
+    @property
+    def path(self) -> Path:
+        if self.local is None:
+            raise UsageError("it must be a local file")
+        return self.local
+
+    @property
+    def size(self) -> int:
+        return self.stored.size()
+
+    def open(self) -> IO[bytes]:
+        """Return a new seekable binary file."""
+        return as_file(self.stored) if self.local is None else self.local.open("rb")
+
+
+class Values(NamedTuple):
+    """What a source gives in place of heights."""
+
+    name: str
+    units: str | None = None
+
+    @property
+    def field(self) -> str:
+        """The name, as a field of a hive may be spelled."""
+        word = re.sub(r"[^A-Za-z0-9_-]+", "_", self.name).strip("_")[:100]
+        is_free = word[:1].isalpha() and word.lower() not in (
+            "morton",
+            "count",
+            "cells",
+            "cell_ids",
+        )
+        return word if is_free else f"value_{word}".rstrip("_")
+
+
+class Stream(NamedTuple):
+    """The points of a file, or of one beam of a granule."""
+
+    batches: Iterator[Points]
+    beam: str | None = None
+    spans: list[TimeSpan] | None = None
+    """The stretches of the beam that were read, before any filter. Complete after ``batches``."""
 
 
 @contextlib.contextmanager
@@ -39,78 +90,17 @@ def naming(name: str, *damage: type[BaseException]) -> Iterator[None]:
     try:
         yield
     except (FormatError, UsageError) as error:
-        raise type(error)(f"{name}: {error}") from None
+        raise type(error)(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
     except damage as error:
         raise FormatError(f"{name}: {error or type(error).__name__}") from None
     except OSError as error:
-        if error.filename is not None:
+        if error.filename is not None or name in str(error):
             raise
         raise OSError(f"{name}: {error}") from None
 
 
-@dataclass(slots=True)
-class _Filter:
-    keyword: str
-    least_share: float
-    met: int = 0
-    passed: int = 0
-
-
-@dataclass(slots=True)
-class Tally:
-    """Counts what a file holds and what each filter takes away, for the user to check."""
-
-    noun: str
-    total: int = 0
-    filters: dict[str, _Filter] = field(default_factory=dict)
-    remarks: list[str] = field(default_factory=list)
-    lapses: dict[str, str] = field(default_factory=dict)
-
-    def start(self, count: int) -> Mask:
-        """Count a batch, and return a mask that keeps it all."""
-        self.total += count
-        return np.ones(count, bool)
-
-    def apply(
-        self, kept: Mask, passes: Mask, fault: str, keyword: str, *, few: float = _ALMOST_NOTHING
-    ) -> None:
-        """Narrow ``kept`` in place. ``fault`` describes the others, and ``keyword`` keeps them."""
-        record = self.filters.setdefault(fault, _Filter(keyword, few))
-        record.met += int(np.count_nonzero(kept))
-        kept &= passes
-        record.passed += int(np.count_nonzero(kept))
-
-    def remark(self, text: str) -> None:
-        if text not in self.remarks:
-            self.remarks.append(text)
-
-    def lacks(self, flag: str, fault: str, keyword: str) -> None:
-        """Note a filter that cannot be applied, because a subset left its ``flag`` out."""
-        self.remark(text := f"it has no {flag}, so any {self.noun} that are {fault} stay")
-        self.lapses[text] = keyword
-
-    def warn_of_filters(self, name: str) -> None:
-        for text, keyword in self.lapses.items():
-            warn(f"{name}: {text}; {keyword} accepts that")
-        for fault, record in self.filters.items():
-            is_telling = record.met >= _TOO_FEW_TO_JUDGE or not record.passed
-            if is_telling and record.passed < record.least_share * record.met:
-                warn(
-                    f"{name}: only {record.passed:,} of {record.met:,} {self.noun} are kept, as "
-                    f"the rest are {fault}" + f"; see {record.keyword}" * bool(record.keyword)
-                )
-
-    def __str__(self) -> str:
-        lost = {why: f.met - f.passed for why, f in self.filters.items() if f.met > f.passed}
-        text = f"{self.total:,} {self.noun}" if self.total else f"skipped, with no {self.noun}"
-        if lost:
-            causes = ", ".join(f"{count:,} {why}" for why, count in lost.items())
-            text = f"{self.total - sum(lost.values()):,} of {text} (left out: {causes})"
-        return "; ".join([text, *self.remarks])
-
-
-class PointSource(abc.ABC):
-    """One file's points, as a stream of batches.
+class PointSource:
+    """One file's points, as a stream of batches that is read once.
 
     Making one reads no more than headers, so that a call that cannot succeed fails at once.
     """
@@ -123,13 +113,13 @@ class PointSource(abc.ABC):
     damage: ClassVar[tuple[type[BaseException], ...]] = ()
 
     dataset: ClassVar[str | None] = None
-    field: ClassVar[str] = "h_tdigest"
     orders: ClassVar[tuple[int, int, int]] = (9, 13, 19)
-    is_waveform: ClassVar[bool] = False
+    is_shot: ClassVar[bool] = False
 
+    field = "h_tdigest"
+    is_waveform = False
     datum: str | None = None
-    as_released: Callable[[], Iterable[Points]] | None = None
-    """The points that leafcube 0.1 took, if they were others: its hives remember those."""
+    values: Values | None = None
 
     def __init__(self, file: Input, options: ReadOptions) -> None:
         self.file, self.options = file, options
@@ -145,32 +135,50 @@ class PointSource(abc.ABC):
         cls, files: Sequence[Input], companions: Sequence[Input], options: ReadOptions
     ) -> Sequence[Self]:
         """Return a source for each of a call's files of this kind."""
-        return [cls.open(file, options) for file in files]
+        waits = any(file.stored.waits for file in files)
+        return pool.each(lambda file: cls.open(file, options), files, threads=1, waits=waits)
 
-    @abc.abstractmethod
-    def _read(self) -> Iterator[Points]:
-        """Yield the points that pass the filters, and count them in ``self.tally``."""
+    @property
+    def area(self) -> Area | None:
+        return self.options.area
 
-    def batches(self) -> Iterator[Points]:
-        """Yield the file's points. After the last, ``self.tally`` says what was taken."""
-        self.tally = Tally(self.noun)
-        with naming(self.file.name, *self.damage):
-            for points in self._read():
-                if points.z.size:
-                    yield self._dated(points)
-        self.tally.warn_of_filters(self.file.name)
+    def prepare(self) -> Self:
+        """Do the waiting that can overlap with other files' reading."""
+        return self
 
-    def _dated(self, points: Points) -> Points:
-        if "date" in self.takes and self.options.date is not None:
-            return replace(points, times=np.full(points.z.size, self.options.date))
-        if self.options.times and points.times is None:
-            cure = "give the survey's with date=" + ", or a column with time=" * (
-                "time" in self.takes
-            )
-            raise UsageError("its points have no dates" + f"; {cure}" * ("date" in self.takes))
-        return points
+    def close(self) -> None:
+        """Let go of what `prepare` opened."""
 
     @property
     def reads_times(self) -> bool:
         is_dated = "date" in self.takes and self.options.date is not None
         return self.options.times is not False and not is_dated
+
+    def streams(self) -> Iterator[Stream]:
+        """Yield streams to be read in turn. Then ``self.tally`` says what was taken."""
+        yield Stream(self._batches())
+
+    def _read(self) -> Iterator[Points]:
+        """Yield the points of a file that is one stream, and count them in ``self.tally``."""
+        raise NotImplementedError
+
+    def _batches(self) -> Iterator[Points]:
+        with naming(self.file.name, *self.damage):
+            for points in map(self._in_area, self._read()):
+                if points.z.size:
+                    yield self._dated(points)
+
+    def _in_area(self, points: Points) -> Points:
+        if self.area is None or (held := self.area.holds(points.lon, points.lat)).all():
+            return points
+        bounds = None if held.any() else bounds_of(points.lon, points.lat)
+        self.tally.exclude(held.size - int(np.count_nonzero(held)), bounds)
+        return points.at(held)
+
+    def _dated(self, points: Points) -> Points:
+        if self.options.date is not None:
+            return replace(points, times=np.full(points.z.size, self.options.date))
+        if self.options.times and points.times is None:
+            column = ", or a column with time=" * ("time" in self.takes)
+            raise UsageError(f"its points have no dates; give the survey's with date={column}")
+        return points

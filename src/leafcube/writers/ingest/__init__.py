@@ -1,24 +1,24 @@
 """Files of points into a hive."""
 
+import contextlib
 import dataclasses
 import functools
-import sys
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from tqdm import tqdm
-
 from leafcube.formats.hive import datum
-from leafcube.readers.points import Points, inputs
+from leafcube.geo.vector import Geometry
+from leafcube.readers.points import inputs, locations
+from leafcube.readers.points.area import Area
 from leafcube.readers.points.options import ReadOptions, UsageError
 from leafcube.readers.points.source import PointSource
 from leafcube.store import StorageOptions, StoreLike
+from leafcube.store.inputs import Scratch
 from leafcube.times import TimesLike
-from leafcube.writers.hive import HiveWritten, Source, WriteOptions, write_sources
+from leafcube.writers.hive import HiveWritten, WriteOptions, write_sources
 from leafcube.writers.hive.options import Nodata
 from leafcube.writers.hive.placing import is_fill
+from leafcube.writers.ingest.reading import Notes, hive_sources
 
 __all__ = ["Ingested", "ingest"]
 
@@ -46,7 +46,10 @@ def _shared_datum(sources: Sequence[PointSource]) -> str | None:
 def _write_options(sources: Sequence[PointSource], given: dict[str, Any]) -> WriteOptions:
     """Fill in what the caller left to the product."""
     first = sources[0]
-    own: dict[str, Any] = {"field": first.field, "orders": first.orders}
+    own: dict[str, Any] = {
+        "field": first.values.field if first.values else first.field,
+        "orders": first.orders,
+    }
     if len({source.dataset for source in sources}) == 1:
         own["dataset"] = first.dataset
     if first.is_waveform:
@@ -55,18 +58,19 @@ def _write_options(sources: Sequence[PointSource], given: dict[str, Any]) -> Wri
     return WriteOptions(**own | stated)
 
 
-def _noting(source: PointSource, notes: list[str], shown: bool) -> Iterator[Points]:
-    yield from source.batches()
-    notes.append(f"{source.file.name}: {source.tally}")
-    if shown:
-        # In a log, tqdm would draw a bar that is meant to stay hidden.
-        (tqdm.write if sys.stderr.isatty() else print)(notes[-1], file=sys.stderr)
+def _options_for_inputs(root: StoreLike, options: StorageOptions) -> locations.OptionsByUrl:
+    """Keys for the hive's storage go to no input in another kind of storage."""
+    scheme = root.partition("://")[0] if isinstance(root, str) and "://" in root else None
+    return lambda url: options if scheme in (None, url.partition("://")[0]) else None
 
 
 def ingest(
-    paths: inputs.PathLike | Iterable[inputs.PathLike],
+    paths: locations.Given | Iterable[locations.Given],
     root: StoreLike,
     *,
+    bbox: Sequence[float] | None = None,
+    geometry: Geometry | None = None,
+    value: str | int | None = None,
     field: str | None = None,
     if_exists: str = "error",
     orders: Sequence[int] | None = None,
@@ -85,6 +89,7 @@ def ingest(
     keep_echoes: bool = False,
     keep_degraded: bool = False,
     keep_flagged: bool = False,
+    keep_cloud: bool = False,
     crs: object = None,
     z_unit: str | None = None,
     vertical_datum: str | None = None,
@@ -164,29 +169,33 @@ def ingest(
         | {"clip_sigma": clip_sigma, "sensitivity": sensitivity, "keep_echoes": keep_echoes}
         | {"keep_degraded": keep_degraded, "keep_flagged": keep_flagged, "date": date}
         | {"crs": crs, "z_unit": z_unit, "vertical_datum": vertical_datum, "decimal": decimal}
+        | {"value": value, "keep_cloud": keep_cloud}
         | {"lon": lon, "lat": lat, "z": z, "weights": weights, "time": time}
         | {"times": times if schedule is None else True, "threads": threads}
         | {"is_fill": functools.partial(is_fill, nodata=WriteOptions(nodata=nodata).nodata)}
     )
-    with tempfile.TemporaryDirectory(prefix="leafcube-") as scratch:
-        sources = inputs.open_sources(inputs.recognise(paths, Path(scratch)), reading)
+    with contextlib.closing(Scratch()) as scratch:
+        given = locations.locate(paths, _options_for_inputs(root, storage_options), scratch)
+        files = inputs.recognise(given, scratch)
+        kinds = inputs.kinds_of_points(files, reading)
+        grid = WriteOptions(orders=orders or inputs.SOURCES[kinds[0]].orders).grid
+        area = Area.checked(grid.cell, latitude, bbox, geometry)
+        sources = inputs.open_sources(files, kinds, dataclasses.replace(reading, area=area))
         writing = _write_options(
             sources,
             {"field": field, "if_exists": if_exists, "orders": orders, "delta": delta}
             | {"latitude": latitude, "weight_kind": weight_kind, "nodata": nodata}
             | {"schedule": schedule, "needs_times": bool(times or time or date is not None)},
         )
-        shared, notes = _shared_datum(sources), list[str]()
-        streams = [
-            Source(s.file.name, _noting(s, notes, progress), shared, s.as_released) for s in sources
-        ]
-        written = write_sources(
-            root,
-            streams,
-            writing,
-            progress=progress,
-            storage_options=storage_options,
-            threads=threads,
-        )
+        notes = Notes(progress)
+        with contextlib.closing(hive_sources(sources, _shared_datum(sources), notes)) as streams:
+            written = write_sources(
+                root,
+                streams,
+                writing,
+                progress=progress,
+                storage_options=storage_options if isinstance(root, str) else None,
+                threads=threads,
+            )
     facts = {item.name: getattr(written, item.name) for item in dataclasses.fields(written)}
-    return Ingested(**facts, notes=tuple(notes))
+    return Ingested(**facts, notes=tuple(notes.lines))
