@@ -3,6 +3,7 @@
 import inspect
 import warnings
 
+from leafcube._redaction import redacted
 from leafcube.errors import LeafcubeWarning
 
 
@@ -10,4 +11,4 @@ def warn(message: str, category: type[LeafcubeWarning] = LeafcubeWarning) -> Non
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("leafcube."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(redacted(message), category, stacklevel=level)

@@ -3,6 +3,7 @@
 import errno
 import subprocess
 import sys
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ import filelock
 import pytest
 import zarr
 
-from leafcube.errors import ConflictError
+from leafcube.errors import ConflictError, LeafcubeWarning
 from leafcube.store import locks, open_store
 from tests.support.proxy import FaultyProxy
 
@@ -154,9 +155,59 @@ def test_a_disk_without_locks_says_so_and_still_takes_writes(tmp_path, monkeypat
     def refuse(*args, **kwargs):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    for kind in (filelock.FileLock, filelock.SoftFileLease):
+        monkeypatch.setattr(kind, "acquire", refuse)
     monkeypatch.setattr(locks, "_locking_by_device", {})
     store = open_store(tmp_path)
     assert store.exclusion == "none"
     with store.lock("a/key"):
         assert_conditions_hold(store)
+
+
+def holding(script, folder):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    holder = subprocess.Popen([sys.executable, "-c", script, folder], **pipes)
+    holder.stdout.readline()
+    return holder
+
+
+def test_a_writer_that_waits_says_so_and_gives_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "QUIET_SECONDS", 0.05)
+    monkeypatch.setenv("LEAFCUBE_LOCK_SECONDS", "0.2")
+    with (
+        holding(HOLD, tmp_path),
+        pytest.warns(LeafcubeWarning, match="waiting up to 0.2 s for another writer.*count"),
+        pytest.raises(TimeoutError, match="still holds .*count.* after 0.2 s"),
+        open_store(tmp_path).lock("count"),
+    ):
+        pass
+
+
+WITHOUT_FLOCK = """
+import errno, fcntl, socket
+from leafcube.store import locks
+def flock(*_):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+fcntl.flock, socket.gethostname, locks.LEASE_SECONDS = flock, lambda: "another-host", 1.0
+"""
+
+
+def test_without_locks_a_lease_holds_until_its_writer_is_killed(tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    monkeypatch.setattr(locks, "_locking_by_device", {})
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 1.0)
+    store = open_store(tmp_path)
+    assert store.exclusion == "lock"
+    with holding(WITHOUT_FLOCK + HOLD, tmp_path) as holder:
+        monkeypatch.setenv("LEAFCUBE_LOCK_SECONDS", "1.5")
+        with pytest.raises(TimeoutError), store.lock("count"):
+            pass
+        holder.kill()
+    monkeypatch.setenv("LEAFCUBE_LOCK_SECONDS", "9")
+    began = time.monotonic()
+    with store.lock("count"):
+        assert time.monotonic() - began > 0.5  # it could not know that the holder had ended
+    assert not list(tmp_path.iterdir())

@@ -320,3 +320,83 @@ def test_a_checksum_that_the_server_gives_is_checked(web):
     assert open_store(web.url).read("short") == b"abc"
     with pytest.raises(OSError, match="do not match"):
         open_store(web.url).read("a")
+
+
+def s3_error(status, code, message, **headers):
+    body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+    return status, headers, body.encode()
+
+
+@pytest.mark.parametrize("options", [{}, THROUGH_BOTOCORE])
+def test_a_bucket_that_is_gone_is_no_absent_chunk(uploaded, options):
+    gone = s3_error(404, "NoSuchBucket", "The specified bucket does not exist")
+    with FaultyProxy(uploaded.endpoint) as proxy:
+        options = {"endpoint_url": proxy.url, "anon": True, **options}
+        array = lc.open_array(f"{uploaded.url}/sparse", storage_options=options)
+        store = open_store(uploaded.url, options)
+        proxy.fault = lambda *_: gone
+        for read in (lambda: array[:], store.list):
+            with pytest.raises(OSError, match="The specified bucket does not exist") as caught:
+                read()
+            assert not isinstance(caught.value, FileNotFoundError)
+
+
+@pytest.mark.parametrize("options", [{}, THROUGH_BOTOCORE])
+@pytest.mark.parametrize("missing", ["credential_process", "AWS_CA_BUNDLE"])
+def test_a_missing_local_file_is_no_absent_key(uploaded, tmp_path, monkeypatch, missing, options):
+    options = {"endpoint_url": uploaded.endpoint, "skip_instance_cache": True, **options}
+    if missing == "AWS_CA_BUNDLE":
+        monkeypatch.setenv(missing, str(tmp_path / "a"))
+        options["endpoint_url"] = uploaded.endpoint.replace("http:", "https:")
+    else:
+        (tmp_path / "config").write_text(f"[profile lab]\ncredential_process = {tmp_path}/a\n")
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+        options["profile"] = "lab"
+    with pytest.raises(OSError, match="missing|not there|No such file"):
+        open_store(uploaded.url, options).read("a")
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_put_is_retried_like_a_read(moto_bucket, pauses, status):
+    refusals = []
+    with FaultyProxy(moto_bucket.endpoint) as proxy:
+        proxy.fault = lambda *_: refusals.pop() if refusals else None
+        store = open_store(moto_bucket.url, {"endpoint_url": proxy.url, **THROUGH_BOTOCORE})
+        assert store.exclusion == "conditional"
+        for key, condition in {"a": {}, "b": {"if_version": None}}.items():
+            refusals += [s3_error(status, "Busy", "Later", **{"Retry-After": "2"})] * 6
+            store.write(key, b"x", **condition)
+            assert store.read(key) == b"x"
+        assert len(pauses) == 12
+        assert min(pauses) > 2
+        refusals += [s3_error(status, "Busy", "Come back later")] * 5
+        with pytest.raises(OSError, match=r"Come back later \(tried 5 times\)"):
+            store.write("c", b"x")
+
+
+def test_an_error_keeps_s3s_own_words(uploaded):
+    frozen = s3_error(403, "InvalidObjectState", "It is in Glacier &amp; cold")
+    with FaultyProxy(uploaded.endpoint, lambda *_: frozen) as proxy:
+        for url, options in {proxy.url: None, uploaded.url: {"endpoint_url": proxy.url}}.items():
+            with pytest.raises(PermissionError, match="It is in Glacier & cold") as caught:
+                open_store(url, options).read("a")
+            assert "InvalidObjectState" in str(caught.value)
+
+
+def test_ranges_go_straight_to_where_the_first_was_redirected(folder):
+    login, signatures = {"Authorization": "Bearer token"}, itertools.count()
+    with WebServer(folder) as files, FaultyProxy(files.url) as cdn, FaultyProxy(files.url) as door:
+        door.fault = lambda path, _: (
+            303,
+            {"Location": f"{cdn.url}{path}?s={next(signatures)}"},
+            b"",
+        )
+        stored = open_store(door.url, {"client_kwargs": {"headers": login}}).object("a")
+        for start in range(0, 500, 100):
+            assert stored.read_range(start, 10) == CONTENT[start : start + 10]
+        assert (len(door.requests), len(cdn.requests)) == (1, 5)
+        cdn.fault = lambda path, _: 403 if path.endswith("s=0") else None
+        for start in (600, 700):
+            assert stored.read_range(start, 10) == CONTENT[start : start + 10]
+        assert [headers["Authorization"] for _, headers in door.requests] == ["Bearer token"] * 2
+        assert not any("Authorization" in headers for _, headers in cdn.requests)

@@ -3,17 +3,19 @@
 import base64
 import email.utils
 import hashlib
+import html
 import re
 import time
 import zlib
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from leafcube.store.backend import Reply
 from leafcube.store.faults import Refusal, RefusedError, TransientError
 
 _CONTENT_RANGE = re.compile(r"(?:bytes[ =]*)?(\d+)-(\d+)(?:/(\d+|\*))?", re.IGNORECASE)
-_S3_CODE = re.compile(rb"<Code>(\w{1,80})</Code>")
+_S3_CODE = re.compile(rb"(?:<Code>|<li>Code: )(\w{1,80})</")  # the second from a bucket's website
+_S3_MESSAGE = re.compile(rb"<Message>([^<]{1,500})</Message>")
 _TRANSIENT = frozenset(
     {408, 425, 429, 500, 502, 503, 504, 509, *range(520, 526), 527, 529, 598, 599}
 )
@@ -55,12 +57,23 @@ class Answer(NamedTuple):
     headers: Mapping[str, str]
     data: bytes | None
     """None if it was left unread."""
+    moved_to: Any = None
+    """The URL that answered, if redirects led to another server."""
 
     @property
     def code(self) -> str | None:
         """S3's word for the cause of a refusal."""
         found = _S3_CODE.search(self.data or b"")
         return found[1].decode() if found else None
+
+    @property
+    def complaint(self) -> str:
+        """The status of a refusal, and S3's own words for it."""
+        found = _S3_MESSAGE.search(self.data or b"")
+        words = found and " ".join(html.unescape(found[1].decode(errors="replace")).split())
+        return ": ".join(
+            filter(None, [f"HTTP {self.status} {self.reason}".strip(), self.code, words])
+        )
 
 
 class WrongRangeError(OSError):
@@ -98,14 +111,17 @@ def _wait_asked(headers: Mapping[str, str]) -> float:
     return max(then - (seconds_of(headers.get("Date")) or time.time()), 0)  # by its own clock
 
 
+def raise_if_transient(message: str, refusal: Refusal) -> None:
+    if refusal.status in _TRANSIENT:
+        wait = _wait_asked(refusal.headers)
+        raise TransientError(message, throttled=refusal.status == 429, wait=wait)
+
+
 def require_success(answer: Answer) -> None:
-    status = answer.status
-    if status in (200, 203, 206):
-        return
-    message = f"HTTP {status} {answer.reason}".strip()
-    if status in _TRANSIENT:
-        raise TransientError(message, throttled=status == 429, wait=_wait_asked(answer.headers))
-    raise RefusedError(message, Refusal(status, answer.code, answer.headers))
+    if answer.status not in (200, 203, 206):
+        refusal = Refusal(answer.status, answer.code, answer.headers)
+        raise_if_transient(answer.complaint, refusal)
+        raise RefusedError(answer.complaint, refusal)
 
 
 def reply_to(question: Question, answer: Answer, data: bytes) -> Reply:

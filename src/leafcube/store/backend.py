@@ -4,17 +4,16 @@ import contextlib
 import errno
 import hashlib
 import os
-import shutil
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from leafcube import pool
 from leafcube.errors import ConflictError
-from leafcube.store import locks
+from leafcube.store import disk, locks
+from leafcube.store.disk import Buffer as Buffer
 
-Buffer = bytes | bytearray | memoryview
 Exclusion = Literal["lock", "conditional", "none"]
 R = TypeVar("R")
 
@@ -70,6 +69,22 @@ class Backend(ABC):
     @abstractmethod
     def delete(self, path: str) -> None:
         """Remove an object, or a folder with all under it. Nothing there is no error."""
+
+    def put_all(self, objects: Mapping[str, Iterable[Buffer]], *, durable: bool = True) -> None:
+        """Put several objects, in no order. Unless ``durable``, a power cut may damage them."""
+        if self.waits:
+            pool.each(lambda path: self.put(path, objects[path]), objects, waits=True)
+        else:
+            for path, parts in objects.items():
+                self.put(path, parts)
+
+    def discard(self, path: str) -> None:
+        """Delete what may as well come back after a power cut."""
+        self.delete(path)
+
+    def output(self, path: str) -> str:
+        """Return where to put a file that a user named, or refuse to replace it."""
+        return path
 
     def holder_of(self, path: str) -> "Backend":
         """Return the backend that reads ``path``, where this one only passes it on."""
@@ -179,6 +194,9 @@ class LocalFiles(Backend):
         """Open a file for reading, with the same errors on every system."""
         try:
             return os.open(path, self._READ_FLAGS)
+        except FileNotFoundError:
+            disk.require_no_broken_link(path)
+            raise
         except NotADirectoryError:
             raise FileNotFoundError(path) from None
         except PermissionError:
@@ -210,24 +228,19 @@ class LocalFiles(Backend):
         return path
 
     def put(self, path: str, parts: Iterable[Buffer]) -> None:
-        target = Path(path).resolve()  # write through a link, not over it
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name[:50]}.{uuid.uuid4().hex}.partial")
-        try:
-            with draft.open("xb") as file:
-                file.writelines(parts)
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        self.put_all({path: parts})
+
+    def put_all(self, objects: Mapping[str, Iterable[Buffer]], *, durable: bool = True) -> None:
+        disk.write_files(objects, durable=durable)
 
     def delete(self, path: str) -> None:
-        target = Path(path)
-        if target.is_dir() and not target.is_symlink():
-            shutil.rmtree(target)
-        else:
-            target.unlink(missing_ok=True)
+        disk.remove(path, durable=True)
+
+    def discard(self, path: str) -> None:
+        disk.remove(path, durable=False)
+
+    def output(self, path: str) -> str:
+        return disk.output_file(path)
 
     def as_zarr(self, path: str) -> Any:
         return Path(path)
@@ -236,7 +249,7 @@ class LocalFiles(Backend):
         return "none" if locks.locking(Path(path)) == "absent" else "lock"
 
     def lock(self, path: str, purpose: str) -> contextlib.AbstractContextManager[None]:
-        target = Path(path).resolve()
+        target = Path(path)
         return locks.among_processes(target.with_name(f".{target.name}.{purpose}.lock"))
 
 

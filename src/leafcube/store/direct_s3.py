@@ -57,6 +57,8 @@ def bucket_url(endpoint: str, region: str, bucket: str) -> str:
 
 @functools.cache
 def _trusting(bundle: str) -> ssl.SSLContext:
+    if not Path(bundle).exists():
+        raise OSError(f"the certificate bundle {bundle} is not there; see AWS_CA_BUNDLE")
     if Path(bundle).is_dir():
         return ssl.create_default_context(capath=bundle)
     return ssl.create_default_context(cafile=bundle)

@@ -1,14 +1,22 @@
 """Whatever storage libraries raise, as an ``OSError`` that names the object and no credential."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from leafcube._redaction import redacted
 from leafcube.errors import ObjectChangedError
 
 _SECRET_OPTION = re.compile("key|secret|token|password|auth|credential|cookie", re.IGNORECASE)
 _KINDS = (FileNotFoundError, PermissionError, TimeoutError, ObjectChangedError)
 _PLAIN_DENIALS = (None, "", "403", "AccessDenied", "Forbidden")
+_NO_SUCH_KEY = (
+    *(None, "", "404", "410", "NotFound", "NoSuchKey", "NoSuchObject", "ObjectNotFound"),
+    *("BlobNotFound", "PathNotFound", "ResourceNotFound"),  # Azure's
+)
+"""The codes of a 404 that is about the object, and not about its bucket or account."""
 
 
 class TransientError(OSError):
@@ -56,12 +64,6 @@ def refusal_behind(error: BaseException | None) -> Refusal | None:
     return None
 
 
-def without_credentials(text: str) -> str:
-    """Drop the user, password and query of every URL in ``text``."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
-
-
 def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
     for name, value in options.items():
         if isinstance(value, Mapping):
@@ -70,23 +72,33 @@ def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
             yield value
 
 
-def _kind(error: Exception) -> type[OSError]:
-    refusal = refusal_behind(error)
+def _is_about(error: FileNotFoundError, label: str) -> bool:
+    """Tell a missing object from a missing bucket, program, certificate or key file."""
+    if isinstance(error.filename, str | os.PathLike):
+        return label.rstrip("/").endswith(PurePath(error.filename).name)
+    return "NoSuchBucket" not in str(error)
+
+
+def _kind(error: Exception, refusal: Refusal | None, label: str) -> type[OSError]:
     if refusal is not None:
-        if refusal.status in (404, 410):
+        if refusal.status in (404, 410) and refusal.code in _NO_SUCH_KEY:
             return FileNotFoundError
         if refusal.status == 403 and refusal.code in _PLAIN_DENIALS:
             return ForbiddenError
         if refusal.status in (401, 403):
             return PermissionError
-        if isinstance(error, FileNotFoundError):  # as fsspec calls any failure to get a size
-            return OSError
+    # fsspec raises this for any failure to get a size, and s3fs for a missing bucket.
+    if isinstance(error, FileNotFoundError) and (refusal or not _is_about(error, label)):
+        return OSError
     return next((kind for kind in _KINDS if isinstance(error, kind)), OSError)
 
 
 def translated(error: Exception, label: str, options: Mapping[str, Any]) -> OSError:
     """Return ``error`` as one of the object ``label``, without the secrets among ``options``."""
-    cause = without_credentials(str(error).partition("\n")[0] or type(error).__name__)
+    cause = redacted(str(error).partition("\n")[0] or type(error).__name__)
+    refusal = refusal_behind(error)
+    if refusal and refusal.code and refusal.code not in cause:
+        cause = f"{cause} ({refusal.code})"
     for secret in _secrets(options):
         cause = cause.replace(secret, "***")
-    return _kind(error)(f"{label}: {cause}")
+    return _kind(error, refusal, label)(f"{label}: {cause}")

@@ -3,8 +3,8 @@
 import contextlib
 import os
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
@@ -13,6 +13,8 @@ from leafcube.errors import NoListingError
 from leafcube.store import faults, locks
 from leafcube.store.backend import Backend, Buffer, Exclusion, Reply
 from leafcube.store.faults import ForbiddenError
+
+R = TypeVar("R")
 
 _WITHOUT_HANDLES = (LocalFileSystem, MemoryFileSystem)
 
@@ -102,14 +104,20 @@ class Fsspec(Backend):
             with _turn_at(self.filesystem):
                 yield self.filesystem
         except Exception as error:
-            raise faults.translated(error, self.label(path), self._options) from None
+            raise self._translated(error, path) from None
+
+    def _translated(self, error: Exception, path: str) -> OSError:
+        return faults.translated(error, self.label(path), self._options)
+
+    def _retried(self, call: Callable[..., R], *arguments: Any, **keywords: Any) -> R:
+        """Make a call of the file system, and again if its fault is known to pass."""
+        return call(*arguments, **keywords)
 
     def get(self, path: str, start: int, stop: int | None) -> Reply:
         try:
             reply = self._get(path, start, stop)
         except Exception as error:
-            fault = faults.translated(error, self.label(path), self._options)
-            raise self._unless_absent(fault) from None
+            raise self._unless_absent(self._translated(error, path)) from None
         if self.forbidden_is_absent and self._readable is None:
             self._readable = path
         return reply
@@ -161,7 +169,7 @@ class Fsspec(Backend):
     def list(self, path: str) -> dict[str, bool]:
         try:
             with self._calling(path) as filesystem:
-                entries = filesystem.ls(path, detail=True)
+                entries = self._retried(filesystem.ls, path, detail=True)
         except FileNotFoundError:
             return {}
         except ForbiddenError as error:
@@ -181,14 +189,14 @@ class Fsspec(Backend):
         with self._calling(path) as filesystem:
             if not self._kind.async_impl:  # object stores have no folders to make
                 filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-            filesystem.pipe_file(path, data)
+            self._retried(filesystem.pipe_file, path, data)
 
     def delete(self, path: str) -> None:
         with self._calling(path) as filesystem, contextlib.suppress(FileNotFoundError):
             # Unlike rm, these two take a path literally and not as a glob.
-            for found in filesystem.find(path):
+            for found in self._retried(filesystem.find, path):
                 with contextlib.suppress(FileNotFoundError):  # another writer was quicker
-                    filesystem.rm_file(found)
+                    self._retried(filesystem.rm_file, found)
 
     def exclusion(self, path: str) -> Exclusion:
         return "lock" if issubclass(self._kind, MemoryFileSystem) else "none"

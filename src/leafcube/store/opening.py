@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union, runtime_checkable
 from urllib.parse import unquote
 
+from leafcube._redaction import redacting
 from leafcube.store.backend import Backend, LocalFiles, MappedBytes
 from leafcube.store.objects import StoredObject
 from leafcube.store.tree import Store
@@ -120,6 +121,7 @@ def _path_in(url: str) -> str:
     return max(unescaped, pasted, key=_existing_parts) if "\0" not in unescaped else pasted
 
 
+@redacting()
 def _from_url(url: str, options: Mapping[str, Any]) -> Store:
     import fsspec
 
@@ -127,6 +129,11 @@ def _from_url(url: str, options: Mapping[str, Any]) -> Store:
     forbidden_is_absent = options.pop("forbidden_is_absent", False)
     if forbidden_is_absent not in (True, False):
         raise TypeError(f"forbidden_is_absent must be True or False, got {forbidden_is_absent!r}")
+    if re.search(r"(?:^|::)s3a?://(?!arn:)[^/:]*:[^@]*@", url):
+        raise ValueError(
+            "an s3:// URL cannot hold credentials; set AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, or the storage options key and secret"
+        )
     if url.startswith(("http://", "https://")):  # not parsed as a chain: IPv6 hosts hold "::"
         filesystem, path = fsspec.filesystem("http", **options), url
     else:

@@ -26,7 +26,7 @@ from leafcube.store.backend import (
 )
 from leafcube.store.direct_s3 import DirectBucket
 from leafcube.store.faults import RefusedError, TransientError
-from leafcube.store.filesystems import Fsspec
+from leafcube.store.filesystems import Fsspec, kept_by_children
 
 R = TypeVar("R")
 
@@ -41,6 +41,8 @@ MOST_WAIT = 60
 
 _SMALL_OBJECT = 2**14
 _SUFFIX_REFUSALS = frozenset({400, 405, 406, 416, 501})
+_KEPT_REDIRECTS = 1024
+_CONNECTION_OPTIONS = ("timeout", "ssl", "proxy", "proxy_auth")
 _RETRIED_BY_S3FS = frozenset({500, 502, 503, 504})
 
 without_suffixes: set[str] = set()
@@ -79,6 +81,12 @@ class _Server(Fsspec):
     @abstractmethod
     def _origin(self, path: str) -> str:
         """Name the server."""
+
+    def _translated(self, error: Exception, path: str) -> OSError:
+        if isinstance(error, FileNotFoundError) and error.errno is not None:
+            # Only this machine's own faults have a number.
+            error = OSError(f"a file that the connection needs is missing: {error}")
+        return super()._translated(error, path)
 
     def _get(self, path: str, start: int, stop: int | None) -> Reply:
         if start < 0:
@@ -178,6 +186,18 @@ class S3(_Server):
     def _origin(self, path: str) -> str:
         return f"{self.filesystem.s3.meta.endpoint_url}/{path.partition('/')[0]}"
 
+    def _retried(self, call: Callable[..., R], *arguments: Any, **keywords: Any) -> R:
+        def attempt() -> R:
+            try:
+                return call(*arguments, **keywords)
+            except OSError as error:
+                refusal = faults.refusal_behind(error)
+                if refusal and refusal.code != "SlowDown":  # which s3fs has waited out at length
+                    answers.raise_if_transient(f"HTTP {refusal.status}: {error.args[-1]}", refusal)
+                raise
+
+        return _with_retries(attempt)
+
     def _direct_to(self, bucket: str) -> DirectBucket | None:
         if bucket not in self._direct:
             with self.lock(bucket, "opening"):
@@ -268,8 +288,9 @@ class S3(_Server):
         condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
         with self._calling(path) as filesystem:
             bucket, key, _ = filesystem.split_path(path)
+            request = {"Bucket": bucket, "Key": key, "Body": data, **condition}
             try:
-                filesystem.call_s3("put_object", Bucket=bucket, Key=key, Body=data, **condition)
+                self._retried(filesystem.call_s3, "put_object", **request)
             except OSError as error:
                 refusal = faults.refusal_behind(error)
                 if refusal and (refusal.status in (409, 412) or refusal.code == "NoSuchKey"):
@@ -304,11 +325,13 @@ class Http(_Server):
         super().__init__(filesystem)
         self._url = urlsplit(url)
         self.root = unquote(self._url.path).rstrip("/")
+        self._redirects: dict[str, Any] = {}
+        """Where ranges of each path were last sent on to. Such URLs are often signed."""
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         state.pop("_request", None)  # another machine has its own proxy
-        return state
+        return state | {"_redirects": {}}
 
     @functools.cached_property
     def _request(self) -> tuple[dict[str, str], dict[str, Any]]:
@@ -332,6 +355,39 @@ class Http(_Server):
         return urlunsplit((url.scheme, url.netloc, escaped, url.query, ""))
 
     def _ask(self, path: str, question: Question) -> Answer:
+        """Send further ranges straight to where the first was redirected, while that works.
+
+        A login server, such as Earthdata's, takes longer over a redirect than S3 over the range.
+        """
+        if not question.range:  # a whole object is often a pointer, which must be the latest
+            return self._ask_first_server(path, question)
+        if (url := self._redirects.get(path)) is not None:
+            with contextlib.suppress(OSError):
+                answer = self._ask_without_login(url, question)
+                if answer.status < 300 or answer.status == 416:
+                    return answer
+            self._redirects.pop(path, None)  # such as when its signature has expired
+        answer = self._ask_first_server(path, question)
+        if answer.moved_to is not None and answer.status < 300:
+            if len(self._redirects) >= _KEPT_REDIRECTS:
+                self._redirects.clear()
+            self._redirects[path] = answer.moved_to
+        return answer
+
+    def _ask_without_login(self, url: Any, question: Question) -> Answer:
+        """Ask another server, through a session that has none of the caller's credentials."""
+        given, options = self.filesystem.client_kwargs, self._request[1]
+        session = {name: given[name] for name in ("trust_env", "timeout") if name in given}
+        filesystem = kept_by_children(self._kind(client_kwargs=session))
+        options = {name: options[name] for name in _CONNECTION_OPTIONS if name in options}
+        headers = {"Range": question.range or "", "Accept-Encoding": "identity"}
+
+        async def ask() -> Answer:
+            return await web.ask(await filesystem.set_session(), url, question, headers, options)
+
+        return web.wait_for(ask(), filesystem.loop)
+
+    def _ask_first_server(self, path: str, question: Question) -> Answer:
         filesystem, (headers, options) = self.filesystem, self._request
         if wanted := question.range:
             headers = {**headers, "Range": wanted}

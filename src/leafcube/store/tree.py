@@ -4,7 +4,7 @@ import builtins
 import contextlib
 import enum
 import posixpath
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from leafcube import pool
@@ -17,6 +17,10 @@ R = TypeVar("R")
 
 class _Unconditional(enum.Enum):
     ANY_VERSION = enum.auto()
+
+
+def _parts(data: Buffer | Iterable[Buffer]) -> Iterable[Buffer]:
+    return [data] if isinstance(data, bytes | bytearray | memoryview) else data
 
 
 class Store:
@@ -112,7 +116,8 @@ class Store:
     def lock(self, key: str) -> contextlib.AbstractContextManager[None]:
         """Wait for the lock named ``key``, which need not exist, and hold it for a ``with`` block.
 
-        It is not re-entrant. :attr:`exclusion` tells whom it keeps out.
+        It is not re-entrant. :attr:`exclusion` tells whom it keeps out. A long wait for another
+        process is a warning, and in the end a ``TimeoutError``.
         """
         self.require_writable()
         return self._backend.lock(self._path(key), "held")
@@ -123,24 +128,37 @@ class Store:
         data: Buffer | Iterable[Buffer],
         *,
         if_version: str | _Unconditional | None = _Unconditional.ANY_VERSION,
+        durable: bool = True,
     ) -> None:
         """Store bytes, or a sequence of parts, as one object: completely or not at all.
+
+        It is on the disk when this returns, unless ``durable`` is false. A symbolic link at ``key``
+        is replaced, so that a copy made of links never changes its original. The empty key is a
+        file that a user named: there a link is followed, and a read-only file is refused.
 
         With ``if_version``, raise ``ConflictError`` unless the object is still as
         :meth:`read_versioned` found it; None means absent. If a reply is lost, the write that
         came between may be this very one, so read again before undoing anything.
         """
         self.require_writable()
-        parts = [data] if isinstance(data, bytes | bytearray | memoryview) else data
+        path = self._path(key) if key else self._backend.output(self._root)
         if isinstance(if_version, _Unconditional):
-            self._backend.put(self._path(key), parts)
+            self._backend.put_all({path: _parts(data)}, durable=durable)
         else:
-            self._backend.put_if(self._path(key), parts, if_version)
+            self._backend.put_if(path, _parts(data), if_version)
 
-    def delete(self, key: str) -> None:
-        """Remove an object, or a folder with everything in it."""
+    def write_all(
+        self, objects: Mapping[str, Buffer | Iterable[Buffer]], *, durable: bool = True
+    ) -> None:
+        """:meth:`write` several objects at once, in no order, and sync each folder only once."""
         self.require_writable()
-        self._backend.delete(self._path(key))
+        by_path = {self._path(key): _parts(data) for key, data in objects.items()}
+        self._backend.put_all(by_path, durable=durable)
+
+    def delete(self, key: str, *, durable: bool = True) -> None:
+        """Remove an object or a whole folder. Unless ``durable``, a power cut may bring it back."""
+        self.require_writable()
+        (self._backend.delete if durable else self._backend.discard)(self._path(key))
 
     def as_zarr(self) -> Any:
         """Return this folder as something that zarr-python opens."""

@@ -66,7 +66,9 @@ async def ask(
                 data = await response.content.read(_LONGEST_REFUSAL)
             elif not question.declines(status, response.headers):
                 data = await response.read()
-            return Answer(status, response.reason or "", response.headers, data)
+            moved = response.history and response.history[0].url.origin() != response.url.origin()
+            moved_to = response.url if moved else None
+            return Answer(status, response.reason or "", response.headers, data, moved_to)
     except aiohttp.ClientSSLError:
         raise
     except aiohttp.ClientResponseError as error:  # from a proxy, or a session that raises

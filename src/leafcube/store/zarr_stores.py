@@ -63,7 +63,10 @@ class AnyZarrStore(Backend):
         else:
             wanted = OffsetByteRequest(start) if start else None
         with self._as_os_errors(path):
-            value = sync(self.store.get(path, default_buffer_prototype(), wanted))
+            try:
+                value = sync(self.store.get(path, default_buffer_prototype(), wanted))
+            except FileNotFoundError as error:  # a zarr store says "no such key" with None
+                raise OSError(str(error)) from None
             if value is None:
                 raise FileNotFoundError("no such key")
         if len(value) < -start:

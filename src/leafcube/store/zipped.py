@@ -222,6 +222,9 @@ class Zipped(Backend):
     def put(self, path: str, parts: Iterable[Buffer]) -> None:
         self._outside(path).put(path, parts)
 
+    def output(self, path: str) -> str:
+        return self._outside(path).output(path)
+
     def delete(self, path: str) -> None:
         self._outside(f"{path}/").delete(path)
 

@@ -12,6 +12,7 @@ from zarr.abc.buffer import Buffer
 from zarr.buffer import default_buffer_prototype
 
 from leafcube.encoding.storage.chunks import Objects, for_each
+from leafcube.store import open_store
 from leafcube.store.zarr_stores import sync
 
 R = TypeVar("R")
@@ -59,6 +60,9 @@ class Transaction:
         self.store = group.store
         if self.store.read_only:
             raise ValueError(f"{self.store} is read-only")
+        folder = open_store(self.store)
+        self._disk = folder if folder.is_local else None
+        """zarr syncs nothing, so changes to local files go through leafcube's own store."""
         self.zarr_format = group.metadata.zarr_format
         self.attributes_key = "zarr.json" if self.zarr_format == 3 else ".zattrs"
         self._undo: list[tuple[str, Callable[[], Coroutine[Any, Any, None]]]] = []
@@ -96,7 +100,7 @@ class Transaction:
         """Write one metadata document."""
         (old,) = self.get([key])
         self._undo.append((key, partial(self._restore_object, key, old)))
-        self._run(self.store.set(key, value))
+        self._run(self._store_all({key: value}))
 
     def replace(
         self,
@@ -173,11 +177,24 @@ class Transaction:
         return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
 
     async def _set(self, path: str, objects: Objects) -> None:
-        await for_each(lambda key: self.store.set(f"{path}/{key}", objects[key]), objects)
+        await self._store_all({f"{path}/{key}": value for key, value in objects.items()})
+
+    async def _store_all(self, objects: Objects) -> None:
+        if self._disk is None:
+            await for_each(lambda key: self.store.set(key, objects[key]), objects)
+        else:
+            files = {key: value.as_numpy_array().data for key, value in objects.items()}
+            await asyncio.to_thread(self._disk.write_all, files)
+
+    async def _remove(self, key: str) -> None:
+        if self._disk is None:
+            await self.store.delete(key)
+        else:
+            await asyncio.to_thread(self._disk.delete, key)
 
     async def _delete(self, path: str, keys: Iterable[str]) -> None:
         for step in reversed(_in_steps(keys)):
-            await for_each(lambda key: self.store.delete(f"{path}/{key}"), step)
+            await for_each(lambda key: self._remove(f"{path}/{key}"), step)
 
     async def _drop(self, path: str) -> None:
         """Remove a node, so that it stops being one before it loses a chunk."""
@@ -234,9 +251,9 @@ class Transaction:
     async def _restore_object(self, key: str, old: Buffer | None) -> None:
         now = await self._get(key)
         if old is not None and (now is None or now.to_bytes() != old.to_bytes()):
-            await self.store.set(key, old)
+            await self._store_all({key: old})
         elif old is None:
-            await self.store.delete(key)
+            await self._remove(key)
             if not await self._keys(folder := key.rpartition("/")[0]):
                 await self.store.delete_dir(folder)
 

@@ -18,6 +18,7 @@ from leafcube.formats.asdf.tree import ASDF_TAG, TaggedDict, is_ndarray_tag
 from leafcube.readers.asdf.block import Block, ReadSettings
 from leafcube.readers.asdf.document import Document, blaming
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
+from leafcube.store.stopping import unwinding_on_sigterm
 from leafcube.writers.asdf.arrays import EMPTY_BLOCK, ArrayNodes, NewBlock, check_options
 
 _STANDARD = (1, 6, 0)
@@ -28,6 +29,7 @@ class _Draft:
     """The blocks of a file that is about to be written, and the other files that it needs."""
 
     def __init__(self, location: Store) -> None:
+        self._location = location
         self.folder, self.name = location.split()
         self.blocks: list[NewBlock | Block] = []
         self.external: dict[str, NewBlock] = {}
@@ -76,6 +78,7 @@ class _Draft:
         names = {unquote(uri) for _, uri in edit.sources(root) if isinstance(uri, str)}
         return set(filter(own, names))
 
+    @unwinding_on_sigterm()
     def commit(self, comments: bytes, root: yaml.Node, superseded: Iterable[str]) -> None:
         front = comments + emit.to_text(root)
         empty = _COMMENTS + emit.to_text(yaml.MappingNode(emit.ROOT_TAG, []))
@@ -84,7 +87,7 @@ class _Draft:
             for name, block in self.external.items():
                 written.append(name)
                 self.folder.write(name, _file_parts(empty, [block]))
-            self.folder.write(self.name, _file_parts(front, self.blocks))
+            self._location.write("", _file_parts(front, self.blocks))
         except Exception:
             self._discard(written)
             raise
@@ -93,7 +96,7 @@ class _Draft:
     def _discard(self, names: Iterable[str]) -> None:
         for name in names:
             with contextlib.suppress(OSError):  # a file left over harms no reader
-                self.folder.delete(name)
+                self.folder.delete(name, durable=False)
 
 
 def _copied(block: Block) -> Iterator[Buffer]:

@@ -15,6 +15,7 @@ from leafcube.formats.zarr.array import ArrayMetadata
 from leafcube.formats.zarr.nodes import DOCUMENT, Document
 from leafcube.formats.zarr.pipeline import CodecPipeline
 from leafcube.store import Store
+from leafcube.store.disk import is_draft
 from leafcube.writers.export.job import fingerprint
 from leafcube.writers.export.parts import STACKS, BlockForm, Part, PartSlice, columns, grouped
 from leafcube.writers.export.runners import Runner
@@ -32,11 +33,6 @@ _ROWS_PER_CHUNK = 2**16
 _FLAT_KEYS = {"chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}}}
 
 
-def _is_draft(name: str) -> bool:
-    """Tell the file that a local store writes before it gives it its name."""
-    return name.startswith(".") and name.endswith(".partial")
-
-
 def _own_record(store: Store) -> Document | None:
     """Return the record of the export at ``store``, None if nothing is there, or refuse."""
     data = store.read(DOCUMENT)
@@ -46,7 +42,7 @@ def _own_record(store: Store) -> Document | None:
                 store.object().read_upto(0, 1)
             except (FileNotFoundError, IsADirectoryError):
                 return None
-        elif all(map(_is_draft, names)):
+        elif all(map(is_draft, names)):
             return None  # a run was killed in its very first write
         record = None
     else:
@@ -71,12 +67,14 @@ def _write_shard(
 ) -> None:
     number, runs = task
     chunks = [run.read(parts) for run in runs]
+    shards = {}
     for stack in STACKS:
         meta = ArrayMetadata(documents[stack])
         assert meta.chunk_shape is not None
         bodies = [body for by_stack in chunks for body in by_stack[stack]]
         absent = [None] * (meta.chunk_shape[0] - len(bodies))
-        store.write(f"{stack}/{_key(meta, number)}", shard.pack(meta, [*bodies, *absent]))
+        shards[f"{stack}/{_key(meta, number)}"] = shard.pack(meta, [*bodies, *absent])
+    store.write_all(shards)
 
 
 def _key(meta: ArrayMetadata, number: int) -> str:
@@ -155,9 +153,7 @@ class ZarrExport:
             self._remove_drafts(stack)
         written = store.overlap(lambda name: _write_column(store.child(name), small[name]), small)
         documents = documents | dict(zip(small, written, strict=True))
-        store.overlap(
-            lambda name: store.write(f"{name}/{DOCUMENT}", nodes.dumped(documents[name])), documents
-        )
+        store.write_all({f"{name}/{DOCUMENT}": nodes.dumped(d) for name, d in documents.items()})
         self._mark({"complete": True, **summary}, documents)
         self.remove_parts()
 
@@ -171,7 +167,7 @@ class ZarrExport:
     def _remove_drafts(self, stack: str) -> None:
         """Remove what a worker that was killed had half written."""
         folder = self._store.child(stack)
-        folder.overlap(folder.delete, filter(_is_draft, folder.list()))
+        folder.overlap(folder.delete, filter(is_draft, folder.list()))
 
     def remove_parts(self) -> None:
-        self._store.delete(_PARTS)
+        self._store.delete(_PARTS, durable=False)
