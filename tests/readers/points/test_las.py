@@ -1,6 +1,9 @@
 """LAS and LAZ, in any CRS and unit."""
 
+import datetime
+import itertools
 import multiprocessing
+import struct
 import zipfile
 
 import laspy
@@ -25,7 +28,7 @@ US_FOOT = 1200 / 3937
 X, Y = 500_000.0, 4_100_000.0
 
 
-def cloud(path, crs=26917, keys=None, point_format=6, z=range(6), x=X, y=Y, **columns):
+def cloud(path, crs=26917, keys=None, point_format=6, z=range(6), x=X, y=Y, edit=None, **columns):
     header = laspy.LasHeader(point_format=point_format)
     header.offsets, header.global_encoding.gps_time_type = [x, y, 0], "gps_time" in columns
     if crs:
@@ -34,6 +37,8 @@ def cloud(path, crs=26917, keys=None, point_format=6, z=range(6), x=X, y=Y, **co
         header.vlrs.append(record := GeoKeyDirectoryVlr())
         record.geo_keys = [GeoKeyEntryStruct(key, 0, 1, value) for key, value in keys.items()]
         record.geo_keys_header.number_of_keys = len(keys)
+    if edit:
+        edit(header)
     data = laspy.LasData(header)
     data.x, data.y, data.z = np.full(len(z), x), np.full(len(z), y), np.array(z, float)
     for name, values in columns.items():
@@ -120,6 +125,31 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, name, size):
         heights(path)
 
 
+def test_no_damage_to_laz_ends_the_process(tmp_path):
+    """The decoder panics on some of these, and for others would ask for 100 GB."""
+    path = cloud(tmp_path / "a.laz", point_format=1, z=range(50))
+    sound, refused = path.read_bytes(), 0
+    settings = sound.index(b"laszip encoded") + 52
+    table = int.from_bytes(sound[int.from_bytes(sound[96:100], "little") :][:8], "little")
+    places = [settings + at for at in (0, 13, 15, 32, 34, 36, 37)] + [table + 7, table + 8]
+    for at, value in itertools.product(places, (0, 255)):
+        path.write_bytes(sound[:at] + bytes([value]) + sound[at + 1 :])
+        try:
+            assert heights(path) == list(range(50))
+        except lc.FormatError:
+            refused += 1
+    assert refused > 5
+
+
+def test_a_decoder_that_panics_gives_a_format_error(tmp_path, monkeypatch):
+    def panic(*_):
+        raise type("PanicException", (BaseException,), {})("index out of bounds")
+
+    monkeypatch.setattr(laspy.LasReader, "read_points", panic)
+    with pytest.raises(lc.FormatError, match=r"a\.laz: .*damaged.*index out of bounds"):
+        heights(cloud(tmp_path / "a.laz"))
+
+
 def test_gps_time_is_utc_and_a_week_needs_a_date(tmp_path):
     new_year = 1_198_800_018 - 1e9
     dated = cloud(tmp_path / "a.las", z=[1, 2], gps_time=[new_year - 0.5, new_year])
@@ -129,6 +159,125 @@ def test_gps_time_is_utc_and_a_week_needs_a_date(tmp_path):
         heights(undated, schedule="yearly")
     done = lc.ingest(undated, {}, orders=COARSE, schedule="yearly", date="2010-06-01")
     assert done.windows == ("2010",)
+
+
+def unset_bit(header):
+    header.global_encoding.gps_time_type = 0
+
+
+def offset_of_1400(header):
+    header.version = laspy.header.Version(1, 5)
+    header.global_encoding.gps_time_offset, header.gps_time_offset = True, 1400
+
+
+def made_in_2010(header):
+    header.global_encoding.gps_time_type, header.creation_date = 0, datetime.date(2010, 5, 25)
+
+
+def days(path):
+    return lc.ingest(path, {}, orders=COARSE, schedule="daily").windows
+
+
+@pytest.mark.parametrize(
+    ("edit", "offset", "day"),
+    [
+        (None, 1e9, "2020-08-21"),
+        (unset_bit, 1e9, "2020-08-21"),
+        (unset_bit, 1e9, "2009-03-01"),
+        (offset_of_1400, 1.4e9, "2025-01-31"),
+        (offset_of_1400, 1.4e9, "2024-05-18"),
+    ],
+)
+def test_gps_times_give_the_day_of_the_survey(tmp_path, edit, offset, day):
+    noon = (np.datetime64(f"{day}T12:00:00") - np.datetime64("1980-01-06")).astype(float)
+    path = cloud(tmp_path / "a.las", z=[1], gps_time=[noon - offset], edit=edit)
+    assert days(path) == (day.replace("-", ""),)
+
+
+@pytest.mark.parametrize(
+    ("edit", "seconds"), [(None, 345_600), (unset_bit, 1.282e9), (made_in_2010, 8e6)]
+)
+def test_gps_times_that_name_no_day_give_none(tmp_path, edit, seconds):
+    path = cloud(tmp_path / "a.las", z=[1], gps_time=[seconds], edit=edit)
+    assert "no times, as" in lc.ingest(path, {}, orders=COARSE).notes[0]
+    with pytest.raises(ValueError, match="no dates"):
+        days(path)
+
+
+@pytest.mark.parametrize("seconds", [1_282_008_000, -9e8])
+def test_an_impossible_gps_time_is_refused(tmp_path, seconds):
+    path = cloud(tmp_path / "a.las", z=[1], gps_time=[seconds])
+    with pytest.raises(lc.FormatError, match="no possible date.*times=False"):
+        heights(path)
+    assert heights(path, times=False) == [1]
+
+
+@pytest.mark.parametrize("name", ["a.las", "a.laz"])
+def test_overlap_is_a_flag_or_a_class(tmp_path, name):
+    path = cloud(tmp_path / name, z=range(3), classification=[2, 2, 12], overlap=[0, 1, 0])
+    assert heights(path, classes="overlap") == [1, 2]
+    assert heights(path, classes="ground") == [0, 1]
+
+
+def spelled(keys):
+    """Return what gives a header GeoTIFF keys, among which floats are parameters."""
+    numbers = [value for value in keys.values() if isinstance(value, float)]
+    directory = struct.pack("<4H", 1, 1, 0, len(keys) + 1)
+    for key, value in keys.items():
+        place = (34736, 1, numbers.index(value)) if isinstance(value, float) else (0, 1, value)
+        directory += struct.pack("<4H", key, *place)
+    records = {34735: directory + bytes(8), 34736: np.array(numbers).tobytes()}
+    return lambda header: header.vlrs.extend(
+        laspy.VLR("LASF_Projection", number, "", data) for number, data in records.items()
+    )
+
+
+def under_liblas(header):
+    wkt = pyproj.CRS(26917).to_wkt("WKT1_GDAL")
+    header.vlrs.append(laspy.VLR("liblas", 2112, "", wkt.encode() + b"\0"))
+
+
+OWN = {1024: 1, 2048: 4269, 3072: 32767, 3074: 32767, 3076: 9001}
+UTM_17 = {3075: 1, 3080: -81.0, 3081: 0.0, 3082: 5e5, 3083: 0.0, 3092: 0.9996}
+OREGON = {3075: 8, 3076: 9002, 3078: 43.0, 3079: 45.5, 3084: -120.5, 3085: 41.75}
+ALBERS = {3075: 11, 3078: 29.5, 3079: 45.5, 3080: -96.0, 3081: 23.0, 3082: 0.0, 3083: 0.0}
+
+
+@pytest.mark.parametrize(
+    ("edit", "crs", "place", "up"),
+    [
+        (under_liblas, 26917, (-81.2, 37), 1),
+        (spelled(OWN | UTM_17), 26917, (-81.2, 37), 1),
+        (spelled(OWN | {3074: 16017}), 26917, (-81.2, 37), 1),
+        (spelled(OWN | UTM_17 | {2048: 32767, 2050: 6269}), 26917, (-81.2, 37), 1),
+        (spelled(OWN | OREGON | {3086: 1312335.958, 3087: 0.0}), 2992, (-123.1, 44.1), 0.3048),
+        (spelled(OWN | ALBERS), 5070, (-100, 40), 1),
+    ],
+)
+def test_a_crs_without_a_code_is_read(tmp_path, edit, crs, place, up):
+    x, y = pyproj.Transformer.from_crs(4269, crs, always_xy=True).transform(*place)
+    path = cloud(tmp_path / "a.las", None, point_format=1, z=[100], x=x, y=y, edit=edit)
+    lc.ingest(path, root := {}, orders=(13, 15, 17))
+    found = {word: rows.tolist() for word, rows in digests(root).items()}
+    assert found == {lc.morton.from_lonlat(*place, 17): [[np.float32(100 * up), 1]]}
+
+
+@pytest.mark.parametrize("lost", [2048, 3076, 3080])
+def test_keys_that_leave_something_to_guess_are_refused(tmp_path, lost):
+    keys = {key: value for key, value in (OWN | UTM_17).items() if key != lost}
+    with pytest.raises(lc.FormatError, match="crs="):
+        heights(cloud(tmp_path / "a.las", None, point_format=1, edit=spelled(keys)))
+
+
+def test_real_keys_place_a_cloud_where_its_wkt_does(tmp_path):
+    data = laspy.read(needs.data("lidar", "las", "autzen_trim.laz"))
+    data.points = data.points[::100].copy()
+    data.write(tmp_path / "both.las")
+    data.vlrs = [record for record in data.vlrs if record.record_id != 2112]
+    data.write(tmp_path / "keys.las")
+    for name, root in (roots := {"both.las": {}, "keys.las": {}}).items():
+        lc.ingest(tmp_path / name, root, orders=(9, 12, 15))
+    assert stored_weights(roots["both.las"]) == stored_weights(roots["keys.las"])
 
 
 def test_laz_is_read_in_a_process_forked_after_use(tmp_path):

@@ -77,6 +77,13 @@ def test_parquet_that_cannot_be_read_one_way_is_refused(tmp_path, data, message)
         cells(tmp_path / "a.parquet")
 
 
+def test_damaged_parquet_is_a_format_error(tmp_path):
+    PARQUETS["plain"][0].to_parquet(path := tmp_path / "a.parquet")
+    path.write_bytes(b"PAR1" + b"\xff" * 8 + path.read_bytes()[12:])
+    with pytest.raises(lc.FormatError, match=r"a\.parquet: it is damaged"):
+        cells(path)
+
+
 def test_geoparquet_gives_its_unit_datum_times_and_gaps(tmp_path):
     data = frame(X, Y, [100, 200, 300], crs="EPSG:26917+6360")
     data.index = pd.to_datetime(["2019-12-31T23:00-02:00"] * 3).rename("time")

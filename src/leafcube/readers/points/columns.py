@@ -15,10 +15,11 @@ Chosen = Mapping[str, str | None]
 
 _LON = "lon long lng longitude lonph lonlowestmode decimallongitude"
 _LAT = "lat latitude latph latlowestmode decimallatitude"
-_Z = ("z h hph height elev elevation elevlowestmode alt altitude", "hli hmean")
+_Z = ("z h hph height elev elevation elevlowestmode alt altitude", "hli hmean photonheight")
 _TIME = (
     "datetime timestamp timeutc utc eventdate acquisitiontime",
     "time",
+    "timens",
     "date acquisitiondate",
     "deltatime",
 )
@@ -38,12 +39,13 @@ _MEANINGS = {
 }
 
 
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
+    """Return a name without its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _bare(name: str) -> str:
-    return _key(_UNIT.sub("", name))
+    return key_of(_UNIT.sub("", name))
 
 
 def candidates(role: str, names: Sequence[str], chosen: str | None, projected: bool) -> list[int]:
@@ -58,7 +60,7 @@ def candidates(role: str, names: Sequence[str], chosen: str | None, projected: b
         return next(filter(None, ranks), [])
     return (
         [i for i, name in enumerate(names) if name == chosen]
-        or [i for i, name in enumerate(names) if _key(chosen) in (_key(name), bare[i])]
+        or [i for i, name in enumerate(names) if key_of(chosen) in (key_of(name), bare[i])]
         or [i for i in range(len(names)) if str(i + 1) == chosen]
     )
 
@@ -80,11 +82,15 @@ def one_column(role: str, names: Sequence[str], chosen: str | None, projected: b
         and not found
     ):
         raise FormatError(f"{problem}; give the CRS of projected coordinates with crs=")
-    raise FormatError(f"{problem}; choose one by name or number with {role}=")
+    keyword = "z= or value=" if role == "z" and chosen is not None else f"{role}="
+    raise FormatError(f"{problem}; choose one by name or number with {keyword}")
 
 
 def find_columns(names: Sequence[str], chosen: Chosen, projected: bool) -> dict[str, int]:
-    columns = {role: one_column(role, names, name, projected) for role, name in chosen.items()}
+    return distinct({r: one_column(r, names, name, projected) for r, name in chosen.items()})
+
+
+def distinct(columns: dict[str, int]) -> dict[str, int]:
     if len(set(columns.values())) < len(columns):
         raise UsageError(f"{'=, '.join(columns)}= must each name a column of its own")
     return columns
@@ -97,6 +103,11 @@ def time_candidates(names: Sequence[str]) -> list[int]:
 
 def is_delta_time(name: str) -> bool:
     return _bare(name) == "deltatime"
+
+
+def counts_time(name: str) -> bool:
+    """Tell NASA's seconds from 2018, and SlideRule's nanoseconds from 1970."""
+    return _bare(name) in ("deltatime", "timens")
 
 
 def names_degrees(name: str) -> bool:

@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 
-from leafcube.geo.units import metres_in
+from leafcube.geo.units import METRES, metres_in
 from leafcube.readers.points.options import UsageError
 
 _LONGEST_NAME = 120
@@ -32,6 +32,7 @@ def _units(words: list[str]) -> dict[int, float]:
 def length_unit(name: str) -> float | None:
     """Return the metres in the unit that a name states, if it states one.
 
+    >>> from leafcube.readers.points.named_units import length_unit
     >>> [length_unit(name) for name in ("height (ft)", "ElevCm", "z in km", "dem_30m")]
     [0.3048, 0.01, 1000.0, None]
     """
@@ -47,6 +48,19 @@ def length_unit(name: str) -> float | None:
     if has_rival or (is_doubtful and words is not bracketed):
         raise UsageError(f"the unit of {name!r} is unclear; rename the column, or give z_unit=")
     return metres
+
+
+def name_and_unit(name: str) -> tuple[str, str | None]:
+    """Split the name of a column of any quantity.
+
+    >>> from leafcube.readers.points.named_units import name_and_unit
+    >>> name_and_unit("biomass (Mg/ha)"), name_and_unit("dbh_cm"), name_and_unit("cover")
+    (('biomass', 'Mg/ha'), ('dbh_cm', 'cm'), ('cover', None))
+    """
+    if (found := _BRACKETED.search(name)) and (rest := _BRACKETED.sub("", name).strip(" _")):
+        return rest, found[1].strip() or None
+    *others, last = _words(name) or [""]
+    return name, last if others and last in METRES and last != "in" else None
 
 
 @functools.lru_cache(4096)

@@ -36,6 +36,10 @@ _GROUPED = re.compile(
 )
 
 
+def is_missing(text: str) -> bool:
+    return text.casefold() in _MISSING or bool(_SPREADSHEET_ERROR.fullmatch(text))
+
+
 def parse_number(cell: str, decimal: str, *, stated: bool = False, small: bool = False) -> float:
     """Return the number in ``cell``, or NaN if it marks a missing value.
 
@@ -44,7 +48,7 @@ def parse_number(cell: str, decimal: str, *, stated: bool = False, small: bool =
     The ``ValueError`` continues a sentence that begins with the cell.
     """
     text = unicodedata.normalize("NFKC", cell).translate(_MINUS_SIGNS).strip()
-    if text.casefold() in _MISSING or _SPREADSHEET_ERROR.fullmatch(text):
+    if is_missing(text):
         return math.nan
     if negative := _NEGATIVE.fullmatch(text):
         text = "-" + (negative[1] or negative[2])
@@ -71,6 +75,13 @@ def decimal_mark(coordinates: Iterable[str], *, small: bool) -> str:
         elif marks and (small or len(marks) > 1 or not _GROUPED.fullmatch(cell)):
             votes[marks[-1]] += 1
     return max(votes, key=votes.__getitem__)
+
+
+def with_truths_as_numbers(column: Any) -> Any:
+    """Return a pandas column of flags with 1 for ``True`` and 0 for ``FALSE``."""
+    if column.dtype.kind in "fiu":
+        return column
+    return column.astype(str).str.lower().replace({"true": "1", "false": "0"})
 
 
 def parse_column(

@@ -1,49 +1,36 @@
 """Points from Parquet and GeoParquet, through pyarrow."""
 
-import json
+import contextlib
+import datetime
+import itertools
+import traceback
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from leafcube import _checks
 from leafcube.errors import FormatError
 from leafcube.geo.crs import parse
+from leafcube.geo.wkb import point_coordinates
 from leafcube.readers.points import Points, clocks, columns
-from leafcube.readers.points.numbers import decimal_mark, parse_column
+from leafcube.readers.points.numbers import decimal_mark, parse_column, with_truths_as_numbers
 from leafcube.readers.points.options import ReadOptions, UsageError
+from leafcube.readers.points.projection import in_range
+from leafcube.readers.points.row_groups import IN_DEGREES, extent, geometry_column
 from leafcube.readers.points.source import BATCH_POINTS, Input
-from leafcube.readers.points.tabular import NOT_A_TIME, Floats, Tabular, beyond, outside
+from leafcube.readers.points.tabular import Floats, Tabular, beyond, outside
+
+if TYPE_CHECKING:
+    from leafcube.readers.points.time_columns import TimeColumn
 
 SIGNATURE = b"PAR1"
 
-_IN_DEGREES = "OGC:CRS84"
-_POINT, _NO_GEOMETRY = 0, -1
+_SAMPLE_ROWS = 200
 
 
 def _pyarrow(module: str = "pyarrow") -> Any:
     return _checks.optional_module(module, "parquet", "Reading Parquet")
-
-
-def _geometry_column(file: Any) -> tuple[str, Any] | None:
-    """Return the column of geometries and its CRS, which is None if declared unknown."""
-    metadata = file.metadata.metadata or {}
-    try:
-        if b"geo" in metadata:
-            geo = json.loads(metadata[b"geo"])
-            name = geo["primary_column"]
-            if name in file.schema_arrow.names:
-                return name, geo["columns"][name].get("crs", _IN_DEGREES)
-        for column in map(file.schema.column, range(len(file.schema))):
-            kind = json.loads(column.logical_type.to_json())
-            if kind.get("Type") in ("Geometry", "Geography"):
-                crs = kind.get("crs") or _IN_DEGREES
-                if isinstance(crs, str) and crs.startswith("projjson:"):
-                    crs = metadata[crs.partition(":")[2].encode()].decode()
-                return column.name, crs.replace("srid:", "EPSG:") if isinstance(crs, str) else crs
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise FormatError(f"its GeoParquet metadata is damaged: {error!r}") from None
-    return None
 
 
 def _coordinates(geometries: Any, first_row: int) -> dict[str, Floats]:
@@ -58,41 +45,39 @@ def _coordinates(geometries: Any, first_row: int) -> dict[str, Floats]:
         return {"lon": axes["x"], "lat": axes["y"], "z": axes.get("z", np.full(len(array), np.nan))}
     if types.is_nested(array.type):
         raise FormatError("its geometries are not points")
-    shapely = _checks.optional_module("shapely", "geo", "Reading GeoParquet")
-    try:
-        shapes = shapely.from_wkb(array.to_numpy(zero_copy_only=False))
-    except (shapely.errors.ShapelyError, TypeError) as error:
-        raise FormatError(f"its geometries are not WKB: {error}") from None
-    if (wrong := ~np.isin(shapely.get_type_id(shapes), (_POINT, _NO_GEOMETRY))).any():
-        kind = shapes[wrong.argmax()].geom_type
-        raise FormatError(f"row {first_row + wrong.argmax()}: a {kind} is not a point")
-    xyz, rows = shapely.get_coordinates(shapes, include_z=True, return_index=True)
-    values = np.full((3, len(shapes)), np.nan)
-    values[:, rows] = xyz.T
+    values = point_coordinates(array.to_numpy(zero_copy_only=False), first_row)
     return dict(zip(("lon", "lat", "z"), values, strict=True))
 
 
 class Parquet(Tabular):
     def __init__(self, file: Input, options: ReadOptions) -> None:
         super().__init__(file, options)
-        with self._open() as opened:
+        with self.opened() as opened:
             schema = opened.schema_arrow
-            found = _geometry_column(opened) if options.lon is options.lat is None else None
-        self.geometry = found and found[0]
-        chosen = dict(self.chosen)
-        if found is not None:
-            self._take_crs(found[1])
+            self.shapes = geometry_column(opened) if options.lon is options.lat is None else None
+        self._all_names: list[str] = schema.names
+        self.geometry = self.shapes and self.shapes.name
+        chosen, z = dict(self.chosen), self.chosen.get("z")
+        if self.shapes is not None:
+            self._take_crs(self.shapes.crs)
             del chosen["lon"], chosen["lat"]
-            has_heights = columns.candidates("z", schema.names, options.z, False)
-            if options.z == self.geometry or not (has_heights or options.z):
-                del chosen["z"]
+            if z == self.geometry or not (z or columns.candidates("z", schema.names, z, False)):
+                chosen.pop("z", None)
         places = columns.find_columns(schema.names, chosen, self.is_projected)
         self.columns = {role: schema.names[at] for role, at in places.items()}
-        self.time = self._time_column(schema) if self.reads_times else None
-        self._all_names = schema.names
+        if twice := [name for name in self.columns.values() if schema.names.count(name) > 1]:
+            raise FormatError(f"it has several columns named {twice[0]!r}")
+        stated = {role: schema.field(at).metadata or {} for role, at in places.items()}
+        units = {
+            r: m.get(b"units", m.get(b"unit", b"")).decode(errors="replace")
+            for r, m in stated.items()
+        }
+        self.settle(
+            schema.names, dict.fromkeys(self.chosen, self.geometry or "") | self.columns, units
+        )
 
     def _take_crs(self, crs: Any) -> None:
-        if crs is None or crs == _IN_DEGREES:
+        if crs is None or crs == IN_DEGREES:
             return  # numbers that are no degrees are refused as they are read
         if self.crs is not None:
             self.set_crs(self.crs, "both")
@@ -103,68 +88,69 @@ class Parquet(Tabular):
             raise FormatError(f"{error}; give its CRS with crs=") from None
         self.set_crs(own, "file")
 
-    def _open(self) -> Any:
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Any]:
+        """Yield pyarrow's ParquetFile. What it raises for bad bytes becomes a ``FormatError``."""
         try:
-            return _pyarrow("pyarrow.parquet").ParquetFile(self.file.path)
-        except _pyarrow().ArrowException as error:
+            parquet = _pyarrow("pyarrow.parquet")
+            with self.file.open() as stream, parquet.ParquetFile(self.file.local or stream) as file:
+                yield file
+        except (_pyarrow().ArrowException, UnicodeError) as error:
             raise FormatError(str(error)) from None
+        except OSError as error:
+            *_, (origin, _) = traceback.walk_tb(error.__traceback__)
+            if error.errno is not None or "pyarrow" not in origin.f_code.co_filename:
+                raise
+            raise FormatError(f"it is damaged: {error}") from None
 
-    def _time_column(self, schema: Any) -> str | None:
-        names: list[str] = schema.names
-        if self.options.time is not None:
-            return names[columns.one_column("time", names, self.options.time, False)]
+    def _time(self, file: Any) -> "tuple[int, TimeColumn] | None":
+        """An index of timestamps, which pandas saved, holds the times whatever its name."""
+        schema, types = file.schema_arrow, _pyarrow().types
+        is_dated = [types.is_timestamp(f.type) or types.is_date(f.type) for f in schema]
+        try:
+            index = (schema.pandas_metadata or {}).get("index_columns", ())
+        except (ValueError, AttributeError):
+            index = ()
+        likely = columns.time_candidates(schema.names)
+        likely += [at for at, name in enumerate(schema.names) if is_dated[at] and name in index]
+
+        def first_cells(at: int) -> list[Any]:
+            if is_dated[at]:
+                return [datetime.date.min]
+            batches = file.iter_batches(_SAMPLE_ROWS, columns=[schema.names[at]])
+            return [cell for batch in itertools.islice(batches, 1) for cell in batch[0].to_pylist()]
+
+        return self.find_time(schema.names, likely, first_cells)
+
+    def _numbers(self, name: str, array: Any, first_row: int, role: str = "flag") -> Floats:
         types = _pyarrow().types
-        dated = [f.name for f in schema if types.is_timestamp(f.type) or types.is_date(f.type)]
-        named = [names[at] for at in columns.time_candidates(names)]
-        usable = [name for name in named if name in dated or columns.is_delta_time(name)]
-        return next(iter(usable + named * self.needs_times), None)
-
-    def _numbers(self, role: str, array: Any, first_row: int) -> Floats:
-        arrow = _pyarrow()
         if any(
-            test(array.type)
-            for test in (arrow.types.is_floating, arrow.types.is_integer, arrow.types.is_decimal)
+            test(array.type) for test in (types.is_floating, types.is_integer, types.is_decimal)
         ):
-            return np.asarray(
-                array.cast(arrow.float64(), safe=False).to_numpy(zero_copy_only=False)
-            )
-        if arrow.types.is_nested(array.type):
-            raise FormatError(f"{self.columns[role]!r} holds {array.type}, not numbers")
-        column, small, mark = array.to_pandas(), role in self.limits, self.options.decimal
-        guess = decimal_mark(map(str, column[:200]), small=small)
+            return np.asarray(array.cast("float64", safe=False).to_numpy(zero_copy_only=False))
+        if types.is_nested(array.type):
+            raise FormatError(f"{name!r} holds {array.type}, not numbers")
+        column, mark = array.to_pandas(), self.options.decimal
+        small = role in self.limits or role == "flag"
+        column = with_truths_as_numbers(column) if role == "flag" else column
+        guess = decimal_mark(map(str, column[:_SAMPLE_ROWS]), small=small)
         values, faults = parse_column(column, mark or guess, stated=bool(mark), small=small)
         for row, fault in faults.items():
-            raise FormatError(
-                f"row {first_row + row}: {str(column[row])!r} under {self.columns[role]!r} {fault}"
-            )
+            raise FormatError(f"row {first_row + row}: {str(column[row])!r} under {name!r} {fault}")
         return values
-
-    def _times(self, array: Any, first_row: int) -> clocks.Times:
-        types, column = _pyarrow().types, array.to_pandas(date_as_object=False)
-        if columns.is_delta_time(self.time or "") and column.dtype.kind in "fiu":
-            times = clocks.from_delta_time(column.to_numpy(np.float64))
-        else:
-            times = clocks.from_column(
-                column if types.is_temporal(array.type) else column.astype(str)
-            )
-        unread = np.isnat(times) & column.notna().to_numpy()
-        if self.needs_times and unread.any():
-            cell = str(column[unread.argmax()])
-            raise FormatError(
-                f"row {first_row + unread.argmax()}: {cell!r} under {self.time!r} {NOT_A_TIME}"
-            )
-        return times
 
     def _with_geometry(
         self, values: dict[str, Floats], batch: Any, first_row: int
     ) -> dict[str, Floats]:
         own = _coordinates(batch[self.geometry], first_row)
+        if not self.has_heights:
+            return own
         has_z = ~np.isnan(own["z"])
         if "z" not in values and not has_z.any() and not np.isnan(own["lon"]).all():
             columns.one_column("z", [n for n in self._all_names if n != self.geometry], None, False)
         if (
             "z" in values
-            and self.options.z is None
+            and self.chosen["z"] is None
             and not np.allclose(own["z"][has_z], values["z"][has_z], equal_nan=True)
         ):
             raise UsageError(
@@ -173,26 +159,56 @@ class Parquet(Tabular):
             )
         return own | values
 
-    def _read(self) -> Iterator[Points]:
-        placed = dict.fromkeys(("lon", "lat", "z"), self.geometry or "")
-        self.begin(placed | self.columns | ({"time": self.time} if self.time else {}), {})
-        first_row = 1
-        with self._open() as file:
-            try:
-                for batch in file.iter_batches(
-                    BATCH_POINTS, columns=sorted({*self.names.values()})
-                ):
-                    yield self._points(batch, first_row)
-                    first_row += len(batch)
-            except _pyarrow().ArrowException as error:
-                raise FormatError(f"from row {first_row} on: {error}") from None
+    def _is_near_area(self, group: Any) -> bool:
+        """Tell whether a row group may hold points of the area. If not, its rows are counted."""
+        if self.area is None:
+            return True
+        sides = self.shapes.sides if self.shapes else (self.names["lon"], self.names["lat"]) * 2
+        box = extent(group, sides) or (self.shapes and self.shapes.box)
+        to_degrees = in_range if self.projection is None else self.projection.box_in_degrees
+        if not box or (degrees := to_degrees(box)) is None or self.area.meets(degrees):
+            return True
+        self.tally.skip(group.num_rows, degrees)
+        return False
 
-    def _points(self, batch: Any, first_row: int) -> Points:
-        values = {r: self._numbers(r, batch[name], first_row) for r, name in self.columns.items()}
+    def _batches_near_area(self, file: Any, names: list[str]) -> Iterator[tuple[int, Any]]:
+        """Yield batches of these columns, each with the number of its first row."""
+        groups, first_row = map(file.metadata.row_group, range(file.num_row_groups)), 1
+        sized = [(at, group.num_rows, self._is_near_area(group)) for at, group in enumerate(groups)]
+        for is_near, run in itertools.groupby(sized, key=lambda group: group[2]):
+            places, sizes, _ = zip(*run, strict=True)
+            row, first_row = first_row, first_row + sum(sizes)
+            for batch in file.iter_batches(BATCH_POINTS, places, names) if is_near else ():
+                yield row, batch
+                row += len(batch)
+
+    def _read(self) -> Iterator[Points]:
+        with self.opened() as file:
+            _, time = self._time(file) or (None, None)
+            self.remark(time)
+            flags = [self._all_names[flag.column] for flag in self.flags]
+            wanted = sorted({*self.names.values(), *flags, *([time.name] if time else [])})
+            for first_row, batch in self._batches_near_area(file, wanted):
+                yield self.points(
+                    self.values_of(batch, first_row),
+                    None if time is None else self._times(time, batch[time.name], first_row),
+                    [self._numbers(name, batch[name], first_row) for name in flags],
+                )
+
+    def _times(self, time: "TimeColumn", array: Any, first_row: int) -> clocks.Times:
+        column = array.to_pandas(date_as_object=False, integer_object_nulls=True)
+        return time.read(column, self.options.decimal or ".", lambda row: f"row {first_row + row}")
+
+    def values_of(self, batch: Any, first_row: int) -> dict[str, Floats]:
+        """Return the numbers of each role."""
+        values = {
+            role: self._numbers(name, batch[name], first_row, role)
+            for role, name in self.columns.items()
+        }
         if self.geometry:
             values = self._with_geometry(values, batch, first_row)
         for role, limit in self.limits.items():
             for at in outside(values[role], limit, self.options.is_fill):
                 cell, row = values[role][at], first_row + at
                 raise FormatError(f"row {row}: {cell} under {self.names[role]!r} {beyond(limit)}")
-        return self.points(values, self._times(batch[self.time], first_row) if self.time else None)
+        return values

@@ -11,11 +11,11 @@ from leafcube._warnings import warn
 from leafcube.errors import FormatError
 from leafcube.geo.crs import parse, transformer
 from leafcube.geo.units import unit_name
+from leafcube.readers.hive.area import Bounds
 from leafcube.readers.points.options import IsFill, UsageError
 
 if TYPE_CHECKING:
     from pyproj import CRS
-    from pyproj.aoi import AreaOfUse
 
 Floats = NDArray[np.float64]
 StatedBy = Literal["file", "caller", "both"]
@@ -37,8 +37,19 @@ def in_metres(z: Floats, unit: float, is_fill: IsFill) -> Floats:
     return z if unit == 1 else np.where(is_fill(z), z, z * unit)
 
 
+def in_range(box: Bounds) -> Bounds | None:
+    """Return a box of degrees with its longitudes within 180, or None if it is no such box."""
+    west, south, east, north = box
+    if not (abs(west) <= 360 and abs(east) <= 360 and -90 <= south <= north <= 90):
+        return None
+    if east - west >= 360:
+        return -180, south, 180, north
+    west, east = (side - math.copysign(360, side) * (abs(side) > 180) for side in (west, east))
+    return west, south, east, north
+
+
 @functools.lru_cache(16)
-def _area_of_use(crs: "CRS") -> "AreaOfUse | None":
+def _area_of_use(crs: "CRS") -> Any:
     """The older form of WKT states no area, so it is looked up."""
     crs = crs.source_crs if crs.is_bound and crs.source_crs else crs
     if crs.area_of_use is None and (code := crs.to_epsg()) is not None:
@@ -88,7 +99,8 @@ class Projection:
             raise FormatError(
                 f"({x[at]}, {y[at]}) is no place in {self.crs.name}; give the right CRS with crs="
             )
-        if (at := self._first_stray(lon, lat)) is not None:
+        if (stray := self._first_stray(lon, lat)) is not None:
+            at = stray
             problem = (
                 f"({x[at]}, {y[at]}) lands at longitude {lon[at]:.2f}, latitude {lat[at]:.2f}, far "
                 f"from where {self.crs.name} is used"
@@ -109,6 +121,13 @@ class Projection:
         strays |= (lat < area.south - _STRAY_DEGREES) | (lat > area.north + _STRAY_DEGREES)
         strays &= np.isfinite(lat)
         return strays.argmax() if strays.any() else None
+
+    def box_in_degrees(self, box: Bounds) -> Bounds | None:
+        """Return a box around one in x and y. West is past east across the antimeridian."""
+        west, south, east, north = (side * self._scale for side in box)
+        if not (-math.inf < west <= east < math.inf and -math.inf < south <= north < math.inf):
+            return None
+        return in_range(self._transformer.transform_bounds(west, south, east, north))
 
     def looks_swapped(self, x: Floats, y: Floats) -> bool:
         """Tell whether points lie far outside the CRS's area, but inside with x and y exchanged."""

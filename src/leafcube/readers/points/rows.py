@@ -20,10 +20,23 @@ from leafcube._warnings import warn
 from leafcube.errors import FormatError
 from leafcube.readers.points import clocks
 from leafcube.readers.points.columns import is_delta_time
-from leafcube.readers.points.header import LONGEST_ROW, Header, filled, split_line, whole_lines
-from leafcube.readers.points.numbers import USUAL_GAPS, decimal_mark, parse_column
+from leafcube.readers.points.header import (
+    LONGEST_ROW,
+    Header,
+    filled,
+    is_units_row,
+    split_line,
+    whole_lines,
+)
+from leafcube.readers.points.numbers import (
+    USUAL_GAPS,
+    decimal_mark,
+    parse_column,
+    with_truths_as_numbers,
+)
 from leafcube.readers.points.options import IsFill
-from leafcube.readers.points.tabular import NOT_A_TIME, Floats, beyond, outside
+from leafcube.readers.points.tabular import Floats, beyond, outside
+from leafcube.readers.points.time_columns import TimeColumn
 
 BLOCK_CHARACTERS = 2**22
 
@@ -45,8 +58,9 @@ class Dialect:
     decimal: str | None
     limits: Mapping[str, int]
     """For longitude and latitude, if they are in degrees."""
-    time: int | None
-    needs_times: bool
+    time: tuple[int, TimeColumn] | None
+    flags: Sequence[int]
+    """The columns of quality flags."""
     is_fill: IsFill
     threads: int | None
     with_cells: bool
@@ -58,6 +72,7 @@ class Parsed(NamedTuple):
     values: dict[str, Floats]
     """By role."""
     times: clocks.Times | None
+    flags: list[Floats]
     cells: Any
     """A DataFrame of every column as text, if the dialect asks for it."""
 
@@ -108,8 +123,6 @@ class Rows:
         self.mark_columns = range(
             self.width, self.width + min(max(spare, 0), _MOST_SPARE_FIELDS) + 1
         )
-        self.units: dict[str, str] = {}
-        """What a row of units says of each role."""
         self.totals = 0
         """How many rows were passed over as a spreadsheet's sums."""
         self._roles = {at: role for role, at in header.columns.items()}
@@ -119,8 +132,7 @@ class Rows:
         self._sums, self._sums_at_total = np.zeros(2), np.zeros(2)
 
     def _split(self, line: str) -> list[str]:
-        separator = self.header.separator
-        return split_line(line.replace("\t", " ") if separator == " " else line, separator)
+        return split_line(line, self.header.separator)
 
     def _parse(self, data: bytes, width: int, used: Sequence[int], **options: Any) -> Any:
         separator = self.header.separator
@@ -140,10 +152,11 @@ class Rows:
         )
 
     def _frame(self, data: bytes) -> Any:
-        cells = {at for at in (*self.header.columns.values(), self.dialect.time) if at is not None}
+        cells = {*self.header.columns.values(), *self.dialect.flags}
         kinds = dict.fromkeys(self.mark_columns, "category")
-        if self.dialect.time is not None and not self._has_seconds:
-            kinds[self.dialect.time] = "object"
+        if self.dialect.time is not None:
+            cells.add(at := self.dialect.time[0])
+            kinds |= {} if is_delta_time(self.header.names[at]) else {at: "object"}
         return self._parse(
             data.replace(b"\n", f"{self.header.separator}{_MARK}\n".encode()),
             self.mark_columns.stop,
@@ -153,10 +166,6 @@ class Rows:
             decimal=self.decimal,
             **_EXACT,
         )
-
-    @property
-    def _has_seconds(self) -> bool:
-        return self.dialect.time is not None and is_delta_time(self.header.names[self.dialect.time])
 
     def _ahead(self, text: tuple[str, bool]) -> tuple[bytes, bool, Any]:
         """Parse a block before its turn, on the guess that no quote runs into it or out of it."""
@@ -250,9 +259,8 @@ class Rows:
         if fault is None:
             return True
         cells = [fields[i].strip("\ufeff") for i in self.header.columns.values()]
-        if not has_begun and not re.search(r"\d", "".join(cells)):
-            self.units = dict(zip(self.header.columns, cells, strict=True)) | self.units
-        elif cells != [names[i] for i in self.header.columns.values()]:  # or files were joined
+        is_header = cells == [names[i] for i in self.header.columns.values()]  # of joined files
+        if not is_header and (has_begun or not is_units_row(cells)):
             at, problem = fault
             raise block.error(row, f"{fields[at]!r} under {names[at]!r} {problem}")
         return False
@@ -327,21 +335,17 @@ class Rows:
     def _times(self, block: _Block, kept: NDArray[np.bool_]) -> clocks.Times | None:
         if self.dialect.time is None:
             return None
-        column = block.frame[self.dialect.time]
-        if self._has_seconds:
-            times = clocks.from_delta_time(
-                parse_column(column, self.decimal, stated=True, small=False)[0]
-            )
-        else:
-            times = clocks.from_column(column)
-        unread = np.flatnonzero(np.isnat(times) & kept)
-        if (unread := unread[column.iloc[unread].notna().to_numpy()]).size:
-            cell, name = column.iloc[unread[0]], self.header.names[self.dialect.time]
-            error = block.error(unread[0], f"{str(cell)!r} under {name!r} {NOT_A_TIME}")
-            if self.dialect.needs_times:
-                raise error
-            warn(f"{self.name}: {error}; such points are stored without a time")
-        return times[kept]
+        at, column = self.dialect.time
+        lines = block.first_line + block.starts[:-1][kept]
+        return column.read(block.frame[at][kept], self.decimal, lambda row: f"line {lines[row]}")
+
+    def _flags(self, block: _Block, at: int, kept: NDArray[np.bool_]) -> Floats:
+        column = with_truths_as_numbers(block.frame[at])
+        flags, faults = parse_column(column, self.decimal, stated=True, small=True)
+        for row in (row for row in faults if kept[row]):
+            cell, name = str(block.frame[at].iloc[row]), self.header.names[at]
+            raise block.error(row, f"{cell!r} under {name!r} {faults[row]}")
+        return flags[kept]
 
     def _cells(self, block: _Block, kept: NDArray[np.bool_]) -> Any:
         if not self.dialect.with_cells:
@@ -364,6 +368,7 @@ class Rows:
             yield Parsed(
                 {role: column[chosen] for role, column in values.items()},
                 self._times(block, kept),
+                [self._flags(block, at, kept) for at in self.dialect.flags],
                 self._cells(block, kept),
             )
 

@@ -42,12 +42,6 @@ class Input:
         return Path(self.stored.name) if self.stored.is_local else None
 
     @property
-    def path(self) -> Path:
-        if self.local is None:
-            raise UsageError("it must be a local file")
-        return self.local
-
-    @property
     def size(self) -> int:
         return self.stored.size()
 

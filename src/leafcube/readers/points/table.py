@@ -1,20 +1,19 @@
 """Points from CSV and its relatives, as people save them."""
 
+import contextlib
 import gzip
 import io
-import re
 import zlib
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, ClassVar, TextIO
+from collections.abc import Iterator
+from typing import IO, TYPE_CHECKING, ClassVar, TextIO, cast
 
 from leafcube.errors import FormatError
 from leafcube.formats import text
 from leafcube.readers.points import Points, columns
-from leafcube.readers.points.header import Header, find_header, split_line, whole_lines
-from leafcube.readers.points.options import ReadOptions, UsageError
+from leafcube.readers.points.header import find_header, split_line, units_below, whole_lines
+from leafcube.readers.points.options import ReadOptions
 from leafcube.readers.points.source import Input
-from leafcube.readers.points.tabular import NOT_A_TIME, Tabular
+from leafcube.readers.points.tabular import Tabular
 
 if TYPE_CHECKING:
     from leafcube.readers.points.rows import Parsed
@@ -22,22 +21,25 @@ if TYPE_CHECKING:
 HEAD_LINES = 200
 """How far down a file its header is looked for."""
 
-_ISO_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?\b|\d{4}-\d\d-\d\dT")
 _BINARY = (b"LASF", b"PAR1", b"\x89HDF", b"PK\x03\x04")
 
 
-def _open_bytes(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        opener: Any = gzip.open if file.read(2) == b"\x1f\x8b" else open
-    return opener(path, "rb")
+@contextlib.contextmanager
+def _open_bytes(source: Input) -> Iterator[IO[bytes]]:
+    with source.open() as file:
+        is_packed = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        yield cast("IO[bytes]", gzip.GzipFile(fileobj=file)) if is_packed else file
 
 
-def _open_text(path: Path, encoding: str) -> TextIO:
-    return io.TextIOWrapper(_open_bytes(path), encoding, errors="replace")
+@contextlib.contextmanager
+def _open_text(source: Input, encoding: str) -> Iterator[TextIO]:
+    with _open_bytes(source) as file, io.TextIOWrapper(file, encoding, errors="replace") as lines:
+        yield lines
 
 
-def _encoding(path: Path, sample_bytes: int) -> str:
-    with _open_bytes(path) as file:
+def _encoding(source: Input, sample_bytes: int) -> str:
+    with _open_bytes(source) as file:
         start = file.read(sample_bytes)
         if start.startswith(_BINARY):
             raise FormatError("only tables are read through gzip; unpack it first")
@@ -66,57 +68,42 @@ class Table(Tabular):
 
     def __init__(self, file: Input, options: ReadOptions) -> None:
         super().__init__(file, options)
-        self.encoding = _encoding(file.path, self.sample_bytes)
-        with _open_text(file.path, self.encoding) as opened:
-            self.header = find_header(_head(opened), self.chosen, self.is_projected)
-
-    def _time_column(self, header: Header, sample: Sequence[str]) -> int | None:
-        """Return the column chosen, or else one that is named for times and holds dates."""
-        if not self.reads_times:
-            return None
-        if self.options.time is not None:
-            return columns.one_column("time", header.names, self.options.time, False)
-        rows = [split_line(line, header.separator) for line in sample]
-        named = [
-            i for i in columns.time_candidates(header.names) if i not in header.columns.values()
-        ]
-        for at in named:
-            cells = (row[at] for row in rows if at < len(row))
-            if columns.is_delta_time(header.names[at]) or any(map(_ISO_DATE.match, cells)):
-                return at
-        if named:
-            problem = f"what stands under {header.names[named[0]]!r} {NOT_A_TIME}"
-            if self.needs_times:
-                raise UsageError(problem)
-            self.tally.remark(f"no times, as {problem}")
-        return None
+        self.encoding = _encoding(file, self.sample_bytes)
+        with _open_text(file, self.encoding) as opened:
+            head = _head(opened)
+        self.header = header = find_header(head, self.chosen, self.is_projected)
+        names = {role: header.names[at] for role, at in header.columns.items()}
+        self.settle(header.names, names, units_below(header, head))
 
     def blocks(self, *, with_cells: bool = False) -> Iterator["Parsed"]:
         """Yield the rows, a block of lines at a time."""
         from leafcube.readers.points import rows  # only tables need pandas
 
         header, options = self.header, self.options
-        with _open_text(self.file.path, self.encoding) as file:
+        with _open_text(self.file, self.encoding) as file:
             sample = _head(file)[header.lines :]
-            time = self._time_column(header, sample)
-            places = header.columns | ({} if time is None else {"time": time})
+            first = [split_line(line, header.separator) for line in sample]
+            named = columns.time_candidates(header.names)
+            time = self.find_time(
+                header.names,
+                [at for at in named if at not in header.columns.values()],
+                lambda at: [row[at] for row in first if at < len(row)],
+            )
+            self.remark(time and time[1])
             dialect = rows.Dialect(
                 options.decimal,
                 self.limits,
                 time,
-                self.needs_times,
+                [flag.column for flag in self.flags],
                 options.is_fill,
                 options.threads,
                 with_cells,
             )
             reader = rows.Rows(self.file.name, header, sample, dialect)
-            for number, block in enumerate(reader.read("".join(sample), file)):
-                if not number:
-                    self.begin({role: header.names[i] for role, i in places.items()}, reader.units)
-                yield block
+            yield from reader.read("".join(sample), file)
         if reader.totals:
             self.tally.remark(f"rows of totals passed over: {reader.totals:,}")
 
     def _read(self) -> Iterator[Points]:
-        for values, times, _ in self.blocks():
-            yield self.points(values, times)
+        for block in self.blocks():
+            yield self.points(block.values, block.times, block.flags)

@@ -1,8 +1,9 @@
 """What tables of text and of Parquet share: from columns of numbers to points."""
 
 import math
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,18 +13,22 @@ from leafcube.geo import vertical
 from leafcube.geo.crs import height_unit
 from leafcube.geo.units import METRES, unit_name
 from leafcube.readers.points import Points, clocks, columns
-from leafcube.readers.points.named_units import length_unit
+from leafcube.readers.points.flags import Flag, flags_of, usual_units
+from leafcube.readers.points.named_units import length_unit, name_and_unit
 from leafcube.readers.points.options import IsFill, ReadOptions, UsageError
 from leafcube.readers.points.projection import Projection, StatedBy, in_metres, parse_crs
-from leafcube.readers.points.source import Input, PointSource
+from leafcube.readers.points.source import Input, PointSource, Values
 
 if TYPE_CHECKING:
     from pyproj import CRS
 
+    from leafcube.readers.points.time_columns import TimeColumn
+
 Floats = NDArray[np.float64]
 
 DEGREE_LIMITS = {"lon": 360, "lat": 90}
-NOT_A_TIME = "is not a date such as 2020-03-01 or 2020-03-01T12:00:00, from 1850 to 2141"
+
+_RADIANS = re.compile(r"[\W_]rad(ians?)?\b", re.IGNORECASE)
 
 
 def outside(degrees: Floats, limit: int, is_fill: IsFill) -> list[int]:
@@ -48,8 +53,9 @@ def _stated_unit(name: str, below: str | None, of_crs: float | None) -> float | 
 class Tabular(PointSource):
     noun = "rows"
     takes = (
-        *("lon", "lat", "z", "weights", "time", "decimal"),
+        *("lon", "lat", "z", "value", "weights", "time", "decimal"),
         *("crs", "z_unit", "vertical_datum", "date"),
+        *("keep_flagged", "keep_degraded", "keep_echoes", "sensitivity"),
     )
     has_heights: ClassVar[bool] = True
 
@@ -57,11 +63,11 @@ class Tabular(PointSource):
         super().__init__(file, options)
         self.chosen = {"lon": options.lon, "lat": options.lat}
         if self.has_heights:
-            self.chosen["z"] = options.z
+            self.chosen["z"] = options.z or options.value
         if options.weights is not None:
             self.chosen["weights"] = options.weights
         self.needs_times = bool(options.times) or options.time is not None
-        self.z_unit = 1.0
+        self.z_unit, self.flags = 1.0, list[Flag]()
         self.set_crs(None if options.crs is None else parse_crs(options.crs), "caller")
 
     def set_crs(self, crs: "CRS | None", stated_by: StatedBy) -> None:
@@ -71,20 +77,66 @@ class Tabular(PointSource):
         self.limits = {} if self.is_projected else DEGREE_LIMITS
         self.datum = self.options.vertical_datum or vertical.of_crs(crs)
 
-    def begin(self, names: dict[str, str], units: Mapping[str, str]) -> None:
-        """Note each role's column, and settle the units. ``units`` are stated apart from names."""
+    def find_time(
+        self, names: Sequence[str], likely: Sequence[int], first_cells: Callable[[int], Any]
+    ) -> "tuple[int, TimeColumn] | None":
+        """Return the column chosen, or else the first ``likely`` one that holds times."""
+        from leafcube.readers.points import time_columns
+
+        if not self.reads_times:
+            return None
+        if (chosen := self.options.time) is not None:
+            usable = iter([columns.one_column("time", names, chosen, False)])
+        else:
+            usable = (at for at in likely if time_columns.holds_times(names[at], first_cells(at)))
+        if (at := next(usable, None)) is not None:
+            facts = chosen is not None, self.needs_times, time_columns.is_day_first(first_cells(at))
+            return at, time_columns.TimeColumn(self.file.name, names[at], *facts)
+        if likely:
+            problem = f"what stands under {names[likely[0]]!r} {time_columns.NOT_A_TIME}"
+            if self.needs_times:
+                raise UsageError(problem)
+            self.tally.remark(f"no times, as {problem}")
+            if columns.key_of(names[likely[-1]]) != "time" and any(first_cells(likely[-1])):
+                warn(
+                    f"{self.file.name}: no times are stored, as {problem}; times=False accepts that"
+                )
+        return None
+
+    def settle(
+        self, every_name: Sequence[str], names: dict[str, str], units: Mapping[str, str]
+    ) -> None:
+        """Take each role's column, and find units and flags. ``units`` stand apart from names."""
         self.names, self._is_first = names, True
-        self.tally.remark(", ".join(f"{role} from {name!r}" for role, name in names.items()))
+        for role in ("lon", "lat"):
+            if _RADIANS.search(f"{names[role]} ({units.get(role, '')})"):
+                raise UsageError(f"{names[role]!r} is in radians; convert it to degrees")
         if (plane := self.projection) is not None and self.is_projected:
             x, y = (_stated_unit(names[r], units.get(r), plane.unit) for r in ("lon", "lat"))
             if x and y and x != y:
                 raise UsageError(f"{names['lon']!r} and {names['lat']!r} differ in their units")
             self.projection = Projection(plane.crs, plane.name, plane.stated_by, x or y)
-        if self.has_heights:
+        if not self.has_heights:
+            return
+        self.flags = flags_of(self.file.name, every_name, names["z"], self.options)
+        if self.options.value is None:
             self.z_unit = self._z_unit(names["z"], units.get("z"))
-        if self.projection is not None or self.z_unit != 1:
-            plane_text = "" if self.projection is None else f"{self.projection}; "
-            self.tally.remark(f"{plane_text}heights in {unit_name(self.z_unit)}")
+        else:
+            name, unit = name_and_unit(names["z"])
+            usual = usual_units(self.file.name, every_name).get(name)
+            self.values, self.datum = Values(name, units.get("z") or unit or usual), None
+
+    def remark(self, time: "TimeColumn | None") -> None:
+        """Tell the user which columns and units are used."""
+        roles = {"z": "z" if self.values is None else "values"}
+        names = self.names | ({} if time is None else {"time": time.name})
+        self.tally.remark(
+            ", ".join(f"{roles.get(r, r)} from {name!r}" for r, name in names.items())
+        )
+        if self.projection is not None:
+            self.tally.remark(str(self.projection))
+        if self.values is None and (self.projection is not None or self.z_unit != 1):
+            self.tally.remark(f"heights in {unit_name(self.z_unit)}")
 
     def _z_unit(self, name: str, below: str | None) -> float:
         if self.options.z_unit is not None:
@@ -129,7 +181,15 @@ class Tabular(PointSource):
             self._check_axes(self.projection, x, y)
         return self.projection.to_degrees(x, y)
 
-    def points(self, values: dict[str, Floats], times: clocks.Times | None) -> Points:
-        self.tally.total += values["z"].size
+    def points(
+        self, values: dict[str, Floats], times: clocks.Times | None, flags: Sequence[Floats]
+    ) -> Points:
+        """Return the rows that pass the filters. ``flags`` are the columns of ``self.flags``."""
+        kept = self.tally.start(values["z"].size)
+        for (_, check), column in zip(self.flags, flags, strict=True):
+            self.tally.apply(kept, check.passes(column), check.fault, check.keyword)
+        if not kept.all():
+            values = {role: column[kept] for role, column in values.items()}
+            times = None if times is None else times[kept]
         z = in_metres(values["z"], self.z_unit, self.options.is_fill)
         return Points(*self.degrees(values["lon"], values["lat"]), z, values.get("weights"), times)
