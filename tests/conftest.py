@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.buckets", "tests.support.forest"]
+pytest_plugins = ["tests.support.buckets", "tests.support.forest", "tests.support.geoids"]
 
 # No test may find real credentials or look for them on the network.
 os.environ.pop("AWS_PROFILE", None)

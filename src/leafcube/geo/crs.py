@@ -1,6 +1,7 @@
 """Reference systems, and positions in them. pyproj is imported only when one is needed."""
 
 import functools
+import os
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +53,18 @@ def transformer(source: "str | CRS", target: "str | CRS" = DEGREES) -> "Transfor
     except pyproj.exceptions.ProjError:
         other = target if source == DEGREES else source
         raise ValueError(f"{getattr(other, 'name', other):.60} has no place on the Earth") from None
+
+
+@functools.lru_cache(64)
+def _pipeline(steps: str, process: int) -> "Transformer":
+    import pyproj
+
+    return pyproj.Transformer.from_pipeline(steps)
+
+
+def pipeline(steps: str) -> "Transformer":
+    """Return a PROJ pipeline. Each process has its own: a fork must not share an open grid."""
+    return _pipeline(steps, os.getpid())
 
 
 def transformed(wkt: str, x: ArrayLike, y: ArrayLike, direction: str = "FORWARD") -> Floats:

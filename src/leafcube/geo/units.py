@@ -24,6 +24,7 @@ _SPELLINGS = {
 def metres_in(unit: str) -> float | None:
     """Return the length of the unit that some text begins with, or None if it names none.
 
+    >>> from leafcube.geo.units import metres_in
     >>> metres_in("metres above sea level"), metres_in("Foot_US"), metres_in("m/s")
     (1.0, 0.3048006096012192, None)
     """
