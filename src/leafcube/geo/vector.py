@@ -34,6 +34,9 @@ Geometry: TypeAlias = (
 
 # WGS84 in two and three dimensions, and NAD83 and ETRS89, which are within about 2 m of it.
 _LIKE_DEGREES = re.compile(r"[\w:./]*(CRS84h?|\b(4326|4979|4269|4258))", re.IGNORECASE)
+_LAYER = re.compile(r"(?P<file>.+\.\w{3,7}/?)(:|\|layername=)(?P<layer>[^/\\?]+)")
+"""As in ``stands.gpkg:old``, or as QGIS writes it."""
+_WHOLE = re.compile(r"u?int|bool")
 _PARQUET = (".parquet", ".geoparquet", ".pq")
 _FOR_GDAL = (".geojsonl", ".geojsons", ".ndjson", ".jsonl", ".topojson")
 """These begin as GeoJSON does."""
@@ -47,11 +50,60 @@ def _geopandas() -> Any:
     return _checks.optional_module("geopandas", "geo", "Reading shapes with their attributes")
 
 
-def _read_local(path: Path, name: str) -> "GeoDataFrame":
+def _chosen_layer(path: Path, name: str, layer: str | None, wanted: str) -> str | None:
+    """Return the layer that was named, or else the first that can hold the ``wanted`` shapes."""
+    layers = _checks.optional_module("pyogrio", "geo", "Reading shapes").list_layers(path).tolist()
+    if layer is not None:
+        if layer not in dict(layers):
+            raise LookupError(f"{name} has no layer {layer!r}; it has {', '.join(dict(layers))}")
+        return layer
+    spatial = [(own, kind) for own, kind in layers if kind]
+    fitting = [own for own, kind in spatial if re.search(wanted + "|Unknown|Collection", kind)]
+    if len(fitting) > 1:
+        warn(
+            f"{name} has the layers {', '.join(fitting):.200}, and the first is read. To choose, "
+            f"end the path with a colon and a layer's name, as in {path.name}:{fitting[1]}"
+        )
+    return next(iter(fitting + [own for own, _ in spatial]), None)
+
+
+def _read_layer(path: Path, layer: str | None) -> Any:
+    frame = _geopandas().read_file(path, layer=layer)
+    # A column of integers or booleans with a null has come as floats, which round large ids.
+    pyogrio = _checks.optional_module("pyogrio", "geo", "Reading shapes")
+    info = pyogrio.read_info(path, layer=layer)
+    whole = [n for n, own in zip(info["fields"], info["dtypes"], strict=True) if _WHOLE.match(own)]
+    if rounded := [name for name in whole if name in frame and frame[name].dtype.kind == "f"]:
+        _, table = pyogrio.read_arrow(path, layer=layer, columns=rounded, read_geometry=False)
+        for name in rounded:
+            frame[name] = _typed(table[name].to_pylist())
+    return frame
+
+
+def _typed(values: Sequence[Any]) -> Any:
+    """Return Python's values as a column. Integers stay exact beside nulls."""
+    import pandas as pd
+
+    column = pd.Series(values, dtype=object)
+    if pd.api.types.infer_dtype(column) in ("integer", "boolean") and column.isna().any():
+        try:
+            return pd.array(values)
+        except (OverflowError, TypeError):  # beyond 64 bits
+            return column.array
+    return column.infer_objects().array
+
+
+def _read_local(path: Path, name: str, layer: str | None, wanted: str) -> "GeoDataFrame":
     geopandas = _geopandas()
     try:
-        is_parquet = path.suffix.lower() in _PARQUET
-        frame = geopandas.read_parquet(path) if is_parquet else geopandas.read_file(path)
+        if path.suffix.lower() in _PARQUET:
+            frame = geopandas.read_parquet(path, to_pandas_kwargs={"integer_object_nulls": True})
+            for column in frame.columns[frame.dtypes == object]:  # noqa: E721
+                frame[column] = _typed(frame[column].tolist())
+        else:
+            frame = _read_layer(path, _chosen_layer(path, name, layer, wanted))
+    except LookupError as error:
+        raise ValueError(str(error)) from None
     except (RuntimeError, ValueError) as error:  # pyogrio's errors, and pyarrow's
         raise ValueError(f"{name} is not GeoJSON or another vector file: {error}") from None
     if not isinstance(frame, geopandas.GeoDataFrame):
@@ -59,11 +111,14 @@ def _read_local(path: Path, name: str) -> "GeoDataFrame":
     return frame
 
 
-def _read_file(source: str) -> Any:
+def _read_file(source: str, wanted: str) -> Any:
     """Return a file as parsed GeoJSON, or else as a GeoDataFrame."""
+    layer = None
+    if (named := _LAYER.fullmatch(source)) and not os.path.exists(source):  # noqa: PTH110
+        source, layer = named["file"], named["layer"]
     local = None if "://" in source else Path(source).expanduser()
     if local is not None and local.is_dir():
-        return _read_local(local, source)
+        return _read_local(local, source, layer, wanted)
     file = open_object(source)
     name = PurePosixPath(file.name.partition("?")[0] if local is None else local.name)
     # A mark of byte order, and the zeros of UTF-16, may stand before the brace.
@@ -73,7 +128,7 @@ def _read_file(source: str) -> Any:
         if not isinstance(parsed, Mapping) or not {"arcs", "geometryType"} & set(parsed):
             return parsed
     if local is not None:
-        return _read_local(local, file.name)
+        return _read_local(local, file.name, layer, wanted)
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "shapes" + name.suffix)
         copy.write_bytes(file.read())
@@ -83,13 +138,14 @@ def _read_file(source: str) -> Any:
                 own = suffix.upper() if name.suffix.isupper() else suffix
                 if (data := parent.read(name.stem + own)) is not None:
                     copy.with_suffix(own).write_bytes(data)
-        return _read_local(copy, file.name)
+        return _read_local(copy, file.name, layer, wanted)
 
 
-def _loaded(geometry: Any) -> Any:
+def _loaded(geometry: Any, wanted: str = "Polygon") -> Any:
     if isinstance(geometry, str) and geometry.lstrip().startswith("{"):
         return geojson.load(geometry.encode(), "geometry")
-    return _read_file(os.fspath(geometry)) if isinstance(geometry, str | os.PathLike) else geometry
+    is_path = isinstance(geometry, str | os.PathLike)
+    return _read_file(os.fspath(geometry), wanted) if is_path else geometry
 
 
 class _Feature(NamedTuple):
@@ -264,11 +320,14 @@ def rings_by_row(frame: "GeoDataFrame") -> list[list[Ring]]:
     return rows
 
 
-def read_frame(geometry: Geometry) -> "GeoDataFrame":
-    """Return a row for each feature or shape, with its attributes and in its own system."""
+def read_frame(geometry: Geometry, wanted: str = "Polygon") -> "GeoDataFrame":
+    """Return a row for each feature or shape, with its attributes and in its own system.
+
+    ``wanted``, which may also be ``"Point"``, chooses among a file's layers.
+    """
     import pandas as pd
 
-    geopandas, value = _geopandas(), _loaded(geometry)
+    geopandas, value = _geopandas(), _loaded(geometry, wanted)
     if isinstance(value, geopandas.GeoDataFrame):
         return value
     if isinstance(value, geopandas.GeoSeries):
@@ -278,6 +337,9 @@ def read_frame(geometry: Geometry) -> "GeoDataFrame":
     if others:
         raise ValueError(f"the shapes are in both {crs:.60} and {others[0]:.60}; give them one crs")
     transformer(crs)  # refuses a system that is not valid
-    index = value.index if isinstance(value, pd.Series) else None
-    table = pd.DataFrame([feature.properties for feature in features], index)
+    names = dict.fromkeys(name for feature in features for name in feature.properties)
+    table = pd.DataFrame(
+        {name: _typed([feature.properties.get(name) for feature in features]) for name in names},
+        value.index if isinstance(value, pd.Series) else range(len(features)),
+    )
     return geopandas.GeoDataFrame(table, geometry=[f.shape for f in features], crs=crs)
