@@ -20,6 +20,7 @@ _HOMES = {
     "LeafcubeWarning": "errors",
     "PairDataset": "datasets",
     "StoredAs": "writers.asdf",
+    "Surface": "geo.surface",
     "TensorBlock": "readers.tensors",
     "ZarrArray": "readers.zarr.array",
     "block_rank": "morton",

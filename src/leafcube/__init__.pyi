@@ -10,6 +10,7 @@ from leafcube.datasets import PairDataset as PairDataset
 from leafcube.errors import FormatError as FormatError
 from leafcube.errors import LeafcubeWarning as LeafcubeWarning
 from leafcube.formats.zarr.pipeline import CodecPipeline as CodecPipeline
+from leafcube.geo.surface import Surface as Surface
 from leafcube.hive import Hive as Hive
 from leafcube.hive import HiveLeaf as HiveLeaf
 from leafcube.hive import open_hive as open_hive

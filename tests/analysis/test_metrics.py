@@ -195,7 +195,7 @@ def test_the_ground_may_be_another_field_whose_gaps_are_filled():
     hive = hive_of(x[low], y[low], z[low], store=store, field="terrain", if_exists="append")
     cells = hive.cell_metrics(FIELD, ground="terrain")
     assert abs(ground_errors(cells)).max(skipna=False) < 1.5
-    assert 0 < (cells.ground_quality < 1).sum() < 20
+    assert cells.ground_quality.min() < 0.9 < cells.ground_quality.median() < 1
     canopy, cube = hive.canopy(FIELD, ground="terrain"), hive.cube(FIELD, ground="terrain")
     xr.testing.assert_equal(canopy.ground, cube.ground)
     with pytest.raises(ValueError, match=r"'photons'.*'terrain'.*got 'terain'"):

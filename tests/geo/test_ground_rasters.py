@@ -1,12 +1,15 @@
 """A ``ground=`` raster means the same by its path and as a DataArray, however it was opened."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import rasterio
 import rioxarray
 import xarray as xr
+from click.testing import CliRunner
 
 import leafcube as lc
+from leafcube.cli import main
 
 FIELD = "h_tdigest"
 WEST, EAST = -76.565, -76.555
@@ -15,14 +18,23 @@ UTM = rasterio.Affine(100, 0, 363_700, 0, -100, 4_306_700)
 LON, LAT = -76.5695 + 0.001 * np.arange(20), 38.8995 - 0.001 * np.arange(20)
 
 pytestmark = pytest.mark.filterwarnings(
-    "error:ground", "ignore:.* differ across bands", "ignore::PendingDeprecationWarning"
+    "error::leafcube.LeafcubeWarning",
+    "ignore:.* differ across bands",
+    "ignore::PendingDeprecationWarning",
 )
 
 
 @pytest.fixture(scope="module")
 def hive():
-    lc.write_hive(root := {}, [WEST, EAST], [38.89] * 2, [120.0] * 2, dataset="ATL03")
+    lc.write_hive(root := {}, [WEST, EAST], [38.89] * 2, [120.0] * 2)
     return lc.open_hive(root)
+
+
+@pytest.fixture(scope="module")
+def orbit(tmp_path_factory):
+    root = tmp_path_factory.mktemp("orbit")
+    lc.write_hive(root, [WEST, EAST], [38.89] * 2, [120.0] * 2, vertical_datum="ellipsoid")
+    return root
 
 
 def halves(west, east, dtype):
@@ -67,6 +79,12 @@ def grounds(hive, ground):
         (halves(100 * 3937 / 1200, np.nan, "f8"), {"units": ["US survey foot"]}),
         (halves(100, np.nan, "f4"), {"units": ["meters above sea level"]}),
         (halves(-100, np.nan, "f4"), {"tags": {"positive": "down"}}),
+        (halves(100, -9999, "f4"), {}),
+        (halves(100, -32768, "i2"), {}),
+        (halves(100, 3.4e38, "f4"), {"nodata": 0}),
+        (halves(1000, -32768, "i2"), {"scales": [0.1]}),
+        (halves(100 / 0.3048, -9999, "f8"), {"units": ["ft"]}),
+        (halves(9999, 65535, "u2"), {"scales": [0.01], "offsets": [0.01]}),
         (halves(1000, 1001, "i2"), {"scales": [0.1], "tags": {"valid_max": 1000}}),
         (halves(1000, -500, "i2"), {"scales": [0.1], "tags": {"valid_range": "{0,9000}"}}),
     ],
@@ -105,17 +123,44 @@ def test_points_declare_too(hive):
     np.testing.assert_allclose(grounds(hive, shots), [100, np.nan])
 
 
-def test_declarations_in_doubt_warn(hive):
-    dem = xr.DataArray(halves(10_050, 0, "i2"), {"lat": LAT, "lon": LON})
-    with pytest.warns(UserWarning, match="unpacked already"):
+def test_declarations_in_doubt_are_refused_until_a_surface_settles_them(hive, tmp_path):
+    dem = xr.DataArray(halves(10_050, 7, "i2"), {"lat": LAT, "lon": LON})
+    with pytest.raises(ValueError, match="unpacked already"):
         grounds(hive, (dem * 0.01).assign_attrs(scale_factor=0.01))
-    with pytest.warns(UserWarning, match="'furlong'.*taken as metres"):
-        assert grounds(hive, dem.assign_attrs(units="furlong"))[0] == pytest.approx(10_050)
     with pytest.raises(ValueError, match="nodata must be a number"):
         grounds(hive, dem.assign_attrs(nodata="void"))
+    with pytest.raises(ValueError, match=r"'furlong'.*Surface\(..., units="):
+        grounds(hive, odd := dem.assign_attrs(units="furlong"))
+    np.testing.assert_allclose(
+        grounds(hive, lc.Surface(odd, units="cm", nodata=7)), [100.5, np.nan]
+    )
+    feet = dem.rename(lon="x", lat="y").rio.write_crs(4326).astype("f4").rio.reproject("EPSG:2248")
+    feet.rio.to_raster(path := tmp_path / "feet.tif")
+    for raster in (feet, path):
+        with pytest.raises(ValueError, match="mapped in US survey feet"):
+            grounds(hive, raster)
+        for said in ({"units": "us-ft"}, {"vertical_datum": "EPSG:6360"}):
+            found = grounds(hive, lc.Surface(raster, **said))
+            np.testing.assert_allclose(found, np.array([10_050, 7]) * 1200 / 3937, rtol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:the vertical datum")
+@pytest.mark.parametrize(
+    "said", [{"units": "m/s"}, {"nodata": "void"}, {"vertical_datum": "EPSG:4326"}]
+)
+def test_a_surface_is_checked_when_it_is_made(said):
+    with pytest.raises(ValueError, match=next(iter(said))):
+        lc.Surface("absent.tif", **said)
+
+
+def test_tiles_may_differ_in_their_units_and_systems_but_not_in_their_datums(hive, tmp_path):
+    west = geotiff(tmp_path / "w.tif", halves(100, np.nan, "f4"), "EPSG:4326+5703")
+    east = geotiff(tmp_path / "e.tif", halves(1000, 2000, "i2"), "EPSG:32618", units=["dm"])
+    np.testing.assert_allclose(grounds(hive, [west, east]), [100, 200])
+    other = geotiff(tmp_path / "o.tif", halves(1, 2, "f4"), "EPSG:4326+3855")
+    with pytest.raises(ValueError, match="o.tif.* EGM2008, and an earlier tile above NAVD88"):
+        grounds(hive, [west, other])
+
+
 @pytest.mark.parametrize("crs", ["EPSG:6347+6360", "EPSG:4326+6360"])
 def test_a_compound_crs_places_the_raster_and_gives_its_unit(hive, tmp_path, crs):
     feet = halves(100, 200, "f8") * 3937 / 1200
@@ -125,24 +170,50 @@ def test_a_compound_crs_places_the_raster_and_gives_its_unit(hive, tmp_path, crs
             np.testing.assert_allclose(grounds(hive, ground.drop_attrs(deep=False)), [100, 200])
 
 
-@pytest.mark.parametrize("method", ["canopy", "cube", "pixel_metrics", "cell_metrics"])
-def test_a_raster_above_a_geoid_warns_under_an_ellipsoidal_hive(hive, tmp_path, method):
-    for ground in routes(geotiff(tmp_path / "geoid.tif", halves(100, 100, "f4"), "EPSG:4326+3855")):
-        with pytest.warns(
-            UserWarning, match="ground is EGM2008 and the field's is WGS84 ellipsoid"
-        ):
-            getattr(hive, method)(FIELD, ground=ground)
+def test_a_raster_that_states_no_datum_is_refused_with_the_geoid_there(orbit, tmp_path, geoids):
+    hive, path = lc.open_hive(orbit), geotiff(tmp_path / "dem.tif", halves(100, 100, "f4"))
+    for raster in routes(path):
+        with pytest.raises(ValueError, match=r"34.2 m below.*Surface\(.*Copernicus.*3DEP"):
+            grounds(hive, raster)
+    assert grounds(hive, lc.Surface(path, vertical_datum="ellipsoid")).tolist() == [100, 100]
+    assert grounds(hive, 100).tolist() == [100, 100]
+    for raster in (path, 100, lambda lon, lat: np.full(lon.shape, 100)):
+        found = grounds(hive, lc.Surface(raster, vertical_datum="EGM2008"))
+        np.testing.assert_allclose(found, 100 - 34.204, atol=0.02)
 
 
-@pytest.mark.filterwarnings("error:the vertical datum")
-def test_only_datums_that_are_known_to_differ_warn(hive, tmp_path):
-    for crs in ("EPSG:4326", "EPSG:4979"):
-        hive.canopy(FIELD, ground=geotiff(tmp_path / "dem.tif", halves(100, 100, "f4"), crs))
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_the_vertical_crs_of_any_geotiff_is_seen(orbit, tmp_path, geoids, version):
+    shape = {"width": 20, "height": 20, "count": 1, "dtype": "float32", "transform": DEGREES}
+    options = {"crs": "EPSG:4326+3855", "geotiff_version": version}
+    with rasterio.open(path := tmp_path / "dem.tif", "w", "GTiff", **shape, **options) as file:
+        file.write(halves(100, 100, "f4"), 1)
+    np.testing.assert_allclose(grounds(lc.open_hive(orbit), path), 100 - 34.204, atol=0.02)
+
+
+def test_a_result_knows_its_datum_as_a_later_ground(orbit, tmp_path, geoids):
     lc.write_hive(root := {}, [WEST], [38.89], [90.0], vertical_datum="NAVD88")
-    earlier = lc.open_hive(root).canopy(FIELD, crs="auto", pixel_size=5)
-    assert (earlier.vertical_datum, earlier.height_reference) == ("NAVD88", "above NAVD88")
-    lc.write_result(earlier[["ground"]], tmp_path / "ground.tif")
-    lc.open_hive(root).canopy(FIELD, ground=tmp_path / "ground.tif")
-    for ground in (earlier.ground, tmp_path / "ground.tif"):
-        with pytest.warns(UserWarning, match="ground is NAVD88"):
-            lc.pair(hive, FIELD, hive, FIELD, ground=ground)
+    survey = lc.open_hive(root)
+    north_up = survey.canopy(FIELD, ground="p50", crs="auto", pixel_size=5)
+    assert (north_up.vertical_datum, north_up.height_reference) == ("NAVD88", "above NAVD88")
+    lc.write_result(north_up[["ground"]], tmp_path / "ground.tif")
+    for ground in (survey.canopy(ground="p50").ground, north_up.ground, tmp_path / "ground.tif"):
+        found = grounds(lc.open_hive(orbit), ground)
+        np.testing.assert_allclose(found, [90 - 34.628, np.nan], atol=0.02)
+
+
+def test_the_command_line_has_flags_for_a_surface(orbit, tmp_path, geoids):
+    def run(*flags):
+        words = ["metrics", orbit, "-m", "ground", "-o", tmp_path / "out.csv", *flags]
+        return CliRunner().invoke(main, list(map(str, words)))
+
+    geotiff(tmp_path / "a.tif", halves(10_000, 1, "i2"))
+    geotiff(tmp_path / "b.tif", halves(2, 20_000, "i2"))
+    refused = run("--ground", tmp_path / "a.tif")
+    assert refused.exit_code == 1
+    assert "as in --ground-datum EGM2008:" in refused.output
+    assert "--ground-units needs --ground" in run("--ground-units", "cm").output
+    said = "--ground-datum", "egm2008", "--ground-units", "cm", "--ground-nodata", 1
+    assert run("--ground", tmp_path / "*.tif", *said).exit_code == 0
+    found = pd.read_csv(tmp_path / "out.csv").sort_values("lon").ground
+    np.testing.assert_allclose(found, [100 - 34.204, 200 - 34.204], atol=0.02)

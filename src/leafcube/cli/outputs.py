@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from leafcube import _checks
+from leafcube.cli.surfaces import surface_options
 from leafcube.store import StorageOptions, open_store
 
 if TYPE_CHECKING:
@@ -44,19 +45,10 @@ def inherited(store: str, output: str, given: StorageOptions) -> StorageOptions:
     return {name: value for name, value in given.items() if name != "anon"}
 
 
-def number_or_text(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
-    try:
-        return None if text is None else float(text)
-    except ValueError:
-        return text
-
-
-ground_option = click.option(
-    "--ground",
-    metavar="GROUND",
-    callback=number_or_text,
-    help="auto (the default), waveform, photons, a field, a percentile such as p5, a height or a "
-    "GeoTIFF.",
+ground_option = surface_options(
+    "ground",
+    "auto (the default), waveform, photons, a field, a percentile such as p5, a height, or a "
+    "raster's path or URL.",
 )
 crs_option = click.option(
     "--crs",

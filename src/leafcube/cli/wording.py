@@ -13,6 +13,7 @@ _KEYWORD = re.compile(
     """,
     re.VERBOSE,
 )
+_SURFACE = re.compile(r"(?P<name>\w+)=Surface\(\.\.\., (vertical_)?(?P<keyword>\w+=[^)]*)\)")
 _ONE_WORD = re.compile(r"[-+:./,\w]+")
 
 
@@ -37,4 +38,9 @@ def with_flags(message: str, command: click.Command | None) -> str:
         word = "none" if value == "None" else value.strip("\"'")
         return f"{flag} {word if _ONE_WORD.fullmatch(word) else value}"
 
+    def flattened(match: re.Match[str]) -> str:
+        own = f"{match['name']}_{match['keyword']}"
+        return own if own.partition("=")[0] in flags else match[0]
+
+    message = _SURFACE.sub(flattened, message)
     return _KEYWORD.sub(reworded, " ".join(message.split()))

@@ -1,12 +1,13 @@
 """Where the pixels of a raster or of an xarray object lie."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
 
-from leafcube import _checks
+from leafcube.geo import gdal
 from leafcube.geo.crs import DEGREES, Floats, checked_crs
 
 EAST, NORTH = ("lon", "longitude"), ("lat", "latitude")
@@ -132,5 +133,4 @@ class Georeference(NamedTuple):
         if str(path).lower().rstrip("/").endswith((".nc", ".zarr")):
             with xr.open_dataset(path) as saved:  # GDAL gives one of several variables no grid
                 return cls.of_array(saved, name)
-        with _checks.optional_module("rasterio", "geo", f"Reading {name}=").open(path) as raster:
-            return cls.of_raster(raster, name)
+        return gdal.with_file(os.fspath(path), name, lambda raster: cls.of_raster(raster, name))

@@ -9,15 +9,31 @@ import numpy as np
 
 from leafcube.analysis.ground import classified, photons, waveforms
 from leafcube.analysis.ground.sites import Found
-from leafcube.geo.surface import Surface, outside_surface
+from leafcube.cells import cell_size
+from leafcube.formats.hive.datum import GROUND
+from leafcube.geo.surface import Heights, heights_of
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.readers.hive.scan import Scan
+from leafcube.readers.hive.schema import Field
 from leafcube.tdigest import rules
 from leafcube.tdigest.batch import Floats
 
 FINDERS = ("auto", "waveform", "photons")
 PERCENT = r"100(?:\.0+)?|\d\d?(?:\.\d+)?"
 """A percentile as a name spells it, as in ``p5`` or ``rh99.5``."""
+
+
+def described(scan: Scan) -> list[Field]:
+    """Return a scan's digest fields, unless the hive has no leaf to describe them."""
+    schema = scan.catalog.schema
+    return [schema.field(path) for path in scan.fields if schema.weights_of([path])]
+
+
+def surface_under(scan: Scan, surface: Any, name: str) -> Heights:
+    """Check the outside surface of the argument ``name``, in the datum of a scan's heights."""
+    is_relative = any(field.reference for field in described(scan))
+    datum = GROUND if is_relative else scan.datum
+    return heights_of(surface, datum, name, scan.order, scan.latitude)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +45,9 @@ class Ground:
     finder: str | None = None
     field: str | None = None
     percentile: float | None = None
-    surface: Surface | None = None
+    surface: Heights | None = None
+    of_shots: bool = False
+    """The field holds the ground of each of the same shots."""
     needs: Needs = Needs()  # noqa: RUF009 (it is frozen)
 
     @classmethod
@@ -38,7 +56,9 @@ class Ground:
         base, ground = cls(scan.order, scan.weights), "auto" if ground is None else ground
         if isinstance(ground, str):
             if ground == "auto":
-                ground = "waveform" if scan.weights == "flux" else "photons"
+                own = {field.ground for field in described(scan)}
+                finder = "waveform" if scan.weights == "flux" else "photons"
+                ground = (own.pop() if len(own) == 1 else None) or finder
             if ground in FINDERS:
                 halo = 0 if ground == "waveform" else photons.ground_halo(scan.order)
                 return replace(base, finder=ground, needs=Needs(halo))
@@ -46,6 +66,8 @@ class Ground:
             usable = {name: field.kind for name, field in fields.items() if field.kind != "other"}
             if usable.get(ground) == "dense":
                 return replace(base, field=ground, needs=Needs(dense=(ground,)))
+            if ground in usable and fields[ground].whole_shots:
+                return replace(base, field=ground, of_shots=True, needs=Needs(fields=(ground,)))
             if ground in usable:
                 needs = Needs(classified.halo(scan.order), (ground,))
                 return replace(base, field=ground, needs=needs)
@@ -57,9 +79,7 @@ class Ground:
                     "percentile such as 'p5', or a surface such as the path of a GeoTIFF, "
                     f"got {ground!r}"
                 )
-        return replace(
-            base, surface=outside_surface(ground, scan.order, scan.latitude, [scan.datum])
-        )
+        return replace(base, surface=surface_under(scan, ground, "ground"))
 
     def __str__(self) -> str:
         if self.finder is not None:
@@ -68,35 +88,30 @@ class Ground:
             return f"from the field {self.field}"
         if self.percentile is not None:
             return f"percentile {self.percentile:g} of each cell's heights"
-        if callable(self.surface):
-            return "an outside surface at each cell's centre"
-        return f"the constant height {self.surface:g}"
+        return f"an outside surface ({self.surface and self.surface.description}) at cells' centres"
+
+    def heights(self, batch: Batch) -> Floats:
+        """Return the ground's height in each cell; NaN where there is none."""
+        if self.surface is not None and len(batch):
+            return self.surface(*batch.lonlat())
+        return self.found(batch).height
 
     def found(self, batch: Batch) -> Found:
-        """Return the ground in each cell; NaN where there is none."""
+        """Return those heights with their errors, and the relief within each cell."""
         if not len(batch):
             return Found.given(np.empty(0))
         if self.finder == "waveform":
             return waveforms.analysed(batch)[0]
         if self.finder is not None:
             return photons.Photons(batch).ground()
-        if self.field in self.needs.fields:
-            return classified.ground(batch, self.field)
-        return Found.given(self._given(batch))
-
-    def _given(self, batch: Batch) -> Floats:
-        if self.field is not None:
+        if self.surface is not None:
+            places, unjudged = batch.lonlat(), np.full(len(batch), np.nan)
+            slopes = self.surface.slopes(*places, cell_size(batch.order))
+            return Found.sloping(self.surface(*places), unjudged, slopes, batch.order)
+        if self.field is None:
+            fraction = (self.percentile or 0) / 100
+            return Found.given(rules.quantiles(batch.digests, fraction, batch.weights).ravel())
+        if self.field in self.needs.dense:
             stored = batch.dense[self.field].astype(np.float64)
-            return np.where(np.isfinite(stored), stored, np.nan)
-        if self.percentile is not None:
-            return rules.quantiles(batch.digests, self.percentile / 100, batch.weights).ravel()
-        if not callable(self.surface):
-            return np.full(len(batch), self.surface)
-        given = self.surface(*batch.lonlat())
-        heights = np.ma.filled(np.ma.asarray(given, np.float64), np.nan)
-        if heights.shape not in ((), (len(batch),)):
-            raise ValueError(
-                f"ground(lon, lat) must give one height for each of {len(batch)} positions, "
-                f"got shape {heights.shape}"
-            )
-        return np.where(np.isfinite(heights), heights, np.full(len(batch), np.nan))
+            return Found.given(np.where(np.isfinite(stored), stored, np.nan))
+        return (classified.of_shots if self.of_shots else classified.ground)(batch, self.field)

@@ -32,7 +32,7 @@ def above(ground: Ground | None, batch: Batch) -> tuple[Digests, Floats | None]:
     """Return the digests of the cells that have a ground, less that, and each cell's ground."""
     if ground is None:
         return batch.digests, None
-    known = ~np.isnan(heights := ground.found(batch).height)
+    known = ~np.isnan(heights := ground.heights(batch))
     digests = batch.digests if known.all() else batch.digests.take(known)
     return digests.above(heights[known]), heights
 

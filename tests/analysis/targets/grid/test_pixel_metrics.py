@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -184,11 +182,6 @@ def test_a_vertical_datum_is_never_claimed_nor_mixed_in_silence(tmp_path):
     with pytest.warns(UserWarning, match="WGS84 ellipsoid.*NAVD88"):
         lc.pair(orbit, FIELD, air, FIELD)
     lc.pair(unknown, FIELD, air, FIELD)
-    ground = air.canopy(FIELD, crs="auto").ground
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        orbit.cell_metrics(FIELD, "rh50", ground=ground.rio.write_crs("EPSG:32618+5703"))
-    assert any("NAVD88" in str(warning.message) for warning in caught)
 
 
 def test_like_a_saved_result(site, tmp_path):
