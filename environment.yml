@@ -1,4 +1,5 @@
 # In a clone: conda env create -f environment.yml && conda activate leafcube
+# It gives all that `pip install ".[all]"` does, and `.ci/run installs` checks that.
 name: leafcube
 channels:
   - conda-forge
@@ -8,7 +9,7 @@ dependencies:
   - aiohttp
   - charset-normalizer
   - click
-  - filelock
+  - filelock>=3.30
   - fsspec
   - google-crc32c
   - llvmlite
@@ -17,23 +18,34 @@ dependencies:
   - numcodecs
   - numpy
   - pandas
+  - pyproj
   - python-xxhash
   - pyyaml
   - s3fs
+  - scipy
+  - shapely
   - tqdm
   - xarray
   - yarl
   - zarr>=3.1.6
   - zstandard
-  # The extras: plot, geo, hdf5 and dask.
-  - matplotlib-base
-  - pyproj
-  - rioxarray
-  - shapely
-  - h5netcdf
-  - h5py
+  # The extras.
   - dask-core
   - distributed
+  - earthaccess
+  - geopandas-base
+  - h5netcdf
+  - h5py
+  - ipyleaflet
+  - ipywidgets
+  - laspy
+  - lazrs-python
+  - matplotlib-base
+  - pyarrow
+  - pyogrio
+  - python-isal
+  - rioxarray
   - pip
   - pip:
-      - .
+      # This adds only leafcube itself and two codecs, pcodec and zfpy.
+      - .[all]

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from leafcube import __version__
+from leafcube._redaction import redacted
 from leafcube.cli.options import with_boxes_joined
 from leafcube.cli.repeats import refuse_repeats
 from leafcube.cli.wording import with_flags
@@ -36,13 +37,17 @@ class _Commands(click.Group):
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
+        from leafcube.store.stopping import unwinding_on_sigterm  # too slow for --version
+
         def worded(message: object) -> str:
-            return with_flags(str(message), self.get_command(ctx, ctx.invoked_subcommand or ""))
+            return with_flags(
+                redacted(str(message)), self.get_command(ctx, ctx.invoked_subcommand or "")
+            )
 
         def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
             click.echo(f"Warning: {worded(message)}", err=True)
 
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), unwinding_on_sigterm():
             warnings.showwarning = show_warning
             try:
                 return super().invoke(ctx)

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from leafcube.store.backend import Reply
 from leafcube.store.objects import REQUEST_BYTES, StoredObject
-from leafcube.store.open_files import _SLOW_TO_SEEK, OpenFile
+from leafcube.store.open_files import SLOW_TO_SEEK, OpenFile
 from leafcube.store.opening import open_object
 
 if TYPE_CHECKING:
@@ -118,6 +118,6 @@ def object_of_file(file: Any, scratch: Scratch) -> StoredObject:
             return open_object(file.fs.get_mapper(file.path))
     name = getattr(file, "name", None)
     name = name if isinstance(name, str) else f"<{type(file).__name__}>"
-    if isinstance(file, _SLOW_TO_SEEK) or not getattr(file, "seekable", bool)():
+    if isinstance(file, SLOW_TO_SEEK) or not getattr(file, "seekable", bool)():
         return scratch.keep(file, name)
     return StoredObject(OpenFile(file, 0, name), name)

@@ -16,7 +16,7 @@ from leafcube.store import locks
 from leafcube.store.backend import Backend, Buffer, LocalFiles, Reply
 from leafcube.store.tree import Store
 
-_SLOW_TO_SEEK = (gzip.GzipFile, bz2.BZ2File, lzma.LZMAFile, zipfile.ZipExtFile)
+SLOW_TO_SEEK = (gzip.GzipFile, bz2.BZ2File, lzma.LZMAFile, zipfile.ZipExtFile)
 _STEP = 2**24
 
 
@@ -88,7 +88,7 @@ def store_of_file(file: IO[bytes], magic: bytes, most_bytes: int) -> Store:
         name = Path(name).resolve().as_posix()
     else:
         name = f"<{type(file).__name__}>"
-    if isinstance(file, _SLOW_TO_SEEK) or not getattr(file, "seekable", bool)():
+    if isinstance(file, SLOW_TO_SEEK) or not getattr(file, "seekable", bool)():
         stream, file = file, io.BytesIO()
         while part := stream.read(min(_STEP, most_bytes + 1 - file.tell())):
             if file.write(part) and file.tell() > most_bytes:
