@@ -1,11 +1,15 @@
 """Saved results, read back by rasterio and by GDAL's own programs."""
 
 import csv
+import decimal
 import json
 
+import dask.array
 import geopandas
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyogrio
 import pyproj
 import pytest
 import rasterio
@@ -13,6 +17,8 @@ import shapely
 import xarray as xr
 
 import leafcube as lc
+from leafcube.store import open_store
+from leafcube.writers import geotiff
 from tests.support import gdal
 
 FIELD = "h_tdigest"
@@ -122,10 +128,10 @@ def test_one_pixel_and_coarsened_pixels_keep_their_place(cube, tmp_path):
 
 def test_what_cannot_be_written_is_named_and_the_old_file_kept(hive, cube, tmp_path):
     for result, name, error, message in [
-        (hive.cube(FIELD), "old.tif", ValueError, "crs='auto'"),
+        (hive.cube(FIELD), "old.tif", ValueError, 'crs="auto"'),
         (cube.isel(x=[0, 1, 3]), "old.tif", ValueError, "evenly spaced"),
         (cube.isel(x=[]), "old.tif", ValueError, "must have pixels"),
-        (cube.weight.expand_dims("year"), "old.tif", ValueError, "select one year"),
+        (cube.weight.expand_dims(year=[1, 1]), "old.tif", ValueError, "one name"),
         (cube.weight.values, "old.tif", TypeError, "got ndarray"),
         (cube, "old.csv", ValueError, r"\.tif, \.tiff, \.nc"),
         (pd.DataFrame({"a": [1]}), "old.tif", ValueError, r"\.csv"),
@@ -143,7 +149,18 @@ def test_what_cannot_be_written_is_named_and_the_old_file_kept(hive, cube, tmp_p
         assert {path.read_text() for path in tmp_path.iterdir()} == {"old"}
 
 
-TEXTS = ["=1+1", "+1", "-2+3", "@SUM(A1)", "\t=1", " =1", "007", "-6441412121", 'São "A",\nB', None]
+TEXTS = [
+    "=1+1",
+    "+1+1",
+    "-2+3",
+    "@SUM(A1)",
+    "\t=1",
+    " =1",
+    "007",
+    "-6441412121",
+    'São "A",\nB',
+    None,
+]
 
 
 def test_text_stays_text_in_a_csv(tmp_path):
@@ -225,3 +242,125 @@ def test_a_bucket(cube, bucket):
     stored = bucket.files.cat(f"{bucket.path}/maps/cube.tif")  # GDAL reads from these very bytes
     with rasterio.MemoryFile(stored) as memory, memory.open() as file:
         assert file.read([1, 2, 3]).sum() == 1500
+
+
+def large_map(cube, values):
+    """Return values as a map of 30 m pixels."""
+    y, x = (30.0 * np.arange(size) for size in values.shape)
+    coords = {"y": cube.y.values[0] - y, "x": cube.x.values[0] + x, "spatial_ref": cube.spatial_ref}
+    return xr.DataArray(values, coords, ("y", "x"), "top")
+
+
+def test_a_lazy_map_is_cloud_optimised_window_by_window(cube, tmp_path, monkeypatch):
+    values, computed = np.full((700, 600), np.nan, "f4"), []
+    values[301] = np.arange(600) // 4  # one track
+    monkeypatch.setattr(geotiff, "WINDOW_BYTES", 4 * 200**2)
+
+    def noted(block, block_id=None):
+        computed.append(block_id)
+        return block
+
+    lazy = dask.array.from_array(values, chunks=150).map_blocks(noted, meta=values[:0, :0])
+    lc.write_result(large_map(cube, lazy), path := tmp_path / "lazy.tif")
+    assert sorted(computed) == list(np.ndindex(5, 4))
+    assert set(computed[:4]) == set(np.ndindex(2, 2))
+    with rasterio.open(path) as file:
+        assert (file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"], file.overviews(1)) == ("COG", [2, 4])
+        np.testing.assert_array_equal(file.read(1), values)
+    with rasterio.open(path, overview_level=1) as file:
+        np.testing.assert_array_equal(file.read(1)[75], np.arange(150))
+
+
+def test_an_old_maps_sidecars_go_only_once_the_new_one_is_made(cube, tmp_path):
+    old, path = large_map(cube, np.ones((64, 64), "f4")), tmp_path / "map.tif"
+    lc.write_result(old, tmp_path / "map.tiff")
+    lc.write_result(old[::2, ::2], path)
+    path.rename(tmp_path / "map.tif.ovr")
+    (tmp_path / "map.tif.aux.xml").write_text("<PAMDataset/>")
+    with pytest.raises(ValueError, match="evenly"):
+        lc.write_result(old[:, [0, 1, 3]], path)
+    assert len(list(tmp_path.iterdir())) == 3
+    lc.write_result(old + 1, path)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["map.tif", "map.tiff"]
+    with rasterio.open(path) as file:
+        assert (file.read(1, out_shape=(8, 8)) == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("times", "labels"),
+    [
+        (["2020", "2021"], ["2020-01-01", "2021-01-01"]),
+        (["2020-03-05T01:02:03.5", "2021"], ["2020-03-05T01:02:03", "2021-01-01T00:00:00"]),
+    ],
+)
+def test_each_time_has_its_bands(cube, tmp_path, times, labels):
+    time = np.array(times, "M8[ns]")
+    top = large_map(cube, np.ones((3, 4), "f4")) * xr.DataArray([1, 2], {"time": time})
+    rh = top * xr.DataArray([50, 98], {"percentile": [50, 98]})
+    result = xr.Dataset({"top": top, "top_significant": top > 1, "rh_se": rh})
+    lc.write_result(result, tmp_path / "times.tif")
+    with rasterio.open(tmp_path / "times.tif") as file:
+        names = ["top", "top_significant", "rh50_se", "rh98_se"]
+        assert list(file.descriptions) == [f"{name}_{label}" for name in names for label in labels]
+        assert file.read()[:, 0, 0].tolist() == [1, 2, 0, 1, 50, 100, 98, 196]
+    lc.write_result(result, tmp_path / "times.nc")
+    saved = xr.load_dataset(tmp_path / "times.nc")
+    assert saved.rh_se.dims == ("time", "percentile", "y", "x")
+    xr.testing.assert_equal(saved.transpose("y", "x", "time", ...), result)
+    with rasterio.open(f"netcdf:{tmp_path / 'times.nc'}:top") as file:
+        assert (file.read()[:, 0, 0].tolist(), file.crs.to_epsg()) == ([1, 2], 32618)
+
+
+SHOT = 19640513500108371
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".gpkg"])
+def test_a_users_columns_pass_through_unchanged(tmp_path, suffix):
+    columns = {
+        "nullable": pd.array([SHOT, None], "Int64"),
+        "arrow": pd.array([SHOT, None], pd.ArrowDtype(pa.int64())),
+        "objects": np.array([SHOT, None]),
+        "category": pd.Categorical(pd.array([SHOT, None], "Int64")),
+        "unsigned": pd.array([2**63 + 1, None], "UInt64"),
+        "price": [decimal.Decimal("1.10"), None],
+        "mixed": [1, "a"],
+        "offset": ["-3.75", "+3"],
+        "european": ["-3,75", "-1e-5"],
+    }
+    expected = {name: [str(v) if pd.notna(v) else "" for v in c] for name, c in columns.items()}
+    time = np.array(["2020-01-01", "2020-03-05T01:02:03.5"], "M8[ns]")
+    table = pd.DataFrame(columns | {"lon": 1.0, "lat": 2.0, "plot": 7, "time": time})
+    table["top_significant"] = pd.array([True, None], "boolean")
+    index = pd.MultiIndex.from_arrays([[7, 7], ["a", "b"]], names=["plot", "pass"])
+    lc.write_result(table.set_axis(index), path := tmp_path / f"rows{suffix}")
+    if suffix == ".csv":
+        saved = pd.read_csv(path, dtype=str, keep_default_na=False).to_dict("list")
+    else:
+        rows = pa.parquet.read_table(path) if suffix == ".parquet" else pyogrio.read_arrow(path)[1]
+        saved = {k: ["" if v is None else str(v) for v in c] for k, c in rows.to_pydict().items()}
+    assert {name: saved[name] for name in expected} == expected
+    assert (saved["plot"], saved["pass"]) == (["7", "7"], ["a", "b"])
+    assert saved["top_significant"] == ["True", ""]
+    assert [pd.Timestamp(text).tz_localize(None) for text in saved["time"]] == list(time)
+    assert suffix != ".csv" or len(set(map(len, saved["time"]))) == 1
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_geopackage_with_other_layers_is_not_replaced(tmp_path, in_memory):
+    table, path = pd.DataFrame({"lon": [1.0], "lat": 2.0}), tmp_path / "plots #1.gpkg"
+    for _ in range(2):
+        lc.write_result(table, path)
+    geopandas.read_file(path).to_file(path, layer="roads")
+    output = open_store(f"memory://{tmp_path.name}.gpkg" if in_memory else path)
+    output.write("", before := path.read_bytes())
+    with pytest.raises(FileExistsError, match=r"would be erased \(roads\)"):
+        lc.write_result(table, output.name)
+    assert output.read("") == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("url", ["https://me:hidden@host/a.csv", "s3://bucket/a.csv?sig=hidden"])
+def test_an_outputs_secrets_are_not_shown(url):
+    with pytest.raises((OSError, ValueError), match=r"a\.csv") as caught:
+        lc.write_result(pd.DataFrame({"a": [1]}), url.replace("host", "127.0.0.1:1"))
+    assert "hidden" not in str(caught.value)

@@ -1,26 +1,32 @@
 """Saving a map or a table in the format that its file's name ends in."""
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 import xarray as xr
 
 from leafcube import _checks
-from leafcube.store import StorageOptions, open_store
-from leafcube.writers import maps, tables
+from leafcube._redaction import redacted, redacting
+from leafcube.store import StorageOptions, Store, open_store
+from leafcube.store.stopping import unwinding_on_sigterm
+from leafcube.writers import maps, replacing, tables
+from leafcube.writers.geotiff import geotiff
+
+Content: TypeAlias = bytes | Iterator[bytes]
 
 
 class Format(NamedTuple):
     name: str
     modules: tuple[str, ...]
     extra: str
-    encode: Callable[[Any], bytes]
+    encode: Callable[[Any], Content]
 
 
-GEOTIFF = Format("GeoTIFF", ("rasterio", "pyproj"), "geo", maps.geotiff)
+GEOTIFF = Format("GeoTIFF", ("rasterio",), "geo", geotiff)
 _GEOPARQUET = Format("GeoParquet", ("geopandas", "pyarrow"), "geo", tables.geoparquet)
 MAP_FORMATS = {
     ".tif": GEOTIFF,
@@ -33,16 +39,41 @@ TABLE_FORMATS = {
     ".geoparquet": _GEOPARQUET,
     ".gpkg": Format("GeoPackage", ("geopandas", "pyogrio"), "geo", tables.geopackage),
 }
+_SIDECARS = dict.fromkeys(
+    [".tif", ".tiff", ".nc", ".png"],
+    (".aux.xml", ".ovr", ".OVR", ".ovr.aux.xml", ".msk", ".msk.ovr"),
+) | {".gpkg": (".aux.xml", "-wal", "-shm", "-journal")}
+"""GDAL and SQLite would apply these to a new file, though they describe the old one."""
 
 
 def format_of(path: str | os.PathLike[str], formats: Mapping[str, Format]) -> Format:
     """Return the one of ``formats`` that ``path`` ends in, if its libraries are installed."""
-    name = PurePosixPath(os.fspath(path))
-    if (found := formats.get(name.suffix.lower())) is None:
-        raise ValueError(f"{name.name} must end in one of {', '.join(formats)}")
+    text = os.fspath(path)
+    if "://" in text and "?" in text and not text.startswith("file://"):
+        raise ValueError(f"{redacted(text)} has a query, which an output's URL cannot have")
+    if (found := formats.get(PurePosixPath(text).suffix.lower())) is None:
+        name = PurePosixPath(redacted(text)).name
+        raise ValueError(f"{name} must end in one of {', '.join(formats)}")
     for module in found.modules:
         _checks.optional_module(module, found.extra, f"Writing {found.name}")
     return found
+
+
+@unwinding_on_sigterm()
+def save(output: Store, make: Callable[[], Content]) -> None:
+    """Write the file that ``make`` returns, which is not called if the output is refused."""
+    suffix = PurePosixPath(output.name).suffix.lower()
+
+    def parts() -> Generator[bytes, None, None]:
+        if suffix == ".gpkg":
+            replacing.refuse_other_layers(output)
+        content = make()
+        yield from [content] if isinstance(content, bytes) else content
+        replacing.remove_sidecars(output, _SIDECARS.get(suffix, ()))
+
+    # The work is done as the store asks for bytes, so an unwritable folder fails at once.
+    with contextlib.closing(parts()) as file:
+        output.write("", file)
 
 
 def _checked_map(result: Any) -> xr.Dataset:
@@ -57,6 +88,7 @@ def _checked_map(result: Any) -> xr.Dataset:
     return result
 
 
+@redacting()
 def write_result(
     result: xr.Dataset | xr.DataArray | pd.DataFrame,
     path: str | os.PathLike[str],
@@ -65,16 +97,16 @@ def write_result(
 ) -> None:
     """Save a map, a cube or a table such that GDAL and QGIS read it rightly.
 
-    The file is made in memory, and replaces an old one only once it is complete.
+    It replaces an old file only once it is complete, and is on the disk when this returns.
 
     Parameters
     ----------
     result
         What a `Hive` method or `pair` returned, or a part of it.
     path
-        A path or a URL. For a map or a cube it ends in ``.tif`` (a named band for each variable,
-        height bin or other layer) or ``.nc`` (with ``y`` and ``x`` last). For a table it ends in
-        ``.csv``, ``.parquet`` (GeoParquet) or ``.gpkg``.
+        A path or a URL. For a map or a cube it ends in ``.tif`` (cloud-optimised, with a named
+        band for each variable, height bin and time) or ``.nc`` (with ``y`` and ``x`` last). For a
+        table it ends in ``.csv``, ``.parquet`` (GeoParquet) or ``.gpkg``.
     storage_options
         fsspec's options for a URL.
 
@@ -83,7 +115,7 @@ def write_result(
     ValueError, TypeError
         An ending that does not suit the result, an empty map, or a GeoTIFF of the native grid.
     OSError
-        Failed I/O.
+        Failed I/O, a read-only file, or a GeoPackage that has other layers.
 
     Examples
     --------
@@ -99,5 +131,4 @@ def write_result(
         kind = format_of(path, TABLE_FORMATS)
     else:
         result, kind = _checked_map(result), format_of(path, MAP_FORMATS)
-    # Encoded as the store asks for bytes, so that an unwritable path fails before the work.
-    open_store(path, storage_options).write("", map(kind.encode, [result]))
+    save(open_store(path, storage_options), lambda: kind.encode(result))
