@@ -3,6 +3,7 @@
 import csv
 import decimal
 import json
+import resource
 
 import dask.array
 import geopandas
@@ -364,3 +365,15 @@ def test_an_outputs_secrets_are_not_shown(url):
     with pytest.raises((OSError, ValueError), match=r"a\.csv") as caught:
         lc.write_result(pd.DataFrame({"a": [1]}), url.replace("host", "127.0.0.1:1"))
     assert "hidden" not in str(caught.value)
+
+
+def test_a_full_scratch_disk_never_gives_a_map_with_holes(cube):
+    result = large_map(cube, np.random.default_rng(0).random((300, 300), "f4")).to_dataset()
+    size, limits = len(b"".join(geotiff.geotiff(result))), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for limit in range(size - 1, 0, -size // 12):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
+        try:
+            with pytest.raises(OSError, match=r"\.tif could not be written.*TMPDIR"):
+                b"".join(geotiff.geotiff(result))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -11,6 +11,7 @@ from leafcube._redaction import redacted
 from leafcube.cli.options import with_boxes_joined
 from leafcube.cli.repeats import refuse_repeats
 from leafcube.cli.wording import with_flags
+from leafcube.store.stopping import unwinding_on_sigterm
 
 _COMMANDS = ("demo", "info", "tensors", "canopy", "metrics", "ingest", "overviews", "validate")
 _EXPECTED = (ValueError, TypeError, LookupError, OverflowError, OSError, ImportError, MemoryError)

@@ -61,9 +61,9 @@ def netcdf(result: xr.Dataset) -> bytes:
                 k: v for k, v in variable.encoding.items() if k in ("_FillValue", "grid_mapping")
             }
             ordered = variable.transpose("time", ..., "y", "x", missing_dims="ignore")
-            is_unplaced = name in result.data_vars and "grid_mapping" not in variable.attrs
+            is_unplaced = name in result.data_vars and "grid_mapping" not in kept
             if is_unplaced and "spatial_ref" in result.coords:  # arithmetic drops the encoding
-                kept["grid_mapping"] = "spatial_ref"
+                ordered.attrs = {"grid_mapping": "spatial_ref"} | ordered.attrs
             ordered.encoding = kept | {"zlib": True, "complevel": 1}
             result[name] = ordered
         elif variable.attrs.get("bounds", name) not in result.variables:
