@@ -27,7 +27,7 @@ _HOMES = {
     "build_overviews": "writers.overviews",
     "cell_index": "readers.ragged",
     "chunk_z_range": "tdigest",
-    "export_tensors": "writers.export",
+    "export_tensors": "export",
     "has_exact_occupancy": "readers.hive.occupancy",
     "ingest": "writers.ingest",
     "open_array": "readers.arrays",

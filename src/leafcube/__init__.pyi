@@ -9,6 +9,7 @@ from leafcube.datasets import CubeDataset as CubeDataset
 from leafcube.datasets import PairDataset as PairDataset
 from leafcube.errors import FormatError as FormatError
 from leafcube.errors import LeafcubeWarning as LeafcubeWarning
+from leafcube.export import export_tensors as export_tensors
 from leafcube.formats.zarr.pipeline import CodecPipeline as CodecPipeline
 from leafcube.geo.surface import Surface as Surface
 from leafcube.hive import Hive as Hive
@@ -35,7 +36,6 @@ from leafcube.writers.asdf import StoredAs as StoredAs
 from leafcube.writers.asdf import update_asdf as update_asdf
 from leafcube.writers.asdf import write_asdf as write_asdf
 from leafcube.writers.demo import write_demo_hive as write_demo_hive
-from leafcube.writers.export import export_tensors as export_tensors
 from leafcube.writers.hive import write_hive as write_hive
 from leafcube.writers.ingest import ingest as ingest
 from leafcube.writers.overviews import build_overviews as build_overviews

@@ -156,3 +156,21 @@ def test_a_failure_is_explained_and_keeps_the_old_file(tmp_path, words, message)
     (old := tmp_path / words.split()[1]).write_text("old")
     assert message in run(words, fails=True).splitlines()[-1]
     assert (old.read_text(), len(list(tmp_path.iterdir()))) == ("old", 2)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "-o in.gpkg --polygons in.gpkg",
+        "-o in.gpkg --geometry in.gpkg:metrics",
+        "-o link.csv --points ./in.csv",
+        "-o in.tif --like in.tif",
+        "-o in.tif --ground *.tif",
+    ],
+)
+def test_no_output_replaces_an_input(tmp_path, words):
+    for name in ("in.gpkg", "in.csv", "in.tif"):
+        (tmp_path / name).write_text("mine")
+    (tmp_path / "link.csv").symlink_to("in.csv")
+    assert f"is the input of {words.split()[2]}" in run(words, fails=True)
+    assert {path.read_text() for path in tmp_path.iterdir()} == {"mine"}

@@ -33,7 +33,8 @@ def encode(group, values=VALUES):
 
 @pytest.mark.parametrize("name", ["t.csv", "a.asdf", "e.npz", "e.zarr"])
 def test_every_output_is_on_the_disk_when_it_returns(tmp_path, monkeypatch, hive, name):
-    path, calls = tmp_path / "new" / "folder" / name, SystemCalls(monkeypatch, tmp_path)
+    path = tmp_path / "new" / "folder" / name
+    calls = SystemCalls(monkeypatch, tmp_path, scratch=lambda file: file.match("_parts/*/*.json"))
     if name.endswith("csv"):
         lc.write_result(TABLE, path)
     elif name.endswith("asdf"):

@@ -38,7 +38,6 @@ class _Commands(click.Group):
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
-        from leafcube.store.stopping import unwinding_on_sigterm  # too slow for --version
 
         def worded(message: object) -> str:
             return with_flags(

@@ -11,6 +11,8 @@ from leafcube.store import StorageOptions
 if TYPE_CHECKING:
     import xarray as xr
 
+    from leafcube.writers.results import Content
+
 
 def _percentiles(ctx: click.Context, option: click.Parameter, text: str) -> list[float]:
     try:
@@ -87,7 +89,7 @@ def command(
         output_options = outputs.inherited(store, output, storage_options)
     hive = open_hive(store, storage_options=storage_options, **hive_options).select(**narrowing)
 
-    def encode(canopy: "xr.Dataset") -> bytes:
+    def encode(canopy: "xr.Dataset") -> "Content":
         outputs.require_data(canopy["mask"].size)
         return kind.encode(outputs.layers_of(canopy, variables) if variables else canopy)
 

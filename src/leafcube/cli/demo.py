@@ -12,10 +12,10 @@ from typing import Any
 import click
 
 from leafcube import _checks
+from leafcube.export import export_tensors
 from leafcube.hive import open_hive
 from leafcube.store import open_store
 from leafcube.writers.demo import DemoHive, demo_surfaces, write_demo_hive
-from leafcube.writers.export import export_tensors
 
 _HIVE, _TENSORS, _PICTURE = "hive", "tensors.npz", "canopy.png"
 _RECORD = ".leafcube-demo.json"

@@ -1,19 +1,23 @@
 """The file that ``leafcube canopy`` and ``leafcube metrics`` write, and the options they share."""
 
+import glob
 import json
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from leafcube import _checks
+from leafcube._redaction import redacted
 from leafcube.cli.surfaces import surface_options
-from leafcube.store import StorageOptions, open_store
+from leafcube.store import StorageOptions, Store, open_store
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from leafcube.writers.results import Format
+    from leafcube.writers.results import Content, Format
 
 R = TypeVar("R")
 
@@ -91,18 +95,39 @@ def shown(result: "xr.Dataset", names: Sequence[str]) -> "xr.Dataset":
     return layers[filled] if filled else layers[list(layers)[:1]]
 
 
+def _refuse_an_input(output: Store) -> None:
+    """Raise if any other argument of the running command names the output's file."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        text = context.params.get(option.name or "")
+        if option.name == "output" or not isinstance(text, str):
+            continue
+        if "://" in text and not text.startswith("file://"):
+            is_same = redacted(text) == output.name
+        elif is_same := bool(text) and output.is_local and Path(output.name).exists():
+            # It may also be a pattern of tiles, or file.gpkg:layer.
+            path = open_store(text).name
+            paths = [path, path.rpartition(":")[0] or path, *glob.glob(path)]  # noqa: PTH207
+            is_same = any(Path(p).samefile(output.name) for p in filter(os.path.exists, paths))
+        if is_same:
+            name = option.opts[-1] if isinstance(option, click.Option) else "an argument"
+            raise FileExistsError(f"{output.name} is the input of {name}; choose another output")
+
+
 def save(
-    output: str, options: StorageOptions, make: Callable[[], R], encode: Callable[[R], bytes]
+    output: str, options: StorageOptions, make: Callable[[], R], encode: Callable[[R], "Content"]
 ) -> R:
     """Write what ``make`` returns, and return that."""
+    from leafcube.writers import results
+
     made = []
 
-    def content() -> Iterator[bytes]:
+    def content() -> "Content":
         made.append(make())
-        yield encode(made[0])
+        return encode(made[0])
 
-    # The work is done as the store asks for bytes, so an unwritable folder fails at once.
-    open_store(output, options).write("", content())
+    _refuse_an_input(target := open_store(output, options))
+    results.save(target, content)
     return made[0]
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from leafcube.cli import options, outputs
+from leafcube.export import export_tensors
 from leafcube.tdigest.batch import BINNINGS
 from leafcube.tdigest.window import FITS
-from leafcube.writers.export import export_tensors
 
 
 @click.command(cls=options.AreaCommand, context_settings={"show_default": True})

@@ -134,7 +134,9 @@ def _stored_part(folder: Store, leaf: str, state: str) -> Part | None:
         return None
 
 
-def _new_part(job: Job, folder: Store, leaf: str, holdings: Holdings, state: str) -> Part:
+def _new_part(
+    job: Job, folder: Store, leaf: str, holdings: Holdings, state: str, durable: bool
+) -> Part:
     form, rows, doubtful = None, [], 0.0
 
     def chunks() -> Iterator[bytes]:
@@ -144,9 +146,9 @@ def _new_part(job: Job, folder: Store, leaf: str, holdings: Holdings, state: str
             rows.append(block.row)
             yield from block.bodies
 
-    folder.write(state, chunks())
+    folder.write(state, chunks(), durable=durable)
     record = {"form": form, "rows": rows} | ({"doubtful_weight": doubtful} if doubtful else {})
-    folder.write(f"{state}.json", nodes.dumped(record))
+    folder.write(f"{state}.json", nodes.dumped(record), durable=False)  # if torn, it is made again
     return Part(leaf, state, form, np.array(rows, _ROW), None, doubtful)
 
 
@@ -166,12 +168,13 @@ def current_state(job: Job, node: int) -> str:
         return ""
 
 
-def make_part(job: Job, folder: Store, node: int) -> Part:
+def make_part(job: Job, folder: Store, node: int, *, durable: bool) -> Part:
     """Store a node's part in ``folder``, unless it is there. Doing so twice at once is harmless."""
     leaf, state = job.scan.node_name(node), ""
     try:
         holdings, state = _looked_at(job, node)
-        part = _stored_part(folder, leaf, state) or _new_part(job, folder, leaf, holdings, state)
+        part = _stored_part(folder, leaf, state)
+        part = part or _new_part(job, folder, leaf, holdings, state, durable)
         return replace(part, absences=tuple(holdings.absences))
     except _BadLeafError as bad:
         error = bad.cause
