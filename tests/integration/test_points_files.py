@@ -1,5 +1,9 @@
 """``leafcube metrics --points`` reads every table that ``ingest`` does, and changes no column."""
 
+import csv
+import gzip
+import zipfile
+
 import geopandas
 import pandas as pd
 import pyarrow as pa
@@ -40,11 +44,40 @@ def test_text_is_read_however_it_was_saved(hive, tmp_path, name):
     assert measured(hive, path)["lat"].tolist() == LAT
 
 
+def test_a_table_is_told_by_its_content(hive, tmp_path):
+    (tmp_path / "plots").write_text(SPELLINGS["plain"])
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(SPELLINGS["plain"].encode()))
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("plots.csv", SPELLINGS["plain"])
+    for name in ("plots", "a.csv.gz", "a.zip"):
+        assert measured(hive, tmp_path / name)["z"].tolist() == Z
+
+
+def test_cells_of_text_come_out_as_they_went_in(hive, tmp_path):
+    cells = [
+        [str(SHOT), "-3.75", "007", "NA"],
+        ["", "1e-5", "1.50", "x" * 70_000],
+        ["1", "+2", "", "São"],
+    ]
+    lines = [",".join([*row, str(x), str(y)]) for row, x, y in zip(cells, LON, LAT, strict=True)]
+    (tmp_path / "a.csv").write_text("\n".join(["#,dz,plot,plot,lon,lat", *lines]), "cp1252")
+    measured(hive, tmp_path / "a.csv")
+    with (tmp_path / "out.csv").open(encoding="utf-8") as file:
+        assert [row[:4] for row in csv.reader(file)] == [["#", "dz", "plot", "plot 4"], *cells]
+
+
 def test_columns_of_parquet_keep_their_types(hive, tmp_path):
     own = {"shot": [SHOT, None, -1], "good": [True, None, False], "dz": [-3.75, None, 0.1]}
     pq.write_table(pa.table(own | {"Latitude": LAT, "Longitude": LON}), tmp_path / "a.parquet")
     table = measured(hive, tmp_path / "a.parquet", out="out.parquet")
     assert {name: table[name] for name in own} == own
+
+
+def test_a_point_without_a_position_keeps_its_row(hive, tmp_path):
+    (path := tmp_path / "a.csv").write_text("id,lon,lat\na,-9999,-9999\nb,,\nc,7,46\n")
+    run("metrics", hive, "h_tdigest", "-m", "p50", "--points", path, "-o", tmp_path / "out.csv")
+    table = pd.read_csv(tmp_path / "out.csv", index_col="id")
+    assert table["p50"].isna().to_dict() == {"a": True, "b": True, "c": False}
 
 
 def test_an_index_that_repeats_repeats_no_rows(hive, tmp_path):

@@ -33,6 +33,7 @@ def table_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def _of_shapes(frame: Any, crs: str | None) -> tuple["pd.DataFrame", Any, Any]:
     from leafcube.geo.crs import DEGREES, parse
+    from leafcube.readers.points.tabular import ROUNDING_DEGREES
 
     if others := set(frame.geom_type.dropna()) - {"Point"}:
         raise ValueError(f"--points must hold single points, and has a {min(others)}")
@@ -41,7 +42,8 @@ def _of_shapes(frame: Any, crs: str | None) -> tuple["pd.DataFrame", Any, Any]:
     frame = frame.reset_index(drop=is_unwanted)
     frame = frame if crs is None else frame.set_crs(parse(crs), allow_override=True)
     places = frame.geometry.to_crs(DEGREES) if frame.crs else frame.geometry
-    return frame, places.x.to_numpy(), places.y.to_numpy()
+    lat = places.y.mask(places.y.abs().between(90, 90 + ROUNDING_DEGREES), places.y.round())
+    return frame, places.x.to_numpy(), lat.to_numpy()
 
 
 def _points(path: str, reading: dict[str, Any]) -> tuple["pd.DataFrame", Any, Any]:

@@ -4,7 +4,6 @@ GDAL knows every method and its quirks, so the keys are given to it in a TIFF of
 """
 
 import struct
-import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,6 +23,8 @@ _ONE_PIXEL = {256: 1, 257: 1, 258: 8, 262: 1, 273: _PIXEL_AT, 278: 1, 279: 1}
 
 def _tiff(keys: bytes, numbers: bytes, text: bytes) -> bytes:
     tags = [(tag, _SHORT, struct.pack("<H", value)) for tag, value in _ONE_PIXEL.items()]
+    # Its size and its corner, without which rasterio warns.
+    tags += [(33550, _DOUBLE, np.ones(3, "<f8").tobytes()), (33922, _DOUBLE, bytes(48))]
     tags += [(34735, _SHORT, keys), (34736, _DOUBLE, numbers), (34737, _TEXT, text)]
     tags = [tag for tag in tags if tag[2]]
     entries, values, start = b"", b"", _DIRECTORY_AT + 2 + 12 * len(tags) + 4
@@ -49,11 +50,7 @@ def spelled_out(keys: bytes, numbers: bytes, text: bytes) -> "CRS | None":
     directory = struct.pack("<4H", 1, 1, 0, len(rows)) + rows[rows[:, 0].argsort()].tobytes()
     tiff = _tiff(directory, numbers, text.replace(b"\0", b"|") + b"|\0")
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),  # that the pixel lies nowhere
-            rasterio.MemoryFile(tiff) as file,
-            file.open() as raster,
-        ):
+        with rasterio.MemoryFile(tiff) as file, file.open() as raster:
             crs = parse(raster.crs.to_wkt()) if raster.crs else None
     except (rasterio.errors.RasterioError, ValueError):
         return None

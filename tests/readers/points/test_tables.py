@@ -107,6 +107,13 @@ def test_projected_rows_land_where_pyproj_puts_them(tmp_path, spell):
         cells(path)
 
 
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_a_latitude_a_rounding_error_past_the_pole_is_on_it(tmp_path, form):
+    data = pd.DataFrame({"lon": [0], "lat": -90.00000000000003, "z": 2835})
+    getattr(data, f"to_{form}")(tmp_path / "pole")
+    assert heights(tmp_path / "pole") == [2835]
+
+
 def test_degrees_are_not_taken_for_metres(tmp_path):
     with pytest.raises(ValueError, match="'lon' holds degrees"):
         heights(text(tmp_path, "lon,lat,z\n1,2,3\n"), crs=26917)

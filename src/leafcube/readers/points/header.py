@@ -80,8 +80,9 @@ def _above(lines: Sequence[str], first: int, separator: str, columns: dict[str, 
             _is_number(names[at]) or is_missing(names[at]) for at in columns.values()
         ):
             return Header(separator, number + 1, names, columns)
-    # pandas saves columns that have no names as 0, 1, 2.
-    is_counting = row == [str(at) for at in range(len(row))]
+    # pandas saves columns that have no names as 0, 1, 2, perhaps after its index.
+    numbered = row[not row[0] :]
+    is_counting = numbered == [str(at) for at in range(len(numbered))]
     first += is_counting and any(not cell.isdecimal() for below in rows[1:2] for cell in below)
     width = min(len(row), max(map(len, rows)))
     return Header(separator, first, [f"column {at + 1}" for at in range(width)], columns)

@@ -19,7 +19,7 @@ from leafcube.readers.points.options import ReadOptions, UsageError
 from leafcube.readers.points.projection import in_range
 from leafcube.readers.points.row_groups import IN_DEGREES, extent, geometry_column
 from leafcube.readers.points.source import BATCH_POINTS, Input
-from leafcube.readers.points.tabular import Floats, Tabular, beyond, outside
+from leafcube.readers.points.tabular import Floats, Tabular, beyond, within
 
 if TYPE_CHECKING:
     from leafcube.readers.points.time_columns import TimeColumn
@@ -164,7 +164,7 @@ class Parquet(Tabular):
         if self.area is None:
             return True
         sides = self.shapes.sides if self.shapes else (self.names["lon"], self.names["lat"]) * 2
-        box = extent(group, sides) or (self.shapes and self.shapes.box)
+        box = extent(group, sides)
         to_degrees = in_range if self.projection is None else self.projection.box_in_degrees
         if not box or (degrees := to_degrees(box)) is None or self.area.meets(degrees):
             return True
@@ -208,7 +208,8 @@ class Parquet(Tabular):
         if self.geometry:
             values = self._with_geometry(values, batch, first_row)
         for role, limit in self.limits.items():
-            for at in outside(values[role], limit, self.options.is_fill):
+            values[role], rows = within(values[role], limit, self.options.is_fill)
+            for at in rows:
                 cell, row = values[role][at], first_row + at
                 raise FormatError(f"row {row}: {cell} under {self.names[role]!r} {beyond(limit)}")
         return values

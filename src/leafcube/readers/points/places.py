@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from leafcube.formats.fills import is_usual_fill
 from leafcube.readers.points import columns, inputs, locations
 from leafcube.readers.points.header import NoHeaderError
 from leafcube.readers.points.options import ReadOptions
@@ -68,7 +69,10 @@ def read_places(path: str, **choices: Any) -> Places:
 
     ``choices`` are its ``lon``, ``lat``, ``crs`` and ``decimal``. Cells of a text file stay text.
     """
-    options, parts = ReadOptions.checked(choices | {"times": False}), list[Places]()
+    options, parts = (
+        ReadOptions.checked(choices | {"times": False, "is_fill": is_usual_fill}),
+        list[Places](),
+    )
     with contextlib.closing(Scratch()) as scratch:
         for file in inputs.recognise(locations.locate(path, lambda url: None, scratch), scratch):
             if file.kind not in ("CSV", "Parquet"):
@@ -76,5 +80,7 @@ def read_places(path: str, **choices: Any) -> Places:
             table = (_Text if file.kind == "CSV" else _Columnar).open(file, options)
             with naming(file.name, *table.damage):
                 parts += table.places()
-    frames, lon, lat = zip(*parts, strict=True)
-    return pd.concat(frames, ignore_index=True), np.concatenate(lon), np.concatenate(lat)
+    frames, east, north = zip(*parts, strict=True)
+    lon, lat = np.concatenate(east), np.concatenate(north)
+    lon[np.abs(lon) > 360], lat[np.abs(lat) > 90] = np.nan, np.nan  # fills
+    return pd.concat(frames, ignore_index=True), lon, lat

@@ -57,6 +57,14 @@ def _area_of_use(crs: "CRS") -> Any:
     return crs.area_of_use
 
 
+def _strays(area: Any, lon: Floats, lat: Floats) -> NDArray[np.bool_]:
+    width = (area.east - area.west) % 360 or 360
+    with np.errstate(invalid="ignore"):
+        strays = (lon - area.west + _STRAY_DEGREES) % 360 > width + 2 * _STRAY_DEGREES
+    strays |= (lat < area.south - _STRAY_DEGREES) | (lat > area.north + _STRAY_DEGREES)
+    return np.asarray(strays & np.isfinite(lat))
+
+
 class Projection:
     """The horizontal part of a CRS. ``unit`` is the file's, in metres, if it has its own.
 
@@ -112,14 +120,13 @@ class Projection:
         return lon, lat
 
     def _first_stray(self, lon: Floats, lat: Floats) -> np.intp | None:
-        if (area := self._area) is None:
+        if self._area is None or not lon.size:
             return None
-        width = (area.east - area.west) % 360 or 360
-        with np.errstate(invalid="ignore"):
-            along = lon - area.west + _STRAY_DEGREES
-            strays = along - 360 * np.floor(along / 360) > width + 2 * _STRAY_DEGREES
-        strays |= (lat < area.south - _STRAY_DEGREES) | (lat > area.north + _STRAY_DEGREES)
-        strays &= np.isfinite(lat)
+        ends = np.array([(axis.min(), axis.max()) for axis in (lon, lat)])
+        is_compact = np.isfinite(ends).all() and np.ptp(ends[0]) < _STRAY_DEGREES
+        if is_compact and not _strays(self._area, *ends).any():
+            return None
+        strays = _strays(self._area, lon, lat)
         return strays.argmax() if strays.any() else None
 
     def box_in_degrees(self, box: Bounds) -> Bounds | None:

@@ -17,17 +17,13 @@ class GeometryColumn(NamedTuple):
     """None if it is declared unknown."""
     sides: tuple[str, ...]
     """The paths of the columns that bound each row: west, south, east and north."""
-    box: Bounds | None = None
-    """Around the whole file."""
 
 
 def _geoparquet(name: str, described: dict[str, Any]) -> GeometryColumn:
+    """The file's own ``bbox`` is not used: joining tables leaves it as that of the first."""
     covering = (described.get("covering") or {}).get("bbox")
     sides = [".".join(covering[side]) if covering else f"{name}.{side[0]}" for side in _SIDES]
-    box = [float(side) for side in described.get("bbox") or ()]
-    half = len(box) // 2
-    whole = (box[0], box[1], box[half], box[half + 1]) if half > 1 else None
-    return GeometryColumn(name, described.get("crs", IN_DEGREES), tuple(sides), whole)
+    return GeometryColumn(name, described.get("crs", IN_DEGREES), tuple(sides))
 
 
 def geometry_column(file: Any) -> GeometryColumn | None:

@@ -35,7 +35,7 @@ from leafcube.readers.points.numbers import (
     with_truths_as_numbers,
 )
 from leafcube.readers.points.options import IsFill
-from leafcube.readers.points.tabular import Floats, beyond, outside
+from leafcube.readers.points.tabular import Floats, beyond, within
 from leafcube.readers.points.time_columns import TimeColumn
 
 BLOCK_CHARACTERS = 2**22
@@ -229,9 +229,8 @@ class Rows:
                 frame[at], self.decimal, stated=stated, small=bool(limit)
             )
             if limit:
-                bad |= dict.fromkeys(
-                    outside(values[role], limit, self.dialect.is_fill), beyond(limit)
-                )
+                values[role], rows = within(values[role], limit, self.dialect.is_fill)
+                bad |= dict.fromkeys(rows, beyond(limit))
             faults |= {row: (at, fault) for row, fault in bad.items()}
         return values, faults
 

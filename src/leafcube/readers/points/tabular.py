@@ -27,14 +27,21 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 
 DEGREE_LIMITS = {"lon": 360, "lat": 90}
+ROUNDING_DEGREES = 1e-9
 
 _RADIANS = re.compile(r"[\W_]rad(ians?)?\b", re.IGNORECASE)
 
 
-def outside(degrees: Floats, limit: int, is_fill: IsFill) -> list[int]:
-    """Return the rows whose coordinate is neither in range nor a mark of a missing one."""
+def within(degrees: Floats, limit: int, is_fill: IsFill) -> tuple[Floats, list[int]]:
+    """Return coordinates with those a rounding error past ``limit`` put on it, and the bad rows.
+
+    A bad one is neither in range nor a mark of a missing one.
+    """
     rows = np.flatnonzero(np.abs(degrees) > limit)
-    return list(rows[np.isfinite(degrees[rows]) & ~is_fill(degrees[rows])].tolist())
+    if (is_rounded := np.abs(degrees[rows]) < limit + ROUNDING_DEGREES).any():
+        degrees, near, rows = degrees.copy(), rows[is_rounded], rows[~is_rounded]
+        degrees[near] = np.copysign(limit, degrees[near])
+    return degrees, rows[np.isfinite(degrees[rows]) & ~is_fill(degrees[rows])].tolist()
 
 
 def beyond(limit: int) -> str:
@@ -81,10 +88,10 @@ class Tabular(PointSource):
         self, names: Sequence[str], likely: Sequence[int], first_cells: Callable[[int], Any]
     ) -> "tuple[int, TimeColumn] | None":
         """Return the column chosen, or else the first ``likely`` one that holds times."""
+        if not self.reads_times or not (likely or self.options.time):
+            return None
         from leafcube.readers.points import time_columns
 
-        if not self.reads_times:
-            return None
         if (chosen := self.options.time) is not None:
             usable = iter([columns.one_column("time", names, chosen, False)])
         else:
@@ -92,15 +99,13 @@ class Tabular(PointSource):
         if (at := next(usable, None)) is not None:
             facts = chosen is not None, self.needs_times, time_columns.is_day_first(first_cells(at))
             return at, time_columns.TimeColumn(self.file.name, names[at], *facts)
-        if likely:
-            problem = f"what stands under {names[likely[0]]!r} {time_columns.NOT_A_TIME}"
-            if self.needs_times:
-                raise UsageError(problem)
-            self.tally.remark(f"no times, as {problem}")
-            if columns.key_of(names[likely[-1]]) != "time" and any(first_cells(likely[-1])):
-                warn(
-                    f"{self.file.name}: no times are stored, as {problem}; times=False accepts that"
-                )
+        problem = f"what stands under {names[likely[0]]!r} {time_columns.NOT_A_TIME}"
+        if self.needs_times:
+            raise UsageError(problem)
+        self.tally.remark(f"no times, as {problem}")
+        # A column called just "time" often holds the time of day, or a stopwatch's.
+        if columns.key_of(names[likely[-1]]) != "time" and any(first_cells(likely[-1])):
+            warn(f"{self.file.name}: no times are stored, as {problem}; times=False accepts that")
         return None
 
     def settle(
