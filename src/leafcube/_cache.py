@@ -33,10 +33,21 @@ class Cache(Generic[V]):
             if cost > self._budget:
                 return value
             self._entries[key] = value, cost
-            self._held += cost
-            while self._held > self._budget:
-                self._held -= self._entries.popitem(last=False)[1][1]
+            self._charge(cost)
             return value
+
+    def reprice(self, key: Hashable, cost: int) -> None:
+        """Change the cost of a kept value. One that is over the budget displaces all others."""
+        with self._lock:
+            if key in self._entries:
+                value, old = self._entries.pop(key)
+                self._entries[key] = value, (cost := min(cost, self._budget))
+                self._charge(cost - old)
+
+    def _charge(self, cost: int) -> None:
+        self._held += cost
+        while self._held > self._budget:
+            self._held -= self._entries.popitem(last=False)[1][1]
 
     def clear(self) -> None:
         with self._lock:

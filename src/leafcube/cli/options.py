@@ -115,6 +115,13 @@ def _gathered(
     return decorate
 
 
+missing_option = click.option(
+    "--missing",
+    type=click.Choice(["raise", "skip"]),
+    default="raise",
+    help="Stop at a leaf that is gone or incomplete (the default), or skip it with a warning.",
+)
+
 hive_options = _gathered(
     "hive_options",
     {
@@ -132,6 +139,7 @@ hive_options = _gathered(
         "listing": click.option(
             "--listing", is_flag=True, help="Find leaves by listing, not from the root coverage."
         ),
+        "missing": missing_option,
     },
 )
 """The command receives ``hive_options``, the keywords of `open_hive`."""

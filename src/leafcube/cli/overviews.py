@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from leafcube.cli.options import storage_options
+from leafcube.cli.options import missing_option, storage_options
 
 
 def _orders(ctx: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
@@ -33,6 +33,7 @@ def _orders(ctx: click.Context, option: click.Parameter, text: str | None) -> li
 @click.option("--delta", type=int, help="About the most centroids in a folded digest.")
 @click.option("--product", metavar="NAME", help="One of a root's several hives.")
 @click.option("--force", is_flag=True, help="Also rebuild what seems up to date.")
+@missing_option
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @click.option("--threads", type=int, help="For each process; by default, all cores.")
 @click.option("--quiet", "-q", is_flag=True, help="Print nothing but warnings and errors.")

@@ -8,7 +8,6 @@ import pytest
 import zarr
 
 import leafcube as lc
-from leafcube.readers.hive.opening import open_catalog
 from tests.readers.hive.trees import STAMP, coverage, decimal, document, folder, group, saved, tree
 from tests.support import needs
 from tests.support.webserver import WebServer
@@ -103,8 +102,9 @@ def test_debris_copies_and_loose_files_are_skipped(listed):
     for stray in ("4/1/all.zarr", "4/4/4/4/all.pyramid.zarr", "4/4/4/3/4442.zarr", "7/1", "4/11/1"):
         objects[f"{stray}/zarr.json"] = group(morton_hive_commit=STAMP)
     objects |= {"4/3": b"", "4/stats.json": b"{", ".DS_Store": b""}
-    hive = lc.Hive(open_catalog(objects, missing="skip"))
-    assert ids(hive) == SHARDS[4:]
+    hive = lc.open_hive(objects, missing="skip")
+    with pytest.warns(lc.LeafcubeWarning, match="points to the version run-2"):
+        assert ids(hive) == SHARDS[4:]
     assert hive.latitude == "authalic-wgs84"
 
 
@@ -116,7 +116,8 @@ def test_an_unreadable_stamp_is_an_error_that_names_it(data):
 
 def test_listing_finds_what_a_stale_coverage_lacks():
     objects = tree(SHARDS, 5) | {"coverage.moc": coverage([["4111", "4121"]], 3)}
-    assert ids(lc.Hive(open_catalog(objects, missing="skip"))) == SHARDS[1:5]
+    with pytest.warns(lc.LeafcubeWarning, match="4121.zarr is missing"):
+        assert ids(lc.open_hive(objects, missing="skip")) == SHARDS[1:5]
     assert ids(lc.open_hive(objects, listing=True)) == SHARDS
 
 

@@ -111,7 +111,12 @@ def on_write(monkeypatch, act):
         act(len(names), names[-1])
         store(self, key, *args, **options)
 
+    def write_all(self, objects):
+        for key, data in objects.items():
+            write(self, key, data)
+
     monkeypatch.setattr(Store, "write", write)
+    monkeypatch.setattr(Store, "write_all", write_all)
     return names
 
 

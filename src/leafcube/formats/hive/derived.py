@@ -8,14 +8,15 @@ node's overview of each window, by label.
 import datetime
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from leafcube.formats.hive.checksums import OWN_KEY
 from leafcube.formats.hive.stamp import STAMP_KEY
 
 Attributes = Mapping[str, Any]
-SOURCE_KEY = "source"
+SOURCE_KEY, LEAVES_KEY = "source", "leaves"
+"""In our part of a stamp: the `fingerprint` of its sources, and an overview's `of_leaves`."""
 _NEVER = datetime.datetime.min.replace(tzinfo=datetime.UTC)
 _IDENTITY = ("written_at", "granule_count", "current", "run_id", "content_hashes")
 
@@ -43,6 +44,18 @@ def fingerprint(sources: Sequence[Attributes]) -> str:
     """Return a hash that any new version of a source changes, even within the same second."""
     stamps = [[source[STAMP_KEY].get(key) for key in _IDENTITY] for source in sources]
     return hashlib.sha256(json.dumps(stamps, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def combined(fingerprints: Iterable[str]) -> str:
+    """Return one fingerprint for several. It is their sum, so they may be grouped in any way."""
+    return f"{sum(int(one, 16) for one in fingerprints) % 2**128:032x}"
+
+
+def of_leaves(sources: Sequence[Attributes]) -> str | None:
+    """Return the `combined` fingerprints of all leaves below some sources, if each tells them."""
+    keys = (SOURCE_KEY if source.get("role") == "column" else LEAVES_KEY for source in sources)
+    found = [_part(s[STAMP_KEY], OWN_KEY).get(key) for s, key in zip(sources, keys, strict=True)]
+    return combined(map(str, found)) if all(found) else None
 
 
 def generation(sources: Sequence[Attributes]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -17,11 +17,15 @@ from leafcube.formats.hive.manifest import ALL_TIME, Manifest
 from leafcube.formats.hive.pyramid import Pyramid
 from leafcube.readers.hive.area import Area, Bounds, Selection, bounds, format_bounds, select
 from leafcube.readers.hive.commit import Commit, Pointer, in_one_version
-from leafcube.readers.hive.directory import BATCH, MOST_TO_SURVEY, Directory, nested_indices
-from leafcube.readers.hive.directory import HiveLeaf as HiveLeaf
+from leafcube.readers.hive.directory import (
+    BATCH,
+    MOST_TO_SURVEY,
+    Directory,
+    HiveLeaf,
+    nested_indices,
+)
 from leafcube.readers.hive.latitude import LATITUDES as LATITUDES
 from leafcube.readers.hive.latitude import SPHERICAL, declared_latitude
-from leafcube.readers.hive.latitude import check_latitude as check_latitude
 from leafcube.readers.hive.naming import checked_name
 from leafcube.readers.hive.period import Period, window_span
 from leafcube.readers.hive.root import RootDocuments
@@ -56,6 +60,8 @@ class Catalog:
     areas: tuple[Area, ...] = ()
     period: Period | None = None
     given_order: int | None = None
+    datum: str | None = None
+    """The vertical datum that heights are converted to."""
 
     @property
     def store(self) -> Store:
@@ -76,7 +82,7 @@ class Catalog:
     def changed(self, **changes: Any) -> "Catalog":
         """Return a copy with other fields, which keeps what is cached and still holds."""
         copy = replace(self, **changes)
-        kept = () if "window" in changes else ("first_leaf", "declared_latitude", "schema")
+        kept = () if "window" in changes else ("first_leaf", "declared_latitude", "_stored_schema")
         vars(copy).update({name: vars(self)[name] for name in kept if name in vars(self)})
         return copy
 
@@ -98,10 +104,6 @@ class Catalog:
     def order(self) -> int:
         """The order of the cells that a read gives."""
         return self.manifest.cell_order if self.given_order is None else self.given_order
-
-    @property
-    def own_fields(self) -> tuple[str, ...]:
-        return tuple(self.root.own_fields)
 
     @property
     def pyramid(self) -> Pyramid | None:
@@ -139,9 +141,6 @@ class Catalog:
         leaves, *declared = self.levels
         built = itertools.compress(declared, self.store.overlap(is_built, declared))
         return tuple(level.cell_order for level in (leaves, *built))
-
-    def fold_of(self, name: str) -> tuple[str, str | None]:
-        return self.schema.fold_of(name)
 
     @property
     def pools_windows(self) -> bool:
@@ -183,7 +182,7 @@ class Catalog:
             self.store.overlap(self.windows_of, ids) if listings else map(self.windows_of, ids)
         )
         return [
-            HiveLeaf(shard, word, self.manifest.leaf_path(shard, window), self.store)
+            HiveLeaf(shard, word, self.manifest.leaf_path(shard, window), self.store, window)
             for shard, word, own in zip(ids, words.tolist(), windows, strict=True)
             for window in own
         ]
@@ -212,20 +211,32 @@ class Catalog:
         shards = self._in_time(self.shards(selection), arrays)
         return np.unique(shards >> 2 * (self.manifest.shard_order - order))
 
-    def absences(self, shard: str, leaves: Sequence[Pointer]) -> list[str]:
-        """Say what should be there, and is not, given a shard's leaves in the chosen windows."""
-        found = [leaf.incompleteness() for leaf in leaves]
+    def absences(self, shard: str, leaves: Mapping[str | None, Pointer]) -> list[str]:
+        """Say what should be there, and is not, given a shard's leaf in each chosen window."""
+        found = list(filter(None, (leaf.incompleteness() for leaf in leaves.values())))
+        # Another program may list a leaf before it commits it. Ours lists only committed ones.
+        is_own, directory = self.root.own_format >= 2, self.directory
+        absent = {w: x for w, x in leaves.items() if (x.stamp if is_own else x.content) is None}
+        if leaves and not absent:
+            return found
         has_every_window = not self.manifest.schedule or (
             self.window == ALL_TIME and not self.period
         )
-        absent = [leaf for leaf in leaves if leaf.content is None]
-        if self.directory.listed is not None and has_every_window and len(absent) == len(leaves):
+        is_lost = directory.listed is not None and has_every_window and len(absent) == len(leaves)
+        if is_own and (is_lost or directory.listed_windows_of(shard)):
+            directory = directory.reread()  # `remove` may have taken leaves out since
+            is_lost = is_lost and directory.lists(shard)
+        lost = [x for w, x in absent.items() if is_lost or directory.had_leaf(shard, w)]
+        if is_lost and not leaves:
             folder = self.store.child(self.manifest.folder(shard)).name
-            no_leaf = f"the root coverage lists the shard {shard}, which has no leaf in {folder}"
-            found.append(leaves[0].listed_absence() if leaves else no_leaf)
-        elif self.root.own_format >= 2:
-            found += self.store.overlap(Pointer.orphaned_versions, absent)
-        return list(filter(None, found))
+            found.append(
+                f"the root coverage lists the shard {shard}, which has no leaf in {folder}"
+            )
+        found += [leaf.listed_absence() for leaf in (lost[:1] if is_lost else lost)]
+        if is_own and not lost:
+            gone = [leaf for leaf in absent.values() if leaf.content is None]
+            found += filter(None, self.store.overlap(Pointer.orphaned_versions, gone))
+        return found
 
     def refuse_missing(self, absences: Sequence[str]) -> None:
         """Raise for the first of some absences, unless the caller chose to skip them."""
@@ -240,9 +251,11 @@ class Catalog:
         commits = self.store.overlap(lambda leaf: Commit(leaf.store), leaves)
         if tell:
             words = morton.from_nested(shards, self.manifest.shard_order)
-            by_shard = {shard: list[Pointer]() for shard in morton.to_decimal(words).tolist()}
+            by_shard = {
+                shard: dict[str | None, Pointer]() for shard in morton.to_decimal(words).tolist()
+            }
             for leaf, commit in zip(leaves, commits, strict=True):
-                by_shard[leaf.id].append(commit.pointer)
+                by_shard[leaf.id][leaf.window] = commit.pointer
             found = self.store.overlap(lambda pair: self.absences(*pair), by_shard.items())
             absences = [*itertools.chain(*found), *filter(None, (c.absence for c in commits))]
             self.refuse_missing(absences)
@@ -284,10 +297,15 @@ class Catalog:
         return next(iter(self._committed(waiting)), None)
 
     @functools.cached_property
-    def schema(self) -> Schema:
-        """What the hive holds."""
+    def _stored_schema(self) -> Schema:
         first = self.first_leaf and self.first_leaf.store
         return Schema(self.store.name, self.manifest, self.root, first)
+
+    @property
+    def schema(self) -> Schema:
+        """What a read of the hive gives."""
+        stored = self._stored_schema
+        return stored if self.datum is None else stored.in_datum(self.datum)
 
     @functools.cached_property
     def declared_latitude(self) -> str | None:

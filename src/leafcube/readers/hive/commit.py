@@ -62,11 +62,9 @@ class Pointer:
         return f"the leaf {self.root.name} has lost its zarr.json"
 
     def listed_absence(self) -> str:
-        """Say that the hive's root coverage lists this leaf, and that it is not there."""
-        return (
-            f"the leaf {self.root.name} is missing: the hive's root coverage lists it, but it has "
-            "no zarr.json"
-        )
+        """Say that the hive lists this leaf, and that it is not there."""
+        lacks = "zarr.json" if self.content is None else "commit stamp"
+        return f"the leaf {self.root.name} is missing: the hive lists it, but it has no {lacks}"
 
 
 class Commit:

@@ -12,8 +12,10 @@ from leafcube import cells as ranges
 from leafcube import morton, pool
 from leafcube.cells import Indices, Ranges
 from leafcube.errors import FormatError
+from leafcube.geo.vertical import Shift
 from leafcube.readers.hive.batch import Doubt
 from leafcube.readers.hive.fields import DenseArray, RaggedArray
+from leafcube.readers.hive.latitude import SPHERICAL
 from leafcube.readers.hive.leaf import Leaf
 from leafcube.readers.hive.period import Period
 from leafcube.readers.hive.visit import FETCH_BUDGET, Bodies, Chunk, Piece, bodies_of, fetch_chunks
@@ -88,6 +90,9 @@ class Decoder:
     weighted_by: Mapping[str, str]
     """The digest field whose totals weigh each dense array that needs them to be folded."""
     keeps_times: bool = False
+    shifts: Mapping[str, Shift] = field(default_factory=dict)
+    """What takes each array's heights to another vertical datum."""
+    latitude: str = SPHERICAL
 
     def contents(self, piece: Piece, threads: int | None = 1) -> Contents:
         """Decode the wanted cells of a fetched piece."""
@@ -120,6 +125,8 @@ class Decoder:
         wanted = None if piece.wanted is None else (piece.wanted << shift) - first
         if isinstance(array, DenseArray):
             cells, values = array.filled([(number, body)], wanted)
+            if name in self.shifts and cells.size:
+                values = (values + self._shift(name, leaf, cells + first)).astype(values.dtype)
             weights = self._totals(leaf, name, cells, bodies) if name in self.weighted_by else None
             contents.dense[name] = [Column(cells + first >> shift, values, weights)]
             return contents
@@ -128,6 +135,9 @@ class Decoder:
             return contents
         if not self.as_stored:
             _check_covered(leaf, digests.cells)
+        if name in self.shifts:
+            means, _ = digests.centroids
+            means += np.repeat(self._shift(name, leaf, digests.cells), digests.sizes)
         if self.keeps_times:
             digests.times = leaf.times(array, number, bodies, digests)
         if leaf.needs_sifting and self.period is not None:
@@ -142,11 +152,18 @@ class Decoder:
                 doubt = Doubt(digests.cells[weights > 0] >> shift, weights[weights > 0])
                 contents.doubt[name] = [doubt]
             digests = digests.select_rows(kept)
+        if digests and len(piece.visit.leaves) > 1 and 8 * len(digests) < array.chunk_size:
+            digests = Digests.joined([digests])  # a copy, without the room for a whole chunk
         if digests:
             contents.digests[name] = [
                 replace(digests, cells=digests.cells >> shift) if shift else digests
             ]
         return contents
+
+    def _shift(self, name: str, leaf: Leaf, cells: Indices) -> Floats:
+        """Return the metres to add to an array's heights at the centres of a leaf's cells."""
+        words = morton.from_nested(cells, leaf.cell_order or 0)
+        return self.shifts[name](*morton.to_lonlat(words, latitude=self.latitude, threads=1))
 
     def _totals(self, leaf: Leaf, name: str, cells: Indices, bodies: Bodies) -> Floats:
         totals, array = np.zeros(cells.size), leaf.named.get(self.weighted_by[name])

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -13,7 +14,7 @@ from leafcube.cells import Indices, Ranges
 from leafcube.errors import NoListingError
 from leafcube.formats.hive.manifest import Manifest
 from leafcube.formats.hive.pyramid import column_name, overview_name
-from leafcube.formats.hive.root_coverage import ROOT_COVERAGE
+from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, coverage_record, listed_shards
 from leafcube.readers.hive.area import Selection, select
 from leafcube.readers.hive.latitude import SPHERICAL
 from leafcube.readers.hive.period import window_labels
@@ -23,6 +24,7 @@ from leafcube.store import Store
 BATCH = 4096
 MOST_TO_SURVEY = 256
 """A description looks at no more shards than this, so that it stays quick in any hive."""
+_STATISTICS = re.compile(r"stats_(.+)\.json")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,8 @@ class HiveLeaf:
     path: str
     """Its key below the hive's root."""
     _root: Store = field(repr=False, compare=False)
+    window: str | None = field(default=None, repr=False)
+    """The label of its time window, if the hive has windows."""
 
     @property
     def store(self) -> Store:
@@ -71,17 +75,51 @@ class Directory:
         return self.store.child(f"{self.manifest.folder(node)}/{name}")
 
     def windows_in(self, shard: str) -> list[str]:
-        """Return the labels of the leaves in a shard's folder."""
+        """Return the labels of the leaves that a shard's folder has, or should have."""
         folder = self.manifest.folder(shard)
-        names = self.store.list(folder)
+        names = list(self.store.list(folder))
+        if self.root.own_format == 2:
+            names += [f"{shard}_{m[1]}.zarr" for m in map(_STATISTICS.fullmatch, names) if m]
         parsed = filter(None, (self.manifest.parse_leaf_path(f"{folder}/{name}") for name in names))
-        return sorted({window for _, window in parsed if window})
+        return sorted({window for _, window in parsed if window} | self.listed_windows_of(shard))
+
+    @functools.cached_property
+    def _windows_by_shard(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for label, shards in self.root.listed_windows.items() if self.listed is not None else ():
+            words = morton.from_nested(ranges.expanded(shards), self.manifest.shard_order)
+            for shard in morton.to_decimal(words).tolist():
+                found.setdefault(shard, set()).add(label)
+        return found
+
+    def listed_windows_of(self, shard: str) -> set[str]:
+        """Return the windows in which the root coverage says that a shard has a leaf."""
+        return self._windows_by_shard.get(shard, set())
+
+    def had_leaf(self, shard: str, window: str | None) -> bool:
+        """Tell whether the hive records that a shard's leaf of one window was committed."""
+        if window is None or self.listed is None:
+            return False
+        if self.root.own_format == 2:  # which lists no windows, but keeps this beside each leaf
+            return self.store.read(f"{self.manifest.folder(shard)}/stats_{window}.json") is not None
+        return window in self.listed_windows_of(shard)
+
+    def lists(self, shard: str) -> bool:
+        index = nested_indices([shard])
+        return self.listed is not None and bool(ranges.overlaps(self.listed, index, index + 1)[0])
+
+    def reread(self) -> "Directory":
+        """Return the hive as its root coverage is now."""
+        record = coverage_record(self.store.read(ROOT_COVERAGE))
+        name = self.store.child(ROOT_COVERAGE).name
+        listed = listed_shards(record, self.manifest.shard_order, name)
+        return Directory(self.store, self.manifest, self.root.with_coverage(record), listed)
 
     @functools.cached_property
     def windows(self) -> tuple[str, ...]:
-        """The labels that the manifest declares, or else those seen in a spread of shards.
+        """The labels that the manifest declares, or else those listed or seen in some shards.
 
-        Where nothing can be listed, they are those in the root coverage's range of time.
+        Failing all that, they are those in the root coverage's range of time.
         """
         if self.manifest.windows or self.manifest.schedule is None:
             return tuple(window.label for window in self.manifest.windows)
@@ -93,8 +131,8 @@ class Directory:
             seen = self.store.overlap(self.windows_in, morton.to_decimal(words).tolist())
         except NoListingError:
             seen = []
-        labels = tuple(sorted(set(itertools.chain.from_iterable(seen))))
-        return labels or window_labels(self.manifest, self.root.time_range)
+        labels = {*itertools.chain.from_iterable(seen), *self.root.listed_windows}
+        return tuple(sorted(labels)) or window_labels(self.manifest, self.root.time_range)
 
     def _walk(self, cells: list[str], selection: Selection, batch: int) -> Iterator[Indices]:
         """Yield the shards that have a folder below ``cells``, entering only selected folders."""

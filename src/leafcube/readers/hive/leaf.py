@@ -183,6 +183,11 @@ class Leaf:
                 other = "morton" if self.morton else first.name
                 raise FormatError(f"{each.name} has {each.length} cells, and {other} {self.length}")
 
+    def find_objects(self) -> None:
+        """Open each array that is one object, so that a lost one raises now and not mid-read."""
+        whole = [array for array in self.arrays if array.length <= array.object_size]
+        self.store.overlap(lambda array: array.open_object(0), whole)
+
     def confirm(self) -> None:
         """Raise if what was fetched so far could be a mixture of two versions of the leaf."""
         if not self.pinned:

@@ -4,6 +4,7 @@ A pyramid is a cache. Each of its objects is checked against the stamps below it
 read in place of one that is missing or stale.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,11 +19,11 @@ from leafcube.readers.hive.catalog import Catalog, Level
 from leafcube.readers.hive.commit import Commit, Pointer
 from leafcube.readers.hive.period import Overlap, window_span
 from leafcube.readers.hive.staleness import (
+    Freshness,
     Shard,
     read_stamps,
     shards_below,
     stale_column,
-    stale_overview,
 )
 
 
@@ -48,13 +49,14 @@ class Holdings:
     """Warnings about what should be there and is not, if the caller chose to skip that."""
 
 
-def level_with(catalog: Catalog, arrays: Sequence[str]) -> Level:
+def level_with(catalog: Catalog, arrays: Sequence[str], coarsest: int = 0) -> Level:
     """Return the coarsest level that has these arrays, and is no coarser than the catalog."""
     if catalog.order == catalog.manifest.cell_order or (pyramid := catalog.pyramid) is None:
         return catalog.leaf_level
     if not all(pyramid.fields.get(name, Fold()).method for name in arrays):
         return catalog.leaf_level
-    return [level for level in catalog.levels if level.cell_order >= catalog.order][-1]
+    order = min(max(catalog.order, coarsest), catalog.manifest.cell_order)
+    return [level for level in catalog.levels if level.cell_order >= order][-1]
 
 
 def _source_of(catalog: Catalog, level: Level) -> Level:
@@ -70,6 +72,7 @@ class _Search:
 
     def __init__(self, catalog: Catalog, arrays: Sequence[str]) -> None:
         self._catalog, self._arrays = catalog, arrays
+        self._freshness = Freshness(catalog)
         self.absences: list[str] = []
 
     def _has_arrays(self, stamp: Stamp) -> bool:
@@ -85,6 +88,16 @@ class _Search:
             overlap = period.overlap_of_stamp(commit.stamp) if overlap is Overlap.SOME else overlap
         return [Holding(commit, word, order, overlap is Overlap.SOME, window)] if overlap else []
 
+    def _derived(
+        self, pointer: Pointer, word: int, order: int, window: str | None
+    ) -> list[Holding] | None:
+        """Return a column or an overview, unless the period cuts through it.
+
+        Its centroids are merged across times, so only leaves can tell which points count.
+        """
+        found = self._holding(Commit(pointer), word, order, window)
+        return None if any(holding.needs_sifting for holding in found) else found
+
     def in_shard(self, shard: Shard, order: int) -> list[Holding]:
         """Return the shard's column if it is sound and has cells of ``order``, or else its leaf."""
         cell_order = self._catalog.manifest.cell_order
@@ -94,7 +107,9 @@ class _Search:
                 k for k in range(order, cell_order) if isinstance(groups, dict) and str(k) in groups
             ]
             if held and self._has_arrays(column) and not stale_column(column, shard.leaf_stamp):
-                return self._holding(Commit(shard.column), shard.word, held[0], shard.window)
+                found = self._derived(shard.column, shard.word, held[0], shard.window)
+                if found is not None:
+                    return found
         if shard.leaf_stamp is None:
             return []
         if (commit := Commit(shard.leaf)).stamp is None:
@@ -105,16 +120,14 @@ class _Search:
     def _overview(
         self, level: Level, word: int, label: str | None, below: Sequence[Shard]
     ) -> list[Holding] | None:
-        catalog = self._catalog
-        pointer = Pointer(
-            catalog.directory.derived(str(morton.to_decimal(word)), label, "overview")
-        )
+        pointer = self._freshness.overview(name := str(morton.to_decimal(word)), label)
         stamp = pointer.stamp_as("overview")
-        if stamp is None or not self._has_arrays(stamp) or stale_overview(stamp, below):
+        if stamp is None or not self._has_arrays(stamp):
             return None
         if stamp.derivation.get("cell_order", level.cell_order) != level.cell_order:
             return None
-        return self._holding(Commit(pointer), word, level.cell_order, label)
+        found = self._derived(pointer, word, level.cell_order, label)
+        return None if found is None or self._freshness.fault(stamp, name, label, below) else found
 
     def under(self, level: Level, below: Sequence[Shard], *, all_time: bool) -> list[Holding]:
         """Return what holds the cells of some shards, at ``level`` or as near it as can be."""
@@ -150,12 +163,24 @@ def find_holdings(
     catalog: Catalog, level: Level, node: int, node_order: int, arrays: Sequence[str]
 ) -> Holdings:
     """Return what holds ``arrays`` under a node of ``level``, or under a coarser one."""
+    if catalog.period is not None and catalog.manifest.schedule is None and catalog.root.own_format:
+        level = catalog.leaf_level  # its stamps have no times, so no column is known to fit
     by_shard = shards_below(catalog, node, node_order)
     below = [shard for own in by_shard.values() for shard in own]
-    read_stamps(catalog.store, below, columns=level.role != "leaf")
+    # Our own overviews are checked against the leaves alone.
+    columns = level.role == "column" or (level.role == "overview" and not catalog.root.own_format)
+    read_stamps(catalog.store, below, columns=columns)
     search = _Search(catalog, arrays)
-    for name, own in by_shard.items():
-        search.absences += catalog.absences(name, [shard.leaf for shard in own])
+
+    def absences(name: str) -> list[str]:
+        return catalog.absences(name, {shard.window: shard.leaf for shard in by_shard[name]})
+
+    doubtful = [
+        name for name, own in by_shard.items() if not (own and all(s.leaf_stamp for s in own))
+    ]
+    lost = dict(zip(doubtful, catalog.store.overlap(absences, doubtful), strict=True))
+    search.absences += itertools.chain.from_iterable(lost.values())
+    below = [shard for shard in below if shard.leaf_stamp or not lost[shard.name]]
     # A window that a shard never had is no part of any overview.
     if catalog.manifest.schedule is not None:
         below = [s for s in below if s.leaf_stamp or (level.role != "leaf" and s.column_stamp)]

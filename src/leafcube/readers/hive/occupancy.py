@@ -49,9 +49,20 @@ class Occupancy:
     @functools.cached_property
     def bitmap(self) -> NDArray[np.uint8] | None:
         """A bit for each cell, the most significant first, where that is how they are stored."""
-        if self.sidecar is None:
+        if self.sidecar is None or self.spans is not None:
             return None
         return decode_bitmap(self.sidecar[0], self.length, self.sidecar[1]).copy()
+
+    def shrink(self) -> None:
+        """Hold ranges in place of the bitmap, if they are much smaller."""
+        if self.bitmap is not None and 4 * (spans := self.ranges()).nbytes < self.bitmap.nbytes:
+            self.spans = spans
+            self.rest()
+
+    @property
+    def nbytes(self) -> int:
+        """The most that it holds."""
+        return self.spans.nbytes if self.spans is not None else self.length // 8
 
     def rest(self) -> None:
         """Give back the memory that can be filled again without a request."""

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from leafcube import _checks
 from leafcube.errors import NoListingError
+from leafcube.formats.documents import parse_json
 from leafcube.formats.hive.manifest import ALL_TIME, MANIFEST, is_product_name, parse_manifest
 from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, coverage_record, listed_shards
 from leafcube.readers.hive.catalog import MISSING, Catalog, Missing
@@ -65,11 +66,11 @@ def read_catalog(
     described, covered = store.overlap(store.read, [MANIFEST, ROOT_COVERAGE])
     if described is None:
         raise _no_hive(root, product)
-    manifest, listed = parse_manifest(described, store.child(MANIFEST).name), None
+    manifest, listed = parse_manifest(described, name := store.child(MANIFEST).name), None
     record = coverage_record(covered)
     if not listing:
         listed = listed_shards(record, manifest.shard_order, store.child(ROOT_COVERAGE).name)
-    documents = RootDocuments(described, record, store.child(MANIFEST).name)
+    documents = RootDocuments(parse_json(described, name), record, name)
     return Catalog(Directory(store, manifest, documents, listed), None, missing, latitude)
 
 

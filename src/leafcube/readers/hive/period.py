@@ -139,11 +139,11 @@ class Period:
         return start, end
 
     def may_hold(self, words: NDArray[np.uint64]) -> NDArray[np.bool_]:
-        """Tell which time words reach into the period. The word 0, which is no time, may."""
+        """Tell which shards' time words reach into the period. One that lists none, 0, may."""
         return np.asarray(time_words.overlaps(words, *self._internal) | (words == 0))
 
     def sift(self, words: NDArray[np.uint64]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Tell which centroids count, and which straddle a bound, whether they count or not."""
-        may = self.may_hold(words)
-        sure = np.asarray(time_words.contained(words, *self._internal) & (words != 0))
+        may = time_words.overlaps(words, *self._internal)  # never so for one without a time
+        sure = time_words.contained(words, *self._internal)
         return may if self.straddling == "overlaps" else sure, may & ~sure

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from leafcube import morton
 from leafcube.cells import Indices
 from leafcube.errors import FormatError
-from leafcube.formats.documents import parse_json
 from leafcube.formats.hive.checksums import OWN_KEY
 from leafcube.formats.hive.fields import FieldRecord, own_fields
+from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.hive.pyramid import Pyramid, parse_pyramid
+from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, listed_windows
 
 _TIMES_SPEC = "zagg-coverage-toc/1"
 
@@ -26,11 +27,17 @@ def _member(record: Any, *keys: str) -> Any:
 class RootDocuments:
     """The manifest, and the times in the root coverage. Each part is checked when it is used."""
 
-    def __init__(self, manifest: bytes, coverage: dict[str, Any], name: str) -> None:
-        self._manifest, self._name = parse_json(manifest, name), name
+    def __init__(self, manifest: Any, coverage: dict[str, Any], name: str) -> None:
+        self._manifest, self._name = manifest, name
         self.time_range: Any = coverage.get("time_range")
         temporal = coverage.get("temporal")
         self._temporal = temporal if _member(temporal, "spec") == _TIMES_SPEC else None
+        where = name.removesuffix(MANIFEST) + ROOT_COVERAGE
+        self.listed_windows = listed_windows(coverage, manifest["shard_order"], where) or {}
+        """The shards that have a leaf in each window, as far as the root coverage says."""
+
+    def with_coverage(self, coverage: dict[str, Any]) -> "RootDocuments":
+        return RootDocuments(self._manifest, coverage, self._name)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "pyramid"}

@@ -4,7 +4,7 @@ import functools
 import itertools
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -14,6 +14,9 @@ from leafcube import morton, pool
 from leafcube._warnings import warn
 from leafcube.cells import Indices, Ranges
 from leafcube.errors import FormatError
+from leafcube.formats.hive import datum
+from leafcube.formats.hive.manifest import ALL_TIME
+from leafcube.geo.vertical import Shift
 from leafcube.readers.hive import visit
 from leafcube.readers.hive.area import Selection
 from leafcube.readers.hive.base_scan import BaseScan
@@ -21,11 +24,11 @@ from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.readers.hive.catalog import Catalog, Level
 from leafcube.readers.hive.commit import MissingObjectError
 from leafcube.readers.hive.decoding import Contents, Decoder, folded
-from leafcube.readers.hive.fields import DenseArray, RaggedArray
+from leafcube.readers.hive.fields import DenseArray
 from leafcube.readers.hive.latitude import SPHERICAL, check_latitude
 from leafcube.readers.hive.leaf import Leaf
 from leafcube.readers.hive.levels import Holding, Holdings, find_holdings, leaves_under, level_with
-from leafcube.readers.hive.schema import one_kind
+from leafcube.readers.hive.schema import one_kind, shift_of
 from leafcube.readers.hive.shelf import Shelf, Slot
 from leafcube.readers.hive.visit import Piece, Visit
 from leafcube.store import Store
@@ -34,6 +37,10 @@ R = TypeVar("R")
 
 _LEAVES_AHEAD = 8
 _SHELF_BYTES = 768 * 2**20
+_COARSEST_SHIFTED = 13
+"""A geoid is level to a few centimetres over a cell of this order, 800 m, but not over more."""
+_HALO_GROUPS = ((16, 2 * 2**20), (4, 8 * 2**20))
+"""So many adjacent pieces share a batch and its halo, if they have at most so many bytes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +80,7 @@ class Scan(BaseScan):
             raise ValueError(f"field must be a name, or a list of different names, got {fields!r}")
         selection = selection or catalog.select()
         scan = cls(catalog, paths, selection, needs, as_stored, on_map or selection.is_placed)
-        _ = scan._methods  # refuses a variable that cannot be folded
+        _ = scan.decoder  # refuses what cannot be folded, or converted to another datum
         return scan
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -101,7 +108,7 @@ class Scan(BaseScan):
         """The stored level that is read, as far as it is built and fresh."""
         if self.needs.times:
             return self.catalog.leaf_level
-        return level_with(self.catalog, self._names)
+        return level_with(self.catalog, self._names, _COARSEST_SHIFTED if self._shifts else 0)
 
     @property
     def node_order(self) -> int:
@@ -126,10 +133,7 @@ class Scan(BaseScan):
         """The vertical datum of the heights, where it is known."""
         return self.catalog.schema.datum_of(self.fields)
 
-    def datum_of(self, arrays: Iterable[RaggedArray]) -> str | None:
-        return self.datum
-
-    def one_kind(self, weights: set[str]) -> str:
+    def _one_kind(self, weights: set[str]) -> str:
         """Return the kind of some weights, which must all be alike."""
         return one_kind(weights, f"{self.name} of {self.store.name}") or "counts"
 
@@ -139,18 +143,50 @@ class Scan(BaseScan):
     @functools.cached_property
     def _methods(self) -> dict[str, tuple[str, str | None]]:
         """For each dense array that is folded: the method, and the field that weighs it."""
-        if not self.needs.dense or not (self.is_pooled or self.catalog.pools_windows):
+        schema = self.catalog.schema if self.needs.dense else None
+        if schema is None or not (self.is_pooled or self.catalog.window):
             return {}
-        return {self._path(name): self.catalog.schema.fold_of(name) for name in self.needs.dense}
+        must_fold = self.is_pooled or self.catalog.pools_windows
+        # "all" may find more windows than a sample of the shards showed.
+        may_fold = self.catalog.window == ALL_TIME and self.catalog.first_leaf is not None
+        names = (n for n in self.needs.dense if must_fold or (may_fold and schema.dense(n).fold))
+        return {self._path(name): schema.fold_of(name) for name in names}
+
+    @functools.cached_property
+    def _weighted_by(self) -> dict[str, str]:
+        return {path: self._path(of) for path, (_, of) in self._methods.items() if of}
+
+    @functools.cached_property
+    def _shifts(self) -> dict[str, Shift]:
+        """What takes each array to the datum that was asked for, or else to that of `fields`."""
+        catalog = self.catalog
+        beside = [*map(self._path, (*self.needs.fields, *self.needs.dense))]
+        if not (catalog.datum or (self.fields and beside)) or catalog.first_leaf is None:
+            return {}
+        shifts = {}
+        for path in (*self.fields, *beside):
+            array = catalog.schema.field(path)
+            if catalog.datum or datum.known_to_differ(array.datum, self.datum):
+                shifts[path] = shift_of(array, catalog.datum or self.datum, self.store.name)
+        return {path: shift for path, shift in shifts.items() if shift is not None}
+
+    def in_datum(self, target: str | None) -> Self:
+        """Return the same scan with its heights above another vertical datum."""
+        scan = replace(self, catalog=self.catalog.changed(datum=target))
+        _ = scan.decoder  # refuses heights that cannot be converted
+        return scan
 
     @functools.cached_property
     def decoder(self) -> Decoder:
-        weighted = {path: self._path(of) for path, (_, of) in self._methods.items() if of}
-        return Decoder(self.catalog.period, self.as_stored, weighted, self.needs.times)
+        period, shifts = self.catalog.period, self._shifts
+        latitude = self.latitude if shifts else SPHERICAL
+        return Decoder(
+            period, self.as_stored, self._weighted_by, self.needs.times, shifts, latitude
+        )
 
     @functools.cached_property
     def _others(self) -> tuple[str, ...]:
-        paths = [*map(self._path, self.needs.fields), *self.decoder.weighted_by.values()]
+        paths = [*map(self._path, self.needs.fields), *self._weighted_by.values()]
         return tuple(path for path in dict.fromkeys(paths) if path not in self.fields)
 
     @property
@@ -179,13 +215,13 @@ class Scan(BaseScan):
         if commit.stamp is not None and commit.stamp.role:
             leaf = Leaf(commit, *arrays, word=holding.word, level=holding.cell_order)
         else:
-            leaf = Leaf(commit, *arrays, word=holding.word, optional=self.catalog.own_fields)
+            leaf = Leaf(commit, *arrays, word=holding.word, optional=self.catalog.root.own_fields)
             self._check_layout(leaf)
         for array in leaf.ragged:
             array.require_digests()
         if not self.as_stored and leaf.fields:
             kinds = {array.element.weights for array in leaf.fields}
-            self.one_kind(kinds | {self.catalog.schema.weights_of(self.fields) or min(kinds)})
+            self._one_kind(kinds | {self.catalog.schema.weights_of(self.fields) or min(kinds)})
         if holding.needs_sifting:
             leaf.sift_by(str(self.decoder.period))
         if self.needs.times:
@@ -194,11 +230,15 @@ class Scan(BaseScan):
 
     def _open_what_is_left(self, holding: Holding) -> list[Leaf]:
         """Open one object. If it has lost a part, raise, or skip it as the caller chose."""
+        is_leaf = holding.commit.stamp is None or not holding.commit.stamp.role
         try:
-            return [self._open_leaf(holding)]
+            leaf = self._open_leaf(holding)
+            if self.catalog.missing == "skip":
+                leaf.find_objects()
+            return [leaf]
         except MissingObjectError as error:
             self.catalog.refuse_missing([str(error)])
-            if holding.commit.stamp is None or not holding.commit.stamp.role:
+            if is_leaf:
                 warn(f"{error}; its leaf is left out")
                 return []
         leaves = leaves_under(self.catalog, holding)
@@ -214,7 +254,14 @@ class Scan(BaseScan):
             check_latitude(leaf.commit, order, catalog.latitude)
 
     def open(self, holdings: Holdings) -> Visit | None:
-        opened = self.store.overlap(self._open_what_is_left, holdings.found)
+
+        def open_one(holding: Holding) -> list[Leaf]:
+            leaves = self._open_what_is_left(holding)
+            for leaf in leaves if len(holdings.found) > 1 else ():
+                leaf.occupancy.shrink()  # a shard may have hundreds of windows
+            return leaves
+
+        opened = self.store.overlap(open_one, holdings.found)
         if not (leaves := list(itertools.chain.from_iterable(opened))):
             return None
         node, length = holdings.node, 4 ** (self.order - self.node_order)
@@ -228,6 +275,7 @@ class Scan(BaseScan):
                 self.visit(node) if self.catalog.shards_under(node, self.node_order).size else None
             )
 
+        nodes = None if self.catalog.pools_windows else nodes  # their sizes are not known
         return Shelf(open_node, self.decoder, self.order - self.node_order, nbytes, nodes)
 
     def batch(self, opened: Visit, contents: Contents, around: Contents | None = None) -> Batch:
@@ -249,7 +297,7 @@ class Scan(BaseScan):
         return Batch(
             opened.order,
             self.latitude if self.on_map else SPHERICAL,
-            self.one_kind(opened.weights),
+            self._one_kind(opened.weights),
             cells,
             digests,
             digests if around is None else self.digests(around),
@@ -315,14 +363,14 @@ class Scan(BaseScan):
         def prepare(pieces: list[Piece]) -> list[Callable[[], Batch]]:
             jobs = []
             for piece in pieces:
-                whole = np.array([[piece.start, piece.stop]])
-                own = whole if piece.wanted is None else piece.wanted
-                reach = self.reach(own)
+                reach = self.reach(own := piece.cells)
                 jobs.append((piece.visit, own, reach, shelf.slots(reach, piece.visit)))
             shelf.fill(list(dict.fromkeys(slot for job in jobs for slot in job[3])))
             return [functools.partial(make, *job) for job in jobs]
 
-        due = visit.bundles(plans, waits=(waits := self.store.waits))
+        due = visit.bundles(
+            (visit.grouped(plan, _HALO_GROUPS) for plan in plans), waits=(waits := self.store.waits)
+        )
         if not waits:
             return itertools.chain.from_iterable(map(prepare, due))
         cost, budget = visit.encoded_size, visit.FETCH_BUDGET

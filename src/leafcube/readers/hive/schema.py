@@ -1,6 +1,6 @@
 """What a hive holds: its fields, and their kinds, units, datums and times."""
 
-import functools
+import copy
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -17,6 +17,7 @@ from leafcube.formats.hive.meaning import Meaning
 from leafcube.formats.hive.pyramid import COMPOSITION
 from leafcube.formats.hive.ragged import Element, parse_element
 from leafcube.formats.zarr.array import ArrayMetadata
+from leafcube.geo.vertical import Shift
 from leafcube.readers.hive import naming
 from leafcube.readers.hive.commit import Commit, in_one_version
 from leafcube.readers.hive.fields import DenseArray, RaggedArray, parse_array_document
@@ -41,6 +42,8 @@ class Field:
     units: str | None = None
     datum: str | None = None
     """The vertical datum of its heights, where it is known."""
+    stored_datum: str | None = None
+    """The datum that they are converted from, after `Hive.to_datum`."""
     has_times: bool = False
     holds_heights: bool = False
     """False for other values, such as biomass."""
@@ -147,6 +150,23 @@ def fields_of_leaf(commit: Commit, group: str | None = None) -> list[Field]:
     return sorted(found, key=lambda array: not array.is_digest)
 
 
+def shift_of(array: Field, target: str | None, hive: str) -> Shift | None:
+    """Return what takes a field to a datum, or None if it is there or holds no heights."""
+    if not array.holds_heights:
+        return None
+    try:
+        if array.reference is not None:
+            raise ValueError(f"its heights are measured from {array.reference}")
+        shift = Shift.between(array.stored_datum or array.datum, target)
+        if shift and array.dtype is not None and (array.dtype.kind != "f" or array.fold == "sum"):
+            raise ValueError("it holds whole numbers or sums")
+    except ValueError as error:
+        raise ValueError(
+            f"{array.name} of {hive} cannot be converted to {target}: {error}"
+        ) from None
+    return shift
+
+
 def one_kind(weights: Collection[str], subject: str) -> str | None:
     """Return the kind of some weights, which must all be alike."""
     if len(set(weights)) > 1:
@@ -167,6 +187,19 @@ class Schema:
     ) -> None:
         self._name, self._manifest, self._root, self._leaf = name, manifest, root, first_leaf
         self._known: dict[str, Field] = {}
+        self._listed: dict[str, Field] = {}
+        self._datum: str | None = None
+
+    def in_datum(self, target: str) -> "Schema":
+        """Return the schema of the converted hive. The two share what either has read."""
+        schema = copy.copy(self)
+        schema._datum = target
+        return schema
+
+    def _converted(self, array: Field) -> Field:
+        if self._datum is None or array.datum is None or not array.holds_heights:
+            return array
+        return replace(array, datum=self._datum, stored_datum=array.datum)
 
     def _path(self, name: str) -> str:
         return name if "/" in name else f"{self._manifest.cell_order}/{name}"
@@ -187,12 +220,17 @@ class Schema:
         record = self._root.own_fields.get(posixpath.basename(path))
         return Field.of_record(path, record) if record and path == self._path(record.name) else None
 
-    @functools.cached_property
+    @property
     def fields(self) -> Mapping[str, Field]:
         """Every field by its bare name, the t-digests first.
 
         Where a leaf can be neither listed nor known by its stamp, `field` may still find more.
         """
+        if not self._listed:
+            self._listed.update(self._list_fields())
+        return {name: self._converted(array) for name, array in self._listed.items()}
+
+    def _list_fields(self) -> dict[str, Field]:
         group, found = str(self._manifest.cell_order), list[Field]()
         if self._leaf is not None:
             found = in_one_version(self._leaf, lambda leaf: fields_of_leaf(leaf, group))
@@ -217,6 +255,9 @@ class Schema:
 
     def field(self, name: str) -> Field:
         """Return a field by its name or its path. An unknown one is a ``ValueError``."""
+        return self._converted(self._stored(name))
+
+    def _stored(self, name: str) -> Field:
         path = self._path(naming.checked_name(name))
         if (known := self._known.get(path) or self._declared(path)) is not None:
             return known
@@ -267,7 +308,8 @@ class Schema:
     def datum_of(self, names: Collection[str]) -> str | None:
         """Return the vertical datum of fields that are pooled, or with none, of dense heights."""
         if not (arrays := self._digests(names)):
-            return None if self._root.own_fields else datum.of_dataset(self._manifest.dataset)
+            implied = None if self._root.own_fields else datum.of_dataset(self._manifest.dataset)
+            return self._datum or implied
         known = next((array for array in arrays if array.datum), arrays[0])
         for array in arrays:
             if datum.known_to_differ(known.datum, array.datum):

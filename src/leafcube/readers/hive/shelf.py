@@ -54,8 +54,8 @@ class Shelf:
         """
         self._open_node, self._decoder, self._depth = open_node, decoder, depth
         self._node_bytes = min(4**depth // 4 + 32 * _OVERHEAD, 2**20)
-        # Apart, so that a stream of chunks that are used once does not push the leaves out.
-        # A node is the dearest to get again, so a small budget goes to one node first.
+        # Nodes have a cache of their own, so that chunks that are used once do not evict them.
+        # They cost the most to open again, so a small budget goes to one node first.
         share = nbytes // 2 if nodes is None else min(nodes * self._node_bytes, nbytes * 3 // 4)
         for_nodes = max(share, min(self._node_bytes, nbytes))
         self._nodes: Cache[_Node] = Cache(for_nodes)
@@ -69,6 +69,8 @@ class Shelf:
                 if (visit := known or self._open_node(node)) is not None:
                     entry.pieces = visit.plan(visit.everything, 4**visit.chunk_depth)
                     entry.starts = np.array([piece.start for piece in entry.pieces], np.int64)
+                    if len(visit.leaves) > 1:
+                        self._nodes.reprice(node, self._node_bytes + visit.nbytes)
                 entry.visit, entry.is_open = visit, True
         return entry
 
@@ -124,6 +126,9 @@ class Shelf:
         for slot in slots:
             if (whole := self._decoded.get(slot.key)) is None:
                 whole = self._decoder.contents(slot.piece)
+                for name, batches in whole.digests.items():
+                    if len(batches) > 1:  # once, and not again for each halo that it lies in
+                        whole.digests[name] = [self._decoder.pooled(batches)]
                 self._decoded.put(slot.key, whole, whole.nbytes)
             found.add(whole, cells)
         return found

@@ -22,6 +22,8 @@ FETCH_BUDGET = 32 * 2**20
 """Encoded bytes that may be under way or waiting to be decoded."""
 LARGEST_PIECE = 64 * 2**20
 """A piece with more encoded bytes than this is fetched bit by bit, while it is decoded."""
+_ARRAY_BYTES = 16 * 2**10
+"""What an opened array holds: its document, shard index and checksums."""
 _REMOTE_BATCH, _LOCAL_BATCH = 4 * 2**20, 2 * 2**20
 
 
@@ -51,6 +53,10 @@ class Piece:
     nbytes: int = 0
     encoded: list[memoryview | None] | None = None
     """The bytes of ``chunks``, once they are fetched."""
+
+    @property
+    def cells(self) -> Ranges:
+        return np.array([[self.start, self.stop]]) if self.wanted is None else self.wanted
 
     def holding(self, encoded: list[memoryview | None] | None) -> "Piece":
         return Piece(
@@ -83,6 +89,13 @@ class Visit:
     @property
     def waits(self) -> bool:
         return self.leaves[0].store.waits
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly what its opened leaves keep in memory."""
+        return sum(
+            min(x.occupancy.nbytes, 2**20) + _ARRAY_BYTES * (1 + len(x.arrays)) for x in self.leaves
+        )
 
     @property
     def digest_arrays(self) -> list[RaggedArray]:
@@ -258,6 +271,23 @@ def bundles(
                 bundle, held = [], 0
         if bundle:
             yield bundle
+
+
+def grouped(pieces: Sequence[Piece], limits: Sequence[tuple[int, int]]) -> list[Piece]:
+    """Join a visit's pieces in aligned squares, by the first (pieces, bytes) limit that fits."""
+    if len(pieces) < 2 or not limits:
+        return list(pieces)
+    (count, most), joined = limits[0], []
+    size = count * (pieces[0].stop - pieces[0].start)
+    for _, members in itertools.groupby(pieces, lambda piece: piece.start // size):
+        group = list(members)
+        if (nbytes := encoded_size(group)) > most or len(group) == 1:
+            joined += grouped(group, limits[1:])
+            continue
+        cells = ranges.merged(*np.concatenate([piece.cells for piece in group]).T)
+        chunks = [chunk for piece in group for chunk in piece.chunks]
+        joined.append(Piece(group[0].visit, group[0].start, group[-1].stop, cells, chunks, nbytes))
+    return joined
 
 
 def encoded_size(pieces: Iterable[Piece]) -> int:

@@ -1,6 +1,5 @@
 """Holding a hive's root coverage and its pyramid against its leaves."""
 
-import itertools
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 
@@ -32,31 +31,28 @@ def _pointers(catalog: Catalog, leaves: list[HiveLeaf]) -> list[Pointer | None]:
 
 def _absent_leaves(catalog: Catalog) -> Iterator[Finding]:
     shards = catalog.shards(catalog.everything)
-    leaves = catalog.leaves_at(shards)
-    found = zip(leaves, _pointers(catalog, leaves), strict=True)
-    must_exist, seen = catalog.directory.listed is not None, 0
-    for _, group in itertools.groupby(found, lambda pair: pair[0].id):
-        pointers, seen = [pointer for _, pointer in group], seen + 1
-        absent = [pointer for pointer in pointers if pointer and pointer.content is None]
-        if must_exist and len(absent) == len(pointers):
-            yield Finding(absent[0].root.name, Problem((), absent[0].listed_absence(), "missing"))
-            continue
-        for pointer in filter(None, pointers):
+    words = morton.from_nested(shards, catalog.manifest.shard_order)
+    leaves, ids = catalog.leaves_at(shards), morton.to_decimal(words).tolist()
+    by_shard: dict[str, dict[str | None, Pointer]] = {shard: {} for shard in ids}
+    damaged = set()
+    for leaf, pointer in zip(leaves, _pointers(catalog, leaves), strict=True):
+        if pointer is None:
+            damaged.add(leaf.id)
+        else:
+            by_shard[leaf.id][leaf.window] = pointer
+    for shard, pointers in by_shard.items():
+        absences = catalog.absences(shard, pointers) if pointers or shard not in damaged else []
+        for absence in absences:
+            names = (p.root.name for p in pointers.values() if p.root.name in absence)
+            folder = catalog.store.child(catalog.manifest.folder(shard)).name
+            yield Finding(next(names, folder), Problem((), absence, "missing"))
+        for pointer in () if absences else pointers.values():
             name = pointer.root.name
             if pointer.content is not None and pointer.stamp is None:
                 yield warning(name, "has no commit stamp, so reads of the hive leave it out")
-            elif incomplete := pointer.incompleteness():
-                yield Finding(name, Problem((), incomplete, "missing"))
             elif pointer.content is None and (lost := pointer.orphaned_versions()):
                 # Other writers make a version first, and may have been stopped after that.
-                yield Finding(name, Problem((), lost, "missing"), catalog.root.own_format < 2)
-    if must_exist and seen < shards.size:
-        ids = {leaf.id for leaf in leaves}
-        for shard in morton.to_decimal(morton.from_nested(shards, catalog.manifest.shard_order)):
-            if shard not in ids:
-                name = catalog.store.child(catalog.manifest.folder(str(shard))).name
-                message = f"the root coverage lists the shard {shard}, which has no leaf"
-                yield Finding(name, Problem((), message, "missing"))
+                yield Finding(name, Problem((), lost, "missing"), is_warning=True)
 
 
 def _hidden_leaves(catalog: Catalog) -> Iterator[Finding]:

@@ -4,7 +4,6 @@ import html
 import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,17 +21,6 @@ from leafcube.readers.hive.latitude import SPHERICAL, declared_latitude
 from leafcube.readers.hive.schema import Field, fields_of_leaf
 
 _MOST_WINDOWS = 12
-
-
-class ArrayInfo(NamedTuple):
-    name: str
-    holds: str
-    weights: str
-
-
-def hive_fields(catalog: Catalog) -> list[ArrayInfo]:
-    fields = catalog.schema.fields.values()
-    return [ArrayInfo(f.name, f.description, f.kind * f.is_digest) for f in fields]
 
 
 def _printable(text: str) -> str:

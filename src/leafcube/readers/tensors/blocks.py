@@ -150,11 +150,8 @@ class BlockMaker:
 
     def _direct(self, visit: Visit, depth: int, dtype: np.dtype[Any]) -> DirectBlocks | None:
         options, (array, *others) = self._options, visit.leaves[0].arrays
-        if (
-            others
-            or options.out is not None
-            or not (visit.is_plain and self._scan.decoder.as_stored)
-        ):
+        is_unchanged = self._scan.decoder.as_stored and not self._scan.decoder.shifts
+        if others or options.out is not None or not (visit.is_plain and is_unchanged):
             return None
         assert isinstance(array, RaggedArray)
         if not DirectBlocks.suits(array, depth):

@@ -104,9 +104,8 @@ class Origin:
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: value for name, value in options.items() if value is not None and value is not False
-    }
+    given = {k: value for k, value in options.items() if value is not None and value is not False}
+    return {k: value for k, value in given.items() if k != "missing" or value != "raise"}
 
 
 def _is_hive(store: Store) -> bool:
@@ -156,6 +155,8 @@ def find_origin(
     }
     if catalog.period is not None:
         description |= {"when": str(catalog.period), "straddling": catalog.period.straddling}
+    if catalog.datum is not None:
+        description["vertical_datum"] = catalog.datum
     if catalog.order < catalog.manifest.cell_order:
         description["order"] = catalog.order
     scan = Scan.of_hive(catalog, checked_name(field), selection, as_stored=True, on_map=False)

@@ -10,6 +10,7 @@ from leafcube.errors import ObjectChangedError
 from leafcube.readers.hive.catalog import Missing
 from leafcube.readers.hive.opening import read_catalog
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
+from leafcube.store.stopping import unwinding_on_sigterm
 from leafcube.writers.export.runners import Runner, open_runner
 from leafcube.writers.overviews import upkeep
 from leafcube.writers.overviews.builder import Builder, stages
@@ -73,6 +74,7 @@ def _build(
     )
 
 
+@unwinding_on_sigterm()
 def build_overviews(
     root: StoreLike,
     *,

@@ -137,9 +137,9 @@ class Builder:
         folder, name = store.split()
         unstamp(store)
         _clear(store, made.objects)
-        if not self._is_column(place.node) and place.exists:  # zagg's scratch is outdated too
+        if not self._is_column(place.node) and place.exists:  # zagg's working copy is outdated too
             folder.delete(column_name(place.window))
-        store.overlap(lambda key: store.write(key, made.objects[key]), made.objects)
+        store.write_all(made.objects)
         if not self._unchanged(site, sources):
             unstamp(store)  # another builder may have stamped what was just overwritten
             return False
@@ -152,6 +152,14 @@ class Builder:
             raise ObjectChangedError(f"the pyramid was declared anew while {name} was built")
         return False
 
+    def _empty(self, place: Place) -> bool:
+        """Remove the arrays of a place that has no sources, unless it has some by now."""
+        folder, name = place.store.split()
+        with folder.lock(name):
+            if is_unchanged := self._unchanged(Site(place.node, place.window), []):
+                _clear(place.store, [])
+        return is_unchanged
+
     def _is_sound(self, place: Place, sources: Sequence[Place]) -> bool:
         if place.attributes is None or not levels.follows(self.recipe, place):
             return False
@@ -161,10 +169,10 @@ class Builder:
         """Return a site's place and whether it was built, or None if its sources changed."""
         sources, place = self._sources(*site), self._place(site)
         if not sources:
-            if place.attributes is None:
-                return place, False
-            unstamp(place.store)
-            return None
+            if place.attributes is not None:
+                unstamp(place.store)
+                return None
+            return (place, False) if not place.exists or self._empty(place) else None
         if not force and self._is_sound(place, sources):
             return place, False
         shard_order = self.recipe.manifest.shard_order

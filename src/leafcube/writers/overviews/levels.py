@@ -173,6 +173,8 @@ def overview(
     encoded = encode(place.node, {order: slab}, folds, shared, role="overview", threads=threads)
     stamp = _stamp(encoded, place.window, sources) | {"run_id": run_id}
     below = [source.attributes or {} for source in sources]
+    if (leaves := derived.of_leaves(below)) is not None:
+        stamp[OWN_KEY][derived.LEAVES_KEY] = leaves
     made = {
         "spec": "zagg-overview/2",
         "node": place.node,
