@@ -6,20 +6,16 @@ It reads ``lidar/`` in the outside test data, and needs h5py, laspy, pyproj and 
 """
 
 import argparse
-import io
 import warnings
-import zipfile
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 import leafcube as lc
-from benchmarks import harness
+from benchmarks import accuracy_waveforms, harness
 
 PHOTONS = ["ground", "ground_quality", "canopy_height", "p5", "p98"]
-SHOTS = [*PHOTONS, "cover", "pai", "pavd", "fhd"]
-GEDI = {"Cerrado": "GEDI0{}_*_sub.zip", "Redwood": "redwood_GEDI0{}_*.h5"}
 SURVEYS = {
     "bcts": ("bcts_1", "bcts_2"),
     "Megaplot": ("Megaplot",),
@@ -32,11 +28,7 @@ STRIP, APART, SIGNAL, NOISE, WINDOW = 11, 30, 1.4, 6, 400
 
 def _open(path):
     h5py = harness.peer("h5py")
-    if path.suffix != ".zip":
-        return h5py.File(path)
-    with zipfile.ZipFile(path) as archive:
-        name = next(name for name in archive.namelist() if name.endswith(".h5"))
-        return h5py.File(io.BytesIO(archive.read(name)))
+    return h5py.File(path)
 
 
 def _ids(lon, lat, order=19):
@@ -50,36 +42,6 @@ def _measured(store, field, names=PHOTONS, **options):
 def _tops(lon, lat, heights):
     """Return each cell's 98th percentile of heights above the true ground."""
     return pd.Series(heights).groupby(_ids(lon, lat)).quantile(0.98)
-
-
-def _shots(path, columns):
-    with _open(path) as file:
-        beams = [
-            beam for name, beam in file.items() if name[:4] == "BEAM" and "shot_number" in beam
-        ]
-        found = {
-            name: list(np.concatenate([beam[dataset][:] for beam in beams]))
-            for name, dataset in ({"shot": "shot_number"} | columns).items()
-        }
-    return pd.DataFrame(found).set_index("shot")
-
-
-def gedi(site, **options):
-    """Return a row for each shot: its metrics, and NASA's as ``true_*``."""
-    folder = harness.outside("lidar", "gedi")
-    l1b, l2a, l2b = (next(folder.glob(GEDI[site].format(p))) for p in ("1_B", "2_A", "2_B"))
-    lc.ingest([l1b, l2a], store := {}, **options)
-    places = {"x": "geolocation/longitude_bin0", "y": "geolocation/latitude_bin0"}
-    plants = {"cover": "cover", "pai": "pai", "pavd": "pavd_z", "fhd": "fhd_normal"}
-    nasa = (
-        _shots(l1b, places)
-        .join(_shots(l2a, {"true_ground": "elev_lowestmode", "rh": "rh"}), how="inner")
-        .join(_shots(l2b, {f"true_{k}": dataset for k, dataset in plants.items()}), how="inner")
-    )
-    nasa = nasa[nasa.true_cover >= 0].copy()  # L2B has fill where it failed
-    nasa["true_height"] = [rh[98] for rh in nasa.rh]
-    nasa.index = _ids(nasa.x.to_numpy(), nasa.y.to_numpy(), 18)
-    return _measured(store, "rx_flux", SHOTS).join(nasa, how="inner")
 
 
 def wyoming(confidence):
@@ -227,27 +189,14 @@ def _quality_row(name, cells):
     return name, part(0, 0.5), part(0.5, 0.8), part(0.8, 2)
 
 
-def _plants_row(name, shots):
-    density = shots[[f"pavd_{metres}" for metres in range(0, 150, 5)]].to_numpy()
-    theirs = np.stack(shots.true_pavd.tolist())
-    used = (density > 0) | (theirs > 0)
-    return (
-        name,
-        *(_figures(shots[metric], shots[f"true_{metric}"]) for metric in ("cover", "pai")),
-        _figures(density[used], theirs[used], 3),
-        _figures(shots.fhd, shots.true_fhd),
-    )
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seeds", type=int, default=4, help="How often to draw the tracks.")
     seeds = range(200, 200 + parser.parse_args().seeds)
     warnings.simplefilter("ignore", UserWarning)
 
-    shots = {site: gedi(site) for site in GEDI}
-    shots["Redwood, zagg's clip"] = gedi("Redwood", clip_sigma="zagg")
-    sites = shots | {"Wyoming, all photons": wyoming(-2), "Wyoming, confidence ≥ 2": wyoming(2)}
+    accuracy_waveforms.main()
+    sites = {"Wyoming, all photons": wyoming(-2), "Wyoming, confidence ≥ 2": wyoming(2)}
     clouds = {name: Cloud.read(name) for names in SURVEYS.values() for name in names}
     for site, names in SURVEYS.items():
         for label in ("clean", "noisy"):
@@ -258,7 +207,6 @@ def main():
 
     header = "Ground", "Within 2 m", "5th percentile", "Canopy height", "98th less 5th"
     _table(("Site", "Cells", "With a value", *header), (_site_row(*site) for site in sites.items()))
-    _table(("Site", "Cover", "PAI", "PAVD", "FHD"), (_plants_row(*site) for site in shots.items()))
     found = [site for site in sites.items() if "class 2" not in site[0]]
     _table(("Site", "Under 0.5", "0.5 to 0.8", "0.8 and over"), (_quality_row(*s) for s in found))
 
