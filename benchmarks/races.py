@@ -12,6 +12,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import json
 import multiprocessing
 import multiprocessing.connection
 import random
@@ -21,12 +22,13 @@ import traceback
 import uuid
 import warnings
 
+import google_crc32c
 import numpy as np
 
 import leafcube as lc
 from leafcube.store import open_store
 
-RACES = ("one leaf", "other leaves", "other fields")
+RACES = ("one leaf", "other leaves", "other fields", "removals", "conversion")
 ORDERS, POINTS, FIRST = (3, 4, 5), 20, "h_tdigest"
 
 
@@ -37,12 +39,49 @@ class Write:
     height: int
     lon: float
     field: str = FIRST
+    is_named: bool = False
+    removes: bool = False
+    """Whether it takes out what the same write put in."""
 
     def __call__(self):
+        name = f"height {self.height}" if self.is_named else None
+        if self.removes:
+            lc.remove(self.root, name, storage_options=self.storage_options, threads=1)
+            return
         lon, lat = self.lon + np.linspace(0, 0.01, POINTS), np.full(POINTS, 20.0)
         options = {"orders": ORDERS, "storage_options": self.storage_options, "threads": 1}
         z = np.full(POINTS, self.height)
-        lc.write_hive(self.root, lon, lat, z, field=self.field, if_exists="append", **options)
+        options |= {"field": self.field, "source": name, "if_exists": "append"}
+        lc.write_hive(self.root, lon, lat, z, **options)
+
+
+def make_older(root, storage_options=None, number=2):
+    """Relabel a hive of unnamed points as one of an older format, which had no list of sources."""
+    store = open_store(root, storage_options)
+    documents = {key: json.loads(store.read(key)) for key in _keys_under(store) if ".json" in key}
+    manifest, coverage = documents["morton_hive.json"], json.loads(store.read("coverage.moc"))
+    manifest["leafcube"]["format"] = number
+    del manifest["leafcube"]["products"]
+    coverage.pop("leafcube", None)
+    changed = {"morton_hive.json": manifest, "coverage.moc": coverage}
+    for key in [key for key in documents if key.endswith("/sources.json")]:
+        version = key.removesuffix("/sources.json")
+        entries = {field: own for field, (own,) in documents[key].items()}
+        checksums = {}
+        if lines := {field: e["timeline"] for field, e in entries.items() if "timeline" in e}:
+            times = json.loads(store.read(f"{version}/temporal.toc")) | {"leafcube": lines}
+            changed[f"{version}/temporal.toc"] = times
+            checksums["temporal.toc"] = google_crc32c.value(json.dumps(times).encode())
+        for folder in (version, version.rpartition("/")[0]):
+            changed[f"{folder}/zarr.json"] = documents[f"{folder}/zarr.json"]
+            stamp = changed[f"{folder}/zarr.json"]["attributes"]["morton_hive_commit"]
+            checksums = stamp["leafcube"]["crc32c"] | checksums
+            del checksums["sources.json"]
+            batches = {field: entry["fingerprints"] for field, entry in entries.items()}
+            stamp["leafcube"] = {"format": number, "batches": batches, "crc32c": checksums}
+        store.delete(key)
+    for key, document in changed.items():
+        store.write(key, json.dumps(document).encode())
 
 
 def weights(root, storage_options, field):
@@ -59,6 +98,8 @@ class Read:
     root: str
     storage_options: dict | None
     least: frozenset
+    doomed: frozenset
+    """The heights that are being removed."""
 
     def __call__(self):
         """Return the heights seen, or None for an error. A warning counts as one."""
@@ -67,7 +108,7 @@ class Read:
             found = weights(self.root, self.storage_options, FIRST)
             assert set(found.values()) == {POINTS}, f"a reader saw {found}"
             assert self.least <= found.keys(), f"a reader saw {found}, after {set(self.least)}"
-            return frozenset(found)
+            return frozenset(found) - self.doomed
         return None
 
 
@@ -113,7 +154,7 @@ def _keys_under(store):
 def _check(done, cut_off):
     for field in {write.field for write in done}:
         found = weights(done[0].root, done[0].storage_options, field)
-        needed = {write.height for write in done if write.field == field}
+        needed = {write.height for write in done if write.field == field and not write.removes}
         allowed = needed | {write.height for write in cut_off if write.field == field}
         assert needed <= found.keys() <= allowed, f"{field} has {found}, and needs {needed}"
         assert set(found.values()) == {POINTS}, f"{field} has {found}"
@@ -127,17 +168,25 @@ def _judge(done, killed):
     lons = {write.lon for write in killed + done * spreads}
     further = [dataclasses.replace(done[0], height=9 + n, lon=lon) for n, lon in enumerate(lons)]
     for write in [*killed, *further]:
-        write()
+        try:
+            write()
+        except ValueError as error:  # a removal that was killed when it had just finished
+            if "has no source" not in str(error):
+                raise
     everyone = [*done, *killed, *further]
     if killed:
         _check(everyone, [])
     store = open_store(done[0].root, done[0].storage_options)
-    keys, leaves = list(_keys_under(store)), len({write.lon for write in everyone})
+    keys, leaves = list(_keys_under(store)), len({w.lon for w in everyone if not w.removes})
     versions = {found[0] for key in keys if (found := re.match(".*/run-[^/]*", key))}
     assert len(versions) == leaves, f"versions are left over: {versions}"
     assert not [key for key in keys if key.endswith(".partial")], keys
     arrays = collections.Counter(key.split("/")[-2] for key in keys if key.endswith("/zarr.json"))
     assert all(arrays[write.field] == leaves for write in everyone), arrays
+    assert sum(key.endswith("/sources.json") for key in keys) == leaves, "a leaf is not converted"
+    assert (
+        len(lc.open_hive(done[0].root, storage_options=done[0].storage_options).leaves()) == leaves
+    )
     store.delete("")
 
 
@@ -194,15 +243,23 @@ class Races:
 
     def trial(self, race):
         place = f"{self.root}/{uuid.uuid4().hex}", self.storage_options
-        first, writes = Write(*place, 0, 10), {}
-        self._call(first)
+        earlier, writes = [Write(*place, 0, 10)], {}
+        self._call(earlier[0])
         for n in range(1, 1 + self.random.randint(2, self.most)):
-            leaf = {"one leaf": 0, "other leaves": n, "other fields": n % 3}[race]
+            leaf = {"one leaf": 0, "other leaves": n}.get(race, n % 3)
             field = f"field{n}" if race == "other fields" else FIRST
-            writes[n] = Write(*place, n, 10 + 20 * leaf, field)
+            writes[n] = Write(*place, n, 10 + 20 * leaf, field, is_named=race in RACES[3:])
+            if race == "removals" and self.random.random() < 0.5:
+                self._call(writes[n])
+                writes[n] = dataclasses.replace(writes[n], removes=True)
+        if race == "conversion":
+            earlier.append(Write(*place, 31, 90))
+            self._call(earlier[-1])
+            self._call(functools.partial(make_older, *place))
+        doomed = frozenset(write.height for write in writes.values() if write.removes)
         tally = self.tallies[race]
-        killed = self._run(writes, Read(*place, frozenset([0])), tally)
-        done = [first, *(write for write in writes.values() if write not in killed)]
+        killed = self._run(writes, Read(*place, frozenset([0]), doomed), tally)
+        done = [*earlier, *(write for write in writes.values() if write not in killed)]
         self._call(functools.partial(_judge, done, killed))
         tally.update(trials=1, writers=len(writes), killed=len(killed))
 

@@ -39,6 +39,7 @@ _HOMES = {
     "read_cell": "readers.ragged",
     "read_ragged": "readers.ragged",
     "read_tensors": "readers.tensors",
+    "remove": "writers.hive",
     "rowcol_to_rank": "morton",
     "update_asdf": "writers.asdf",
     "write_asdf": "writers.asdf",

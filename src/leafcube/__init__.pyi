@@ -36,6 +36,7 @@ from leafcube.writers.asdf import StoredAs as StoredAs
 from leafcube.writers.asdf import update_asdf as update_asdf
 from leafcube.writers.asdf import write_asdf as write_asdf
 from leafcube.writers.demo import write_demo_hive as write_demo_hive
+from leafcube.writers.hive import remove as remove
 from leafcube.writers.hive import write_hive as write_hive
 from leafcube.writers.ingest import ingest as ingest
 from leafcube.writers.overviews import build_overviews as build_overviews

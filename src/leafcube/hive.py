@@ -30,6 +30,7 @@ from leafcube.readers.hive.directory import HiveLeaf
 from leafcube.readers.hive.opening import Windows, open_catalog
 from leafcube.readers.hive.period import Moment, Period
 from leafcube.readers.hive.scan import Scan
+from leafcube.readers.hive.sources import source_table
 from leafcube.readers.inspect import summary
 from leafcube.readers.tensors import stream_blocks
 from leafcube.readers.tensors.blocks import TensorBlock
@@ -123,6 +124,24 @@ class Hive:
     def windows(self) -> tuple[str, ...]:
         """The labels of the store's time windows, if it has any."""
         return self._catalog.windows
+
+    @property
+    def sources(self) -> "pd.DataFrame":
+        """The granules and files in the selected leaves, by the names that `remove` takes.
+
+        There is a row for each source and field, with its ``name``, ``product``, ``version``,
+        ``field``, the UTC ``start`` and ``end`` of its points, and the number of ``points``. A
+        hive that another program wrote has no rows.
+
+        Examples
+        --------
+        >>> import leafcube as lc
+        >>> _ = lc.write_hive("named", [-76.56], [38.89], [12.5], source="survey")
+        >>> lc.open_hive("named").sources[["name", "field", "points"]]
+             name      field  points
+        0  survey  h_tdigest       1
+        """
+        return source_table(self._catalog)
 
     def select(
         self,

@@ -13,7 +13,17 @@ from leafcube.cli.repeats import refuse_repeats
 from leafcube.cli.wording import with_flags
 from leafcube.store.stopping import unwinding_on_sigterm
 
-_COMMANDS = ("demo", "info", "tensors", "canopy", "metrics", "ingest", "overviews", "validate")
+_COMMANDS = (
+    "demo",
+    "info",
+    "tensors",
+    "canopy",
+    "metrics",
+    "ingest",
+    "remove",
+    "overviews",
+    "validate",
+)
 _EXPECTED = (ValueError, TypeError, LookupError, OverflowError, OSError, ImportError, MemoryError)
 
 

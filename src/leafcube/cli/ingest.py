@@ -68,13 +68,13 @@ def _clip_sigma(context: click.Context, parameter: click.Parameter, text: str | 
     help="HEALPix orders [9,13,19; for GEDI, 9,12,18]. Order-19 cells are 12 m across, and each "
     "order less doubles that.",
 )
-@click.option("--delta", default=4096.0, help="Roughly the most centroids in a cell [4096].")
+@click.option(
+    "--delta", type=float, help="Roughly the most centroids in a cell [the field's, or 4096]."
+)
 @click.option(
     "--latitude",
     type=click.Choice(list(LATITUDES)),
-    default="authalic",
-    show_default=True,
-    help="The grid's latitude convention.",
+    help="The grid's latitude convention [the hive's, or authalic].",
 )
 @click.option(
     "--nodata",

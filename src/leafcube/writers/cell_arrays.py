@@ -1,6 +1,7 @@
 """Encoding the arrays of leaves, columns and overviews. Nothing here touches a store."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,8 +42,8 @@ class Chunk(NamedTuple):
 class ArrayFormat:
     """How an array is stored, given a `leaf_documents.dense_array` or `ragged_array`."""
 
-    def __init__(self, document: Document, *, has_checksums: bool = True) -> None:
-        self.meta, self.has_checksums = ArrayMetadata(document), has_checksums
+    def __init__(self, document: Document) -> None:
+        self.meta = ArrayMetadata(document)
         self.is_ragged = document["data_type"] == leaf_documents.RAGGED_TYPE
         (cells,), outer = document["shape"], document["codecs"][0]
         self.is_sharded = outer["name"] == "sharding_indexed"
@@ -53,8 +54,6 @@ class ArrayFormat:
         self.chain = layout_of(self.meta).chain((self.chunk_cells,))
 
     def dense(self, values: NDArray[Any]) -> Chunk:
-        if values.dtype != self.meta.dtype:  # format 1 counts in int32
-            values = np.minimum(values, np.iinfo(self.meta.dtype).max).astype(self.meta.dtype)
         return Chunk(self.chain.encode(values), values)
 
     def ragged(
@@ -78,6 +77,13 @@ class ArrayFormat:
             else:
                 builder.add(slot, self.ragged(values[start : (start := start + part.sum())], part))
         return builder.finish()
+
+    def pack(self, bodies: Sequence[Buffer | None], content_hash: str) -> EncodedArray:
+        """Return the array that has these encoded chunks, one for each slot."""
+        own = {checksums.OWN_KEY: {checksums.CRC_KEY: checksums.spell_chunk_checksums(bodies)}}
+        document = self.meta.document | {"attributes": self.meta.document["attributes"] | own}
+        data = shard.pack(self.meta, bodies) if self.is_sharded else bytes(bodies[0] or b"")
+        return EncodedArray(nodes.dumped(document), data, content_hash)
 
     @functools.cached_property
     def empty(self) -> EncodedArray:
@@ -106,10 +112,5 @@ class ArrayBuilder:
 
     def finish(self) -> EncodedArray:
         self._skip_to(self._form.chunks)
-        meta, bodies, self._bodies = self._form.meta, self._bodies, []
-        document = meta.document
-        if self._form.has_checksums:
-            own = {checksums.CRC_KEY: checksums.spell_chunk_checksums(bodies)}
-            document = document | {"attributes": document["attributes"] | {checksums.OWN_KEY: own}}
-        data = shard.pack(meta, bodies) if self._form.is_sharded else bytes(bodies[0] or b"")
-        return EncodedArray(nodes.dumped(document), data, self._hash.hexdigest())
+        bodies, self._bodies = self._bodies, []
+        return self._form.pack(bodies, self._hash.hexdigest())

@@ -1,4 +1,4 @@
-"""Hive format 2 against zagg's rules, format 1 beside it, and damage to either."""
+"""Hive format 3 against zagg's rules, and damage to it."""
 
 import base64
 import json
@@ -14,8 +14,8 @@ import zstandard
 import leafcube as lc
 from leafcube.writers import cell_arrays as arrays
 from tests.support import needs
-from tests.writers.hive.support import as_format_1, counts, hashes, write
-from tests.writers.support import arrays_of, cloud, committed, files, pointer, run, stored
+from tests.writers.hive.support import counts, hashes, write
+from tests.writers.support import cloud, committed, files, pointer, run, stored
 
 HERE, AGAIN = cloud(1, 30, spread=0.2), cloud(2, 30, spread=0.2)
 TIMES = np.datetime64("2020") + np.arange(30).astype("m8[D]")
@@ -32,13 +32,14 @@ def layout(path):
     return document["data_type"], [(c["name"], c.get("configuration", {})) for c in inner]
 
 
-def test_format_2_is_spelled_as_zagg_spells_it(tmp_path):
+def test_format_3_is_spelled_as_zagg_spells_it(tmp_path):
     write(tmp_path, HERE)
     leaf, version = only_leaf(tmp_path)
     (theirs,) = needs.data("hive", "real", "gedi_cerrado").glob("**/run-*/18")
-    for ours, name in (("h_tdigest", "rx_flux"), ("morton", "morton")):
-        assert layout(version / "9" / ours) == layout(theirs / name)
-    assert layout(version / "9" / "count") == ("int64", [("bytes", {"endian": "little"})])
+    assert layout(version / "9/h_tdigest") == layout(theirs / "rx_flux")
+    codecs = [("bytes", {"endian": "little"}), ("zstd", {"level": 1, "checksum": False})]
+    assert layout(version / "9/count") == ("int64", codecs)
+    assert layout(version / "9/morton") == ("uint64", codecs)
     assert not zstandard.get_frame_parameters(
         (version / "9/h_tdigest/c/0").read_bytes()
     ).has_checksum
@@ -47,7 +48,7 @@ def test_format_2_is_spelled_as_zagg_spells_it(tmp_path):
     assert "run_id" not in pointer(leaf)
     manifest = json.loads((tmp_path / "morton_hive.json").read_text())
     assert manifest["pyramid"] == {"spec": "zagg-pyramid/1", "overview": {"orders": []}}
-    assert manifest["leafcube"]["format"] == 2
+    assert manifest["leafcube"]["format"] == 3
 
 
 def test_each_chunk_has_its_crc32c(tmp_path):
@@ -84,34 +85,16 @@ def test_an_append_encodes_only_the_chunks_that_get_points(tmp_path, monkeypatch
     assert sum(rows != before[word] for word, rows in stored(tmp_path).items()) == 1
 
 
-def test_format_1_stays_format_1(tmp_path):
-    old, new = as_format_1(tmp_path / "old"), tmp_path / "new"
-    for root in (old, new):
-        write(root, HERE)
-        write(root, AGAIN, field="noise")
-        write(root, AGAIN, if_exists="append")
-    assert (stored(old), counts(old)) == (stored(new), counts(new))
-    leaf, version = only_leaf(old)
-    assert version.name == f"run-{pointer(leaf)['run_id']}"
-    assert pointer(leaf)["leafcube"].keys() == {"format", "batches"}
-    assert arrays_of(leaf)["count"].dtype == "int32"
-    assert all(
-        zstandard.get_frame_parameters(p.read_bytes()).has_checksum for p in leaf.glob("**/0")
-    )
-    with pytest.raises(ValueError, match="format 1 has none"):
-        write(old, HERE, times=TIMES, field="timed")
-
-
-@pytest.mark.parametrize("revision", [1, 2])
 @pytest.mark.parametrize("damage", ["lost", "cut short", "flipped"])
-def test_damage_to_any_object_is_refused_or_does_no_harm(tmp_path, revision, damage):
+def test_damage_to_any_object_is_refused_or_does_no_harm(tmp_path, damage):
     root, sound = tmp_path / "hive", tmp_path / "sound"
-    write(as_format_1(root) if revision == 1 else root, HERE, times=TIMES if revision > 1 else None)
+    write(root, HERE, times=TIMES)
+    write(root, HERE[:2] + AGAIN[2:], times=TIMES, source="second", if_exists="append")
     write(root, AGAIN, field="noise")
-    options = {"if_exists": "append", "times": TIMES if revision > 1 else None}
+    options = {"if_exists": "append", "times": TIMES}
     write(shutil.copytree(root, sound), AGAIN, **options)
     leaf, version = only_leaf(root)
-    rebuilt = {version / key for key in ("coverage.moc", "9/zarr.json")}
+    rebuilt = {version / key for key in ("coverage.moc", "temporal.toc", "9/zarr.json")}
     rebuilt |= set(version.glob("9/morton/**/*"))
     for path in [path for path in leaf.rglob("*") if path.is_file() and path not in rebuilt]:
         data = path.read_bytes()

@@ -5,13 +5,16 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
 import leafcube as lc
 from benchmarks import harness, races
 from leafcube.errors import ConflictError
-from leafcube.store import Store
+from leafcube.store import Store, locks
+from leafcube.store.backend import LocalFiles
+from leafcube.writers import racing
 from tests.writers.hive.support import write
 from tests.writers.support import Fuse, cloud, committed, files
 
@@ -33,7 +36,7 @@ def test_processes_on_s3_all_land(bucket):
     options = ["--endpoint-url", bucket.endpoint, "--trials", "1", "--writers", "3"]
     command = [sys.executable, "-m", "benchmarks.races", bucket.url, *options]
     result = subprocess.run(command, capture_output=True, text=True, cwd=harness.REPOSITORY)
-    assert result.stdout.count(" 1 trials") == 3, result.stderr
+    assert result.stdout.count(" 1 trials") == len(races.RACES), result.stderr
 
 
 @forks
@@ -51,6 +54,13 @@ for shown in (False, True):
 print(written.points)
 """
     assert subprocess.check_output([sys.executable, "-c", script], timeout=120).strip() == b"1"
+
+
+@pytest.fixture
+def _impatient(monkeypatch):
+    """A rival that runs within one of our puts would wait in vain for our claim to end."""
+    monkeypatch.setattr(racing, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(racing, "_CLAIM_SECONDS", 0)
 
 
 def add(store, height, lon=10, field=races.FIRST):
@@ -71,6 +81,7 @@ class Rivalled(dict):
             self.rival(self)
 
 
+@pytest.mark.usefixtures("_impatient")
 @pytest.mark.parametrize("exclusion", ["conditional", "none"])
 @pytest.mark.parametrize(
     ("is_new", "ours", "theirs"),
@@ -83,7 +94,6 @@ class Rivalled(dict):
 )
 def test_a_rival_at_any_step_costs_nothing(monkeypatch, exclusion, is_new, ours, theirs):
     monkeypatch.setattr(Store, "exclusion", exclusion)
-    monkeypatch.setattr("leafcube.writers.hive.racing._FIRST_PAUSE", 0)
     start = {}
     if not is_new:
         add(start, 0)
@@ -108,8 +118,9 @@ def test_a_rival_at_any_step_costs_nothing(monkeypatch, exclusion, is_new, ours,
             assert versions == {"zarr.json", stamp["current"]}
 
 
-def test_with_no_exclusion_a_lost_update_keeps_the_old_data(monkeypatch):
-    """The rival commits between our last look at the stamp and our put."""
+@pytest.mark.usefixtures("_impatient")
+def test_with_no_exclusion_a_lost_update_is_an_error_and_keeps_the_old_data(monkeypatch):
+    """The rival takes us for dead, and commits between our last look at the stamp and our put."""
 
     class Blind(dict):
         is_due = False
@@ -124,8 +135,54 @@ def test_with_no_exclusion_a_lost_update_keeps_the_old_data(monkeypatch):
     store = Blind()
     add(store, 0)
     store.is_due = True
-    add(store, 1)
+    with pytest.raises(TimeoutError, match="both writers again"):
+        add(store, 1)
     assert races.weights(store, None, races.FIRST) == {0: races.POINTS, 1: races.POINTS}
+    add(store, 2)
+    add(store, 1)
+    assert races.weights(store, None, races.FIRST) == dict.fromkeys(range(3), races.POINTS)
+
+
+@forks
+def test_processes_with_no_locks_and_slow_puts_all_land(tmp_path, monkeypatch):
+    put = LocalFiles.put
+
+    def slow(self, path, *arguments, **options):
+        time.sleep(0.02 * path.endswith((".zarr/zarr.json", "hive.json", "coverage.moc")))
+        put(self, path, *arguments, **options)
+
+    add({}, 0)
+    monkeypatch.setattr(locks, "locking", lambda path: "absent")
+    monkeypatch.setattr(LocalFiles, "put", slow)
+    workers = [races.Worker() for _ in range(4)]
+    try:
+        for height, worker in enumerate(workers):
+            worker.connection.send(races.Write(str(tmp_path), None, height, 10 + 20 * (height > 2)))
+        for worker in workers:
+            worker.result()
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert races.weights(tmp_path, None, races.FIRST) == dict.fromkeys(range(4), races.POINTS)
+    assert not list(tmp_path.rglob("*.claim"))
+
+
+@pytest.mark.usefixtures("_impatient")
+@pytest.mark.parametrize("exclusion", ["conditional", "none"])
+@pytest.mark.parametrize("removal_is_rival", [False, True])
+def test_a_leaf_that_is_emptied_and_filled_at_once_stays_listed(
+    monkeypatch, exclusion, removal_is_rival
+):
+    monkeypatch.setattr(Store, "exclusion", exclusion)
+    add(start := {}, 0, lon=50)
+    races.Write(start, None, 1, 10, is_named=True)()
+    calls = [lambda store: lc.remove(store, "height 1"), lambda store: add(store, 2)]
+    ours, rival = calls[::-1] if removal_is_rival else calls
+    ours(alone := Fuse(start))
+    for puts in range(1, len(alone.log)):
+        ours(store := Rivalled(start, puts, rival))
+        if store.puts <= 0:
+            assert races.weights(store, None, races.FIRST) == {0: races.POINTS, 2: races.POINTS}
 
 
 def test_a_writer_whose_field_was_undone_says_so_and_can_run_again(monkeypatch):
@@ -137,7 +194,9 @@ def test_a_writer_whose_field_was_undone_says_so_and_can_run_again(monkeypatch):
         store["morton_hive.json"] = start["morton_hive.json"]
         add(store, 2, field="b")
 
-    store = Rivalled(start, 1, rival)
+    add(alone := Fuse(start), 1, field="a")
+    store = Rivalled(start, 3, rival)
+    assert alone.log[1] == "morton_hive.json"
     with pytest.raises(ConflictError, match="undone the field 'a'"):
         add(store, 1, field="a")
     add(store, 1, field="a")

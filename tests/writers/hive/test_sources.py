@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import leafcube as lc
 from leafcube.readers.points import Points
 from leafcube.writers.hive import Source, WriteOptions, placing, spill, staging, write_sources
-from tests.writers.hive.support import as_format_1, counts, hashes, write
-from tests.writers.support import SMALL, Fuse, arrays_of, cloud, committed, files, pointer, stored
+from tests.writers.hive.support import counts, hashes, write
+from tests.writers.support import SMALL, Fuse, cloud, committed, files, pointer, stored
 
 pytestmark = pytest.mark.kernels
 
@@ -45,8 +45,7 @@ def test_batches_of_any_form_equal_one_call(tmp_path):
     assert lc.write_hive(tmp_path / "a", batches(), orders=SMALL, threads=3).points == 900
     write(tmp_path / "b", points)
     assert hashes(tmp_path / "a") == hashes(tmp_path / "b")
-    with pytest.warns(UserWarning, match="not added again"):
-        write(tmp_path / "a", points, if_exists="append")
+    assert write(tmp_path / "a", points).unchanged
 
 
 @pytest.mark.parametrize("given", [A[0], A, A[:, :3].tolist(), [A[:2]], {"lon": 1}, 5, "abc"])
@@ -86,8 +85,7 @@ def test_each_file_counts_once(tmp_path):
     ingest(root, A, B, if_exists="append")
     with pytest.warns(UserWarning, match="file2 has the very points of file1"):
         assert ingest(root, B, C, C[:, ::-1], if_exists="append").points == 80
-    with pytest.warns(UserWarning, match="not added again"):
-        ingest(root, C, A, if_exists="append")
+    ingest(root, C, A, if_exists="append")
     write(tmp_path / "once", np.hstack([A, B, C]))
     assert hashes(root) == hashes(tmp_path / "once")
 
@@ -96,29 +94,6 @@ def test_files_that_share_a_point_in_a_leaf_both_count(tmp_path):
     shared = np.array([[-100.0], [-40], [7]])
     ingest(tmp_path, np.hstack([A, shared]), np.hstack([B, shared]))
     assert sum(counts(tmp_path).values()) == 82
-
-
-@pytest.mark.filterwarnings("ignore:.*not added again")
-@pytest.mark.parametrize(
-    ("earlier", "again"),
-    [([0, 1], [1, 0]), ([0, 2], [0, 1, 2, 3]), (range(1, 14), range(16))],
-)
-def test_a_call_that_format_1_remembers_as_a_whole_adds_nothing(tmp_path, earlier, again):
-    write(as_format_1(tmp_path), np.hstack([CLOUDS[n] for n in earlier]))
-    ingest(tmp_path, *(CLOUDS[n] for n in again), if_exists="append")
-    assert sum(counts(tmp_path).values()) == 40 * len(again)
-
-
-def test_format_1_knows_a_file_whose_fills_and_echoes_it_kept(tmp_path):
-    filled = A.copy()
-    filled[2, ::3] = -9999
-    write(as_format_1(tmp_path), np.hstack([filled, B]), nodata=None)
-    before = files(tmp_path)
-    times = np.full(30, np.datetime64("2020", "ns"))
-    granule = Source("b", [Points(*B[:, :30], times=times)], as_released=lambda: [Points(*B)])
-    with pytest.warns(UserWarning, match="not added again|fill values"):
-        ingest(tmp_path, filled, granule, if_exists="append")
-    assert files(tmp_path) == before
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -149,20 +124,6 @@ def test_a_fill_for_a_position_or_a_weight_drops_the_point(tmp_path):
         write(tmp_path, points, nodata=None)
     with pytest.raises(TypeError, match="nodata"):
         write(tmp_path, points, nodata="-9999")
-
-
-def test_the_datum_is_stored_and_never_mixed(tmp_path):
-    write(tmp_path, A, vertical_datum="navd 88")
-    write(tmp_path, B, if_exists="append")
-    write(tmp_path, B, field="unknown")
-    for group in map(arrays_of, committed(tmp_path).values()):
-        assert group["h_tdigest"].attrs["vertical_datum"] == "NAVD88"
-        assert "vertical_datum" not in group["unknown"].attrs
-    with pytest.raises(ValueError, match="datum NAVD88, and these points have EGM2008"):
-        write(tmp_path, C, vertical_datum="EGM2008", if_exists="append")
-    mixed = Source("a", [Points(*A)], "NAVD88"), Source("b", [Points(*B)], "EGM96")
-    with pytest.raises(ValueError, match="a has the vertical datum NAVD88, and b has EGM96"):
-        ingest(tmp_path, *mixed, field="both")
 
 
 STEP = st.tuples(st.sampled_from("ab"), st.sampled_from(["append", "replace"]), st.booleans())

@@ -117,8 +117,7 @@ def test_the_same_points_at_another_time_are_other_points(tmp_path):
     write(tmp_path, HERE, times="2019-06-01")
     write(tmp_path, HERE, times="2021-06-01", if_exists="append")
     zoned = pd.Series(pd.Timestamp("2021-06-01T02:00", tz="Europe/Paris"), range(40))
-    with pytest.warns(UserWarning, match="not added again"):
-        write(tmp_path, HERE, times=zoned, if_exists="append")
+    write(tmp_path, HERE, times=zoned, if_exists="append")
     assert sum(counts(tmp_path).values()) == 80
 
 

@@ -41,11 +41,10 @@ def total_count(root):
     return sum(arrays_of(leaf)["count"][:].sum() for leaf in committed(root).values())
 
 
-@pytest.mark.parametrize(("points", "which"), [(HERE, "these"), (AGAIN, "other")])
-def test_existing_data_is_not_replaced_unasked(root, points, which):
+def test_existing_data_is_not_changed_unasked(root):
     before = files(root)
-    with pytest.raises(FileExistsError, match=f"already has {which} points.*append"):
-        write(root, points)
+    with pytest.raises(FileExistsError, match="already has other points.*append"):
+        write(root, AGAIN)
     with pytest.raises(FileExistsError):
         write(root, np.concatenate([AGAIN, ELSEWHERE], axis=1))
     assert files(root) == before
@@ -70,9 +69,9 @@ def test_append_equals_writing_all_at_once_and_never_counts_twice(root, tmp_path
     write(root, AGAIN, if_exists="append")
     assert stored(root) == alone(tmp_path, HERE, AGAIN)
     before = files(root)
-    with pytest.warns(UserWarning, match="not added again"):
-        written = write(root, np.array(HERE)[:, ::-1], if_exists="append")
-    assert written.unchanged == len(written.leaves)
+    for if_exists in ("append", "error"):
+        written = write(root, np.array(HERE)[:, ::-1], if_exists=if_exists)
+        assert written.unchanged == len(written.leaves)
     assert (files(root), total_count(root)) == (before, 600)
 
 
@@ -110,7 +109,7 @@ def test_fields_over_different_areas_read_in_moczarr(root):
     [
         ({"orders": (5, 7, 10)}, r"has orders \(5, 7, 9\), not \(5, 7, 10\)"),
         ({"orders": (5, 6, 9)}, "has orders"),
-        ({"latitude": "geodetic-spherical"}, "has latitude authalic-wgs84"),
+        ({"latitude": "geodetic-spherical"}, "has latitude authalic"),
         ({"weights": np.full(300, 0.5)}, "holds counts, and these points carry flux"),
         ({"weight_kind": "flux"}, "holds counts"),
         ({"field": "H_tdigest"}, "only in case"),
@@ -146,7 +145,7 @@ def test_other_peoples_data_is_never_written_over(root, tmp_path):
     assert files(tmp_path) == before
 
     manifest = json.loads((root / "morton_hive.json").read_text())
-    manifest["leafcube"]["format"] = 3
+    manifest["leafcube"]["format"] = 4
     (root / "morton_hive.json").write_text(json.dumps(manifest))
     with pytest.raises(lc.FormatError, match="later release"):
         write(root, ELSEWHERE)

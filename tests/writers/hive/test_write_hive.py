@@ -1,6 +1,7 @@
 """What one call of write_hive stores, against NumPy, zarr-python and the peers."""
 
 import collections
+import json
 
 import numpy as np
 import pytest
@@ -134,7 +135,8 @@ def test_the_stored_fingerprint_of_points_never_changes(tmp_path):
 
     pairs = ((w, np.array(rows, "<f4").view("<u8").item()) for w, rows in stored(tmp_path).items())
     total = sum(mix(mix(word) ^ pair) for word, pair in pairs) % 2**64
-    assert pointer(leaf)["leafcube"]["batches"] == {"h_tdigest": [f"{total:016x}"]}
+    entries = json.loads((leaf / pointer(leaf)["current"] / "sources.json").read_text())
+    assert entries["h_tdigest"][0]["fingerprints"] == [f"{total:016x}"]
 
 
 def test_the_latitude_convention_is_used_and_declared(tmp_path):

@@ -48,7 +48,7 @@ def _record(own: Mapping[str, Any], name: str, dataset: str | None) -> FieldReco
     def entry(table: str, default: Any = None) -> Any:
         return own.get(table, {}).get(name, default)
 
-    products = entry("products", {dataset or UNKNOWN: [UNKNOWN]})
+    products = entry("products", {dataset or UNKNOWN: []})
     if own["fields"][name] not in WEIGHT_KINDS:
         raise ValueError(f"{name} holds neither counts nor flux")
     if not 0 < (delta := float(entry("deltas", DEFAULT_DELTA))) < float("inf"):

@@ -14,10 +14,8 @@ from leafcube.formats.hive.stamp import COVERAGE_SPEC, SIDECAR
 from leafcube.formats.zarr import nodes
 from leafcube.formats.zarr.nodes import Document
 
-OWN_FORMAT = 2
+OWN_FORMAT = 3
 """Raised when an older release must no longer add to what a newer one wrote."""
-PLACEHOLDER = nodes.dumped(nodes.group({OWN_KEY: {"committed": False}}))
-"""A leaf's document until its first commit. It tells a killed write from a lost document."""
 RAGGED_TYPE = "variable_length_bytes"
 TIMES_ATTRIBUTES: Document = {
     "ragged": {"spec": RAGGED_SPEC, "element": {"dtype": "uint64", "shape": [-1]}},
@@ -25,6 +23,7 @@ TIMES_ATTRIBUTES: Document = {
 }
 
 _RAGGED_ZSTD = {"level": 3, "checksum": False}
+_DENSE_ZSTD = {"level": 1, "checksum": False}
 _CONVENTIONS = [
     {
         "schema_url": "https://raw.githubusercontent.com/zarr-conventions/dggs/refs/tags/v1/schema.json",
@@ -65,6 +64,15 @@ def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
+def placeholder(after: str | None = None) -> bytes:
+    """Return a leaf's document before its first commit, or ``after`` its last version is removed.
+
+    It tells a killed write from a lost document.
+    """
+    own = {"committed": False} | ({} if after is None else {"after": after})
+    return nodes.dumped(nodes.group({OWN_KEY: own}))
+
+
 def cell_group(cell_order: int, latitude: str) -> Document:
     """Return the group that holds a leaf's arrays and says what grid they are on."""
     dggs = {
@@ -83,11 +91,13 @@ def cell_group(cell_order: int, latitude: str) -> Document:
     return nodes.group({"zarr_conventions": _CONVENTIONS, "dggs": dggs})
 
 
-def dense_array(cells: int, inner: int | None, data_type: str, fill: Any = None) -> Document:
-    """Return an uncompressed array of one object: a shard of ``inner`` chunks, or a plain one."""
+def dense_array(
+    cells: int, inner: int | None, data_type: str, fill: Any = None, *, compressed: bool = False
+) -> Document:
+    """Return a dense array of one object: a shard of ``inner`` chunks, or a plain one."""
     inner_shape = None if inner is None else [inner]
-    sizes = {"cells": cells}
-    return nodes.array(sizes, data_type, [cells], inner_shape, zstd=None, fill_value=fill)
+    sizes, zstd = {"cells": cells}, _DENSE_ZSTD if compressed else None
+    return nodes.array(sizes, data_type, [cells], inner_shape, zstd=zstd, fill_value=fill)
 
 
 def ragged_array(cells: int, inner: int | None, attributes: Document) -> Document:

@@ -29,6 +29,12 @@ class Meaning:
     reference: str | None = None
     """The name of the surface that was subtracted from every point."""
 
+    def __str__(self) -> str:
+        """Say what a field and its new points must agree on."""
+        text = f"{'heights' if self.is_height else 'values'} in {self.units or 'no unit'}"
+        text += f" above {self.reference}" * (self.reference is not None)
+        return text + f" with their ground in {self.ground!r}" * (self.ground is not None)
+
     def attributes(self) -> dict[str, Any]:
         """Return the attributes that say this. Defaults are left out."""
         return {

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -119,13 +119,29 @@ def _opened(data: bytes, name: str) -> tuple[dict[str, Any], set[int]]:
     return record, set(ranges.expanded(listed).tolist())
 
 
-def with_shards(data: bytes, name: str, shards: Collection[int], generated_at: str) -> bytes:
-    """Return a usable root coverage with ``shards`` listed too; the same bytes if they were."""
+def with_leaves(
+    data: bytes, name: str, leaves: Mapping[tuple[int, str | None], bool], generated_at: str
+) -> bytes:
+    """Return a usable root coverage that lists each (shard, window) or not, as ``leaves`` say.
+
+    If it does so already, the same bytes are returned.
+    """
     record, listed = _opened(data, name)
-    if listed.issuperset(shards):
+    order = record["order"]
+    known = listed_windows(record, order, name) or {}
+    windows = {label: set(ranges.expanded(shards).tolist()) for label, shards in known.items()}
+    for (shard, window), is_listed in leaves.items():
+        own = listed if window is None else windows.setdefault(window, set())
+        (own.add if is_listed else own.discard)(shard)
+    for shard in {shard for shard, window in leaves if window is not None}:
+        (listed.add if any(shard in own for own in windows.values()) else listed.discard)(shard)
+    changes: dict[str, Any] = {"ranges": _spelled_ranges([*listed], order)}
+    if windows:
+        each = {label: _spelled_ranges([*own], order) for label, own in windows.items() if own}
+        changes[OWN_KEY] = {"windows": dict(sorted(each.items()))}
+    if record | changes == record:
         return data
-    spelled = _spelled_ranges([*listed, *shards], record["order"])
-    return json.dumps(record | {"generated_at": generated_at, "ranges": spelled}).encode()
+    return json.dumps(record | changes | {"generated_at": generated_at}).encode()
 
 
 def with_times(

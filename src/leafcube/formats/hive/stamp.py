@@ -72,8 +72,8 @@ class Stamp:
 
     def says_filled(self, path: str, length: int, blank: bytes) -> bool:
         """Whether the array at ``path`` has data. A hash takes an empty cell as ``blank``."""
-        batches = self.own.get("batches")
-        if isinstance(batches, dict) and batches.get(path.rpartition("/")[2]):
+        filled = self.own.get("filled") or self.own.get("batches")  # format 3, or older
+        if isinstance(filled, list | dict) and path.rpartition("/")[2] in filled:
             return True
         return path in self.hashes and self.hashes[path] != _hash_of_nothing(blank, length)
 

@@ -78,6 +78,21 @@ class Timeline:
         )
 
     @property
+    def record(self) -> list[Any]:
+        """As it is stored."""
+        return [
+            self.first,
+            self.last,
+            self.order,
+            *map(_spelled, (self.buckets, self.observations)),
+        ]
+
+    @classmethod
+    def parse(cls, record: list[Any]) -> Self:
+        first, last, order, buckets, observations = record
+        return cls(int(first), int(last), int(order), _parsed(buckets), _parsed(observations))
+
+    @property
     def word(self) -> int:
         """The join of all the observations' words."""
         return time_words.join(time_words.instants([self.first, self.last]))
@@ -108,13 +123,9 @@ class Timeline:
 
 
 def build_leaf_times(fields: Mapping[str, Timeline], generated_at: str) -> Document:
-    """Return ``temporal.toc``. Our own key keeps the fields apart, so that one can be replaced."""
+    """Return ``temporal.toc``, given the times of each field."""
     whole = Timeline.joined(*fields.values())
     assert whole is not None
-    own = {
-        name: [line.first, line.last, line.order, *map(_spelled, (line.buckets, line.observations))]
-        for name, line in fields.items()
-    }
     return {
         "spec": "zagg-leaf-temporal/1",
         "source": "worker",
@@ -126,13 +137,9 @@ def build_leaf_times(fields: Mapping[str, Timeline], generated_at: str) -> Docum
         "cap": _CAP,
         "counts": whole._counts(),
         "cover": whole._cover(),
-        OWN_KEY: own,
     }
 
 
 def parse_leaf_times(document: Any) -> dict[str, Timeline]:
-    """Invert `build_leaf_times`, for a document that has passed its checksum."""
-    return {
-        name: Timeline(first, last, order, *map(_parsed, buffers))
-        for name, (first, last, order, *buffers) in document[OWN_KEY].items()
-    }
+    """Return each field's times from the checked ``temporal.toc`` of hive format 2."""
+    return {name: Timeline.parse(record) for name, record in document[OWN_KEY].items()}

@@ -7,28 +7,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from leafcube._redaction import redacting
+from leafcube.formats.hive.fields import WEIGHT_KINDS
 from leafcube.geo import vertical
 from leafcube.readers.points import Points
 from leafcube.store import StorageOptions, StoreLike
+from leafcube.store.stopping import unwinding_on_sigterm
 from leafcube.times import TimesLike
 from leafcube.writers.hive.options import (
     IF_EXISTS,
     SCHEDULES,
-    WEIGHT_KINDS,
     HiveWritten,
     Nodata,
     Source,
     WriteOptions,
 )
-from leafcube.writers.hive.write import write_sources
+from leafcube.writers.hive.removing import Removed, remove
+from leafcube.writers.hive.write import finish_parts, settled_options, write_sources
 
 __all__ = [
     "IF_EXISTS",
     "SCHEDULES",
     "WEIGHT_KINDS",
     "HiveWritten",
+    "Removed",
     "Source",
     "WriteOptions",
+    "finish_parts",
+    "remove",
+    "settled_options",
     "write_hive",
     "write_sources",
 ]
@@ -60,6 +67,8 @@ def _batches(given: Any, times: Any) -> Iterator[Points]:
         yield Points(**arrays, times=own_times)
 
 
+@unwinding_on_sigterm()
+@redacting()
 def write_hive(
     root: StoreLike,
     lon: ArrayLike | Iterable[Any],
@@ -69,11 +78,12 @@ def write_hive(
     *,
     times: TimesLike | None = None,
     field: str = "h_tdigest",
-    orders: Sequence[int] = (9, 13, 19),
-    delta: float = 4096,
+    source: str | None = None,
+    orders: Sequence[int] | None = None,
+    delta: float | None = None,
     if_exists: str = "error",
     weight_kind: str | None = None,
-    latitude: str = "authalic",
+    latitude: str | None = None,
     dataset: str | None = None,
     schedule: str | None = None,
     nodata: Nodata = "auto",
@@ -103,29 +113,36 @@ def write_hive(
         Heights that are fill values, to drop as well as the usual ones such as -9999. None keeps
         them all.
     vertical_datum
-        What the heights are measured from: a name such as ``"NAVD88"``, or a CRS.
+        What the heights are measured from: a name such as ``"NAVD88"``, or a CRS. They are
+        converted if the field has another datum.
+    source
+        A name for these points, by which `Hive.sources` lists them and `remove` takes them out.
     orders
-        The HEALPix orders of leaves, read chunks and cells. Order 19 is 12 m.
+        The HEALPix orders of leaves, read chunks and cells: by default the hive's own, or
+        (9, 13, 19). Order 19 is 12 m.
     delta
         Roughly the most centroids in a digest. A cell with fewer points keeps each, as float32.
+        By default it is the field's own, or 4096. Another becomes the field's own.
     if_exists
-        For a leaf that has ``field`` already: ``"error"``, ``"replace"`` or ``"append"``.
+        For a leaf that has ``field`` already: ``"error"``, ``"append"`` or ``"replace"``. The
+        last replaces ``source`` alone, or without one the whole field in each leaf that changes.
     weight_kind
         ``"counts"`` or ``"flux"``. By default, whole weights are counts and others flux.
     latitude
-        The grid's convention, ``"authalic"`` or ``"geodetic-spherical"``.
+        The grid's convention, ``"authalic"`` or ``"geodetic-spherical"``; by default the hive's.
     dataset
-        The source's short name, such as ``"ATL03"``, for a new hive's manifest.
+        The product that the points come from, such as ``"ATL03"``.
 
     Raises
     ------
     ValueError
         For a latitude beyond 90, a negative weight, no usable point, or orders, a latitude
-        convention, a schedule, a kind of weight or a datum other than the hive's.
+        convention, a schedule or a kind of weight other than the hive's.
     FormatError
         If a leaf that is to change is damaged.
     FileExistsError
-        If the field is there and ``if_exists`` is ``"error"``, or ``root`` holds something else.
+        If a leaf has other points in the field and ``if_exists`` is ``"error"``, or ``root``
+        holds something else.
 
     Examples
     --------
@@ -144,8 +161,11 @@ def write_hive(
         dataset=dataset,
         nodata=nodata,
         schedule=schedule,
+        meaning=None,
         needs_times=True,
     )
+    if source is not None and not (isinstance(source, str) and source.strip()):
+        raise ValueError(f"source must be a name, got {source!r}")
     batches: Iterable[Points]
     if lat is None and z is None and weights is None:
         batches = _batches(lon, times)
@@ -154,7 +174,7 @@ def write_hive(
     else:
         columns: Any = lon, lat, z, weights, times
         batches = [Points(*columns)]
-    sources = [Source("", batches, vertical.checked(vertical_datum))]
+    sources = [Source(source or "", batches, vertical.checked(vertical_datum), product=dataset)]
     return write_sources(
         root, sources, options, progress=progress, storage_options=storage_options, threads=threads
     )

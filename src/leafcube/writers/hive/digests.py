@@ -1,24 +1,32 @@
-"""One field of one leaf: its new points, with or without those that it had."""
+"""One field of one leaf: carrying out its plan, a few chunks at a time."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube import pool
-from leafcube.formats import compression
+from leafcube import cells as ranges
+from leafcube import morton, pool
+from leafcube.formats.hive import owners, time_words
+from leafcube.formats.hive.fields import FieldRecord
 from leafcube.formats.hive.leaf_documents import Orders
-from leafcube.tdigest import folding
-from leafcube.tdigest.batch import offsets_of
+from leafcube.formats.hive.owners import MIXED
+from leafcube.formats.hive.sources import UNNAMED, Entry
+from leafcube.formats.hive.timeline import Timeline
 from leafcube.tdigest.folding import Runs
-from leafcube.writers.cell_arrays import ArrayBuilder, ArrayFormat, Chunk, EncodedArray
-from leafcube.writers.hive.points import CellPoints, Counts, boundaries, nested
-from leafcube.writers.hive.root import Field
+from leafcube.writers.cell_arrays import ArrayBuilder, Chunk, EncodedArray
+from leafcube.writers.hive import owned, repeats
+from leafcube.writers.hive.arrays import field_formats
+from leafcube.writers.hive.options import Area
+from leafcube.writers.hive.owned import InseparableError, Mask, Owned, Rows
+from leafcube.writers.hive.plan import Plan, outside
+from leafcube.writers.hive.points import Counts, boundaries, nested
 from leafcube.writers.hive.staging import Incoming
-from leafcube.writers.hive.stored import StoredArray
+from leafcube.writers.hive.stored import StoredField
 
 _STORED_BYTES_A_POINT = 4
 _CELLS_WORTH_A_POINT = 16
@@ -37,142 +45,256 @@ class Tally(NamedTuple):
         return cls(*(np.concatenate([empty, *(part[i] for part in parts)]) for i in (0, 1)))
 
     @classmethod
-    def of(cls, runs: Runs, field: Field) -> Self:
+    def of(cls, runs: Runs, field: FieldRecord) -> Self:
         """Count a digest's total weight if that is a count, and else its centroids."""
         is_weight = field.weight_kind == "counts" and runs.cells.size
         return cls(
             runs.cells, runs.totals().astype(np.int64) if is_weight else np.diff(runs.offsets)
         )
 
-    @classmethod
-    def decoded(cls, data: bytes, orders: Orders) -> Self:
-        raw = compression.decompress("zstd", data, 16 * orders.leaf_cells)
-        steps, counts = np.frombuffer(raw, "<i8").reshape(2, -1)
-        return cls(steps.cumsum(), counts)
-
-    def encoded(self) -> bytes:
-        both = np.stack([np.diff(self.ranks, prepend=0), self.counts]).astype("<i8")
-        return compression.compress("zstd", both.tobytes())
-
     def summed(self) -> "Tally":
-        """Return each cell once, ascending."""
+        """Return each cell whose sum is above 0, once and ascending."""
         order = np.argsort(self.ranks, kind="stable")
         starts = boundaries(self.ranks[order])[:-1]
-        return Tally(self.ranks[order[starts]], np.add.reduceat(self.counts[order], starts))
+        counts = np.add.reduceat(self.counts[order], starts) if starts.size else self.counts
+        return Tally(self.ranks[order[starts]][counts > 0], counts[counts > 0])
 
 
-def _picked(runs: Runs, chosen: NDArray[np.bool_]) -> Runs:
-    sizes = np.diff(runs.offsets)
-    rows = np.repeat(chosen, sizes)
-    times = None if runs.times is None else runs.times[rows]
-    pairs = runs.pairs.compress(rows, axis=0)
-    return Runs(runs.cells[chosen], offsets_of(sizes[chosen]), pairs, None, times)
+class _Amount(NamedTuple):
+    """Some of an entry's points."""
+
+    number: int
+    points: int
+    timeline: Timeline | None
 
 
-def _pooled(runs: Runs) -> Runs:
-    """Make one run of those that share a cell."""
-    edges = boundaries(runs.cells)
-    return dataclasses.replace(runs, cells=runs.cells[edges[:-1]], offsets=runs.offsets[edges])
+@dataclass(slots=True)
+class _Done:
+    """What became of one group of chunks."""
+
+    before: Tally
+    after: Tally = dataclasses.field(init=False)
+    chunks: dict[int, list[Chunk]] = dataclasses.field(default_factory=dict)
+    owners: dict[int, bytes] = dataclasses.field(default_factory=dict)
+    has_receipts: bool = False
+    has_lost: bool = False
+    amounts: list[_Amount] = dataclasses.field(default_factory=list)
+    """What it now holds of each entry that was cut or sifted."""
+    spared: int = 0
+    met: set[int] = dataclasses.field(default_factory=set)
+    cleared: set[int] = dataclasses.field(default_factory=set)
 
 
-def stored_runs(arrays: Sequence[StoredArray], slots: Sequence[int]) -> Runs:
-    """Return one or more chunks of a field's digests and times, by the cells' ranks in the leaf."""
-    parts, chunk_cells = [], arrays[0].form.chunk_cells
-    for slot in slots:
-        rows, sizes = arrays[0].rows(slot)
-        times = arrays[1].rows(slot)[0] if len(arrays) > 1 else None
-        ranks, pairs = np.flatnonzero(sizes), rows.view("<f4").reshape(-1, 2)
-        parts.append(Runs(ranks + slot * chunk_cells, offsets_of(sizes[ranks]), pairs, None, times))
-    return Runs.joined(parts)
+class FieldWritten(NamedTuple):
+    arrays: dict[str, EncodedArray]
+    owners: bytes | None
+    entries: list[Entry]
+    before: Tally
+    after: Tally
+    has_changed: bool
+    spared: int
+    """How many of the offered points gave way to others of the same call, or to a newer release."""
 
 
-@dataclass(frozen=True, slots=True)
 class FieldWrite:
     """The work of encoding one field of one leaf."""
 
-    field: Field
-    formats: dict[str, ArrayFormat]
-    orders: Orders
-    delta: float
-    incoming: Incoming
-    earlier: Sequence[StoredArray]
-    """The arrays to add to, or none."""
+    def __init__(
+        self, field: FieldRecord, plan: Plan, incoming: Incoming, old: StoredField | None
+    ) -> None:
+        self.field, self.plan, self.incoming, self.old = field, plan, incoming, old
+        self.orders: Orders = incoming.orders
+        self.formats = field_formats(self.orders, field)
+        self.added = {entry.number: entry for _, entry in plan.added}
+        self.entries = self.added | {e.number: e for e in (old.entries if old else ())}
+        self.sifted = (plan.families.keys() | plan.outdated.keys()) & self.added.keys()
 
-    def _runs(self, points: CellPoints) -> Runs:
+    def _tally(self, held: Owned) -> Tally:
+        """Shots say what they add to ``count``, and other points add what their digests show."""
+        shots = held.receipts[held.receipts["count"] > 0]
+        if not shots.size:
+            return Tally.of(held.runs, self.field)
+        rows = Rows.of(held.runs)
+        is_shot = np.isin(rows.owners, shots["owner"])
+        is_shot |= (rows.owners == MIXED) & np.isin(rows.cells, shots["cell"])
+        others = Tally.of(rows.at(~is_shot).runs(), self.field)
+        return Tally.joined([others, Tally(shots["cell"], shots["count"])]).summed()
+
+    def _in_area(self, area: Area, ranks: Counts) -> Mask:
+        cells, which = np.unique(ranks, return_inverse=True)
+        words = morton.from_nested(cells + self.incoming.first_cell, self.orders.cell)
+        lon, lat = morton.to_lonlat(words, latitude=self.incoming.latitude)
+        return area(lon, lat)[which]
+
+    def _reduced(self, old: Owned, done: _Done) -> tuple[Owned, Counts]:
+        cuts = {
+            number: [(c.spans, c.area and functools.partial(self._in_area, c.area)) for c in own]
+            for number, own in self.plan.cuts.items()
+        }
+        old, cells = owned.without(old, self.plan.dropped, cuts)
+        done.has_lost, rows = bool(cells.size), Rows.of(old.runs)
+        for number in cuts:
+            receipts = old.receipts[old.receipts["owner"] == number]
+            own = rows.at(rows.owners == number)
+            own = own.at(~np.isin(own.cells, receipts["cell"]))
+            others = receipts["first"].repeat(np.maximum(receipts["points"] - 1, 0))
+            instants = np.concatenate([own.instants, others, receipts["last"]])
+            if instants.size:
+                line = Timeline.of(time_words.instants(instants[instants != 0]))
+                points = own.cells.size + int(receipts["points"].sum())
+                done.amounts.append(_Amount(number, points, line))
+        return old, cells
+
+    def _offered(self, slots: range, old: Owned, done: _Done) -> Owned:
+        """Return the new points of these chunks that are to be added, with their receipts."""
+        points, orders = self.incoming.read(slots), self.orders
         offsets = boundaries(points.words)
-        ranks = nested(points.words[offsets[:-1]], self.orders.cell) % self.orders.leaf_cells
-        return Runs(ranks, offsets, points.pairs, None, points.times)
+        ranks = nested(points.words[offsets[:-1]], orders.cell) % orders.leaf_cells
+        runs = Runs(ranks, offsets, points.pairs, points.owners, points.times)
+        if not ranks.size or (points.counts is None and not self.sifted | self.plan.doubtful):
+            return Owned(runs)
+        rows, counts = Rows.of(runs), points.counts
+        if self.plan.doubtful:
+            done.met, done.cleared = repeats.evidence(self.plan, self.entries, old, rows)
+        has_weight, kept = rows.pairs[:, 1] > 0, np.ones(len(points), bool)
+        opens = kept.copy() if counts is None else counts > 0
+        opens[boundaries(owned.tagged(rows.cells, rows.owners))[:-1]] = True
+        firsts, observation = rows.at(opens), opens.cumsum() - 1
+        is_shot = np.isin(firsts.owners, [n for n, e in self.added.items() if e.is_counted])
+        # A shot is known by its time, since its samples depend on the threshold of the noise.
+        instants = firsts.instants
+        keys = np.where(is_shot & (instants != 0), owned.hashed(instants) | 1, firsts.keys())
+        if self.sifted:
+            found = repeats.sifted(self.plan, self.entries, old, repeats.Offered(firsts, keys))
+            kept, is_spared = (mask[observation] for mask in found)
+            done.spared = int(np.count_nonzero(is_spared & has_weight))
+            for number in self.sifted & set(
+                np.flatnonzero(np.bincount(rows.owners[kept])).tolist()
+            ):
+                own = kept & (rows.owners == number)
+                line = None if rows.times is None else Timeline.of(rows.times[own])
+                done.amounts.append(_Amount(number, int(np.count_nonzero(has_weight[own])), line))
+        receipts = owners.NO_RECEIPTS
+        if counts is not None:
+            at = np.flatnonzero(kept & is_shot[observation])
+            weighed = has_weight[at].astype(np.int64)
+            receipts = owned.receipts_for(rows.at(at), keys[observation[at]], weighed, counts[at])
+            receipts["count"] = np.maximum(receipts["count"], 1)
+        return Owned(rows.at(kept & has_weight).runs(), receipts)
 
-    def _built(self, new: Runs, old: Runs | None) -> Runs:
-        """Cells that get no point keep their digests as they are."""
-        if not new.cells.size:
-            return new if old is None else old
-        if old is None:
-            return folding.build(new, self.delta)
-        touched = np.isin(old.cells, new.cells, assume_unique=True)
-        built = folding.build(_pooled(Runs.joined([_picked(old, touched), new])), self.delta)
-        return Runs.joined([_picked(old, ~touched), built])
-
-    def _encode(self, slots: range) -> tuple[list[tuple[int, list[Chunk]]], Tally, Tally]:
-        """Return these chunks of each array, and the field's tally before and after."""
-        orders, bodies = self.orders, self.earlier[0].bodies if self.earlier else {}
-        had = [slot for slot in slots if slot in bodies]
-        old, points = stored_runs(self.earlier, had) if had else None, self.incoming.read(slots)
-        before = Tally.joined([] if old is None else [Tally.of(old, self.field)])
-        new = self._runs(points)
-        if points.counts is None:
-            runs = self._built(new, old)
-            after = Tally.of(runs, self.field)
-        else:
-            after = Tally(
-                new.cells, np.maximum(np.add.reduceat(points.counts, new.offsets[:-1]), 1)
-            )
-            runs = self._built(self._runs(points[points.pairs[:, 1] > 0]), old)
+    def _encode(self, slots: range) -> _Done:
+        plan, size = self.plan, self.orders.chunk_cells
+        old = (self.old and self.old.read(slots)) or StoredField.nothing(self.field)
+        done, changed = _Done(self._tally(old)), set[int]()
+        if self.old is not None and (plan.dropped or plan.cuts):
+            old, cells = self._reduced(old, done)
+            changed = set(np.unique(cells // size).tolist())
+        new = self._offered(slots, old, done)
+        held = owned.with_points(old, new, self.entries, self.added, self.field.delta)
+        runs, receipts = held.runs, held.receipts[np.argsort(held.receipts["cell"], kind="stable")]
+        done.after, done.has_receipts = self._tally(held), bool(receipts.size)
         columns: list[NDArray[Any]] = [runs.pairs.astype(np.float32, copy=False)]
         columns += [] if runs.times is None else [runs.times]
-        chunks, sizes = [], np.diff(runs.offsets)
-        for slot in slots:
-            is_touched = bool(self.incoming.sizes[slot])
-            if not is_touched and slot not in bodies:
-                continue
-            first = slot * orders.chunk_cells
-            start, stop = runs.cells.searchsorted((first, first + orders.chunk_cells))
-            in_cells = np.zeros(orders.chunk_cells, np.int64)
-            in_cells[runs.cells[start:stop] - first] = sizes[start:stop]
-            rows = slice(runs.offsets[start], runs.offsets[stop])
-            kept = [None] * len(columns) if is_touched else [a.bodies[slot] for a in self.earlier]
-            each = zip(self.formats.values(), columns, kept, strict=True)
-            chunks.append((slot, [form.ragged(c[rows], in_cells, body) for form, c, body in each]))
-        return chunks, before, after
+        edges = np.arange(slots.start, slots.stop + 1) * size
+        starts, marks = runs.cells.searchsorted(edges), receipts["cell"].searchsorted(edges)
+        sizes, lists_owners = np.diff(runs.offsets), len(self.entries) > 1 or done.has_receipts
+        for at in np.flatnonzero(np.diff(starts) + np.diff(marks)).tolist():
+            slot, cells_here = slots[at], slice(starts[at], starts[at + 1])
+            rows = slice(runs.offsets[starts[at]], runs.offsets[starts[at + 1]])
+            if lists_owners:
+                own = owned.owners_of(runs)[rows], receipts[marks[at] : marks[at + 1]]
+                done.owners[slot] = owners.encode_chunk(*own)
+            if rows.stop > rows.start:
+                in_cells = np.zeros(size, np.int64)
+                in_cells[runs.cells[cells_here] - edges[at]] = sizes[cells_here]
+                bodies: list[Any] = [None] * len(columns)
+                if self.old is not None and not (self.incoming.sizes[slot] or slot in changed):
+                    bodies = [array.bodies[slot] for array in self.old.arrays]
+                each = zip(self.formats.values(), columns, bodies, strict=True)
+                done.chunks[slot] = [form.ragged(c[rows], in_cells, body) for form, c, body in each]
+        return done
 
-    def run(self, threads: int) -> tuple[dict[str, EncodedArray], Tally, Tally]:
-        """Return the arrays, and the `Tally` of the earlier digests and of the result.
+    def _entries(self, amounts: Iterable[_Amount]) -> list[Entry]:
+        """Return the field's entries once the plan is carried out."""
+        plan, parts = self.plan, dict[int, list[_Amount]]()
+        for amount in amounts:
+            parts.setdefault(amount.number, []).append(amount)
+        result: dict[int, Entry] = {}
+        stored = self.old.entries if self.old else ()
+        for entry in [*stored, *(entry for _, entry in plan.added)]:
+            number = entry.number
+            if number in plan.cuts or number in self.sifted:
+                if number not in parts:
+                    continue
+                points = sum(part.points for part in parts[number])
+                if points != entry.points:
+                    line = Timeline.joined(*(part.timeline for part in parts[number]))
+                    entry = dataclasses.replace(
+                        entry, fingerprints=(), points=points, timeline=line
+                    )
+                    cut = [c.spans for c in plan.cuts.get(number, ()) if c.spans is not None]
+                    gone = np.concatenate([plan.outdated.get(number, ranges.NOTHING), *cut])
+                    if (left := outside(entry.spans, ranges.merged(*gone.T))).size:
+                        entry = dataclasses.replace(entry, spans=left)
+            elif (earlier := result.get(number)) is not None:  # unnamed points are one source
+                entry = dataclasses.replace(
+                    earlier,
+                    product=earlier.product if entry.product in (None, earlier.product) else None,
+                    fingerprints=earlier.fingerprints + entry.fingerprints,
+                    points=earlier.points + entry.points,
+                    timeline=Timeline.joined(earlier.timeline, entry.timeline),
+                )
+            if number not in plan.dropped:
+                result[number] = entry
+        return list(result.values())
 
-        If the points bring their own counts, the second tally is of those alone.
-        """
+    def _groups(self, threads: int) -> Iterable[_Done]:
         load = self.incoming.sizes.copy()
-        for slot, body in self.earlier[0].bodies.items() if self.earlier else ():
-            load[slot] += 1 + len(body) // _STORED_BYTES_A_POINT
+        for slot, nbytes in self.old.sizes().items() if self.old else ():
+            load[slot] += 1 + nbytes // _STORED_BYTES_A_POINT
         load[load > 0] += self.orders.chunk_cells // _CELLS_WORTH_A_POINT
-        builders = [ArrayBuilder(form) for form in self.formats.values()]
-        tallies = []
-        for chunks, *both in pool.ordered(
+        return pool.ordered(
             self._encode,
             self.incoming.groups(load),
             threads=threads,
             cost=lambda slots: int(load[slots.start : slots.stop].sum()),
             budget=_POINTS_IN_HAND,
-        ):
-            tallies.append(both)
-            for slot, of_arrays in chunks:
-                for builder, chunk in zip(builders, of_arrays, strict=True):
-                    builder.add(slot, chunk)
-        arrays = {name: b.finish() for name, b in zip(self.formats, builders, strict=True)}
-        before, after = (Tally.joined(parts) for parts in zip(*tallies, strict=True))
-        return arrays, before, after
+        )
 
-
-def stored_tally(arrays: Sequence[StoredArray], field: Field) -> Iterator[Tally]:
-    """Yield what each chunk of a stored field adds to ``count``."""
-    for slot in arrays[0].bodies:
-        yield Tally.of(stored_runs(arrays[:1], [slot]), field)
+    def run(self, where: str, threads: int) -> FieldWritten:
+        """Encode the field. A plan that cannot be kept is a ``ValueError`` about ``where``."""
+        builders, groups = [ArrayBuilder(form) for form in self.formats.values()], []
+        try:
+            for done in self._groups(threads):
+                for slot, chunks in done.chunks.items():
+                    for builder, chunk in zip(builders, chunks, strict=True):
+                        builder.add(slot, chunk)
+                done.chunks = {}
+                groups.append(done)
+        except InseparableError as error:
+            raise ValueError(
+                f"points of {self.entries[error.args[0]].name} were merged with others in {where}, "
+                "in a cell that had more than its digest keeps, and cannot be told apart; remove "
+                "all of those sources together, or write the field anew with a larger delta="
+            ) from None
+        met = {number for done in groups for number in done.met}
+        if unclear := met.difference(*(done.cleared for done in groups)):
+            raise ValueError(
+                f"{where} has points from before hives recorded their sources, and those of "
+                f"{self.entries[min(unclear)].name} may be among them; write to another field= or "
+                f"hive, or remove the source {UNNAMED!r} and ingest all its files again"
+            )
+        entries = self._entries(amount for done in groups for amount in done.amounts)
+        elements = {slot: data for done in groups for slot, data in done.owners.items()}
+        is_listed = len(entries) > 1 or any(done.has_receipts for done in groups)
+        return FieldWritten(
+            {name: builder.finish() for name, builder in zip(self.formats, builders, strict=True)},
+            owners.build_owners(elements, self.orders.leaf_chunks) if is_listed else None,
+            entries,
+            Tally.joined([done.before for done in groups]),
+            Tally.joined([done.after for done in groups]),
+            bool(self.plan.dropped)
+            or any(done.has_lost for done in groups)
+            or any(entry.number in self.added for entry in entries),
+            self.plan.spared + sum(done.spared for done in groups),
+        )

@@ -2,34 +2,42 @@
 
 Every write makes a new version folder and then points the leaf's stamp at it, on condition that
 the stamp is still the one that it started from. Until then the old version is whole, and is the
-one that readers see. A version's name holds its *generation*, one more than that of the version
-that it succeeds. So once a generation is committed, no other folder of that or an earlier one can
-ever be, and they can be removed with no lock.
+one that readers see. The new one is on the disk before the stamp moves, and the stamp before the
+old one is removed.
+
+A version's name holds its *generation*, one more than that of the version that it succeeds. So
+once a generation is committed, no other folder of that or an earlier one can ever be, and they can
+be removed with no lock.
 """
 
 import contextlib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 from leafcube import morton
 from leafcube.errors import ConflictError, FormatError, ObjectChangedError
 from leafcube.formats.hive.checksums import OWN_KEY
-from leafcube.formats.hive.leaf_documents import PLACEHOLDER
+from leafcube.formats.hive.leaf_documents import OWN_FORMAT, placeholder
+from leafcube.formats.hive.sources import Entry
 from leafcube.formats.hive.stamp import STAMP_KEY, parse_stamp
 from leafcube.formats.zarr.nodes import DOCUMENT, Document, dumped, group
 from leafcube.readers.hive.commit import Commit
+from leafcube.readers.hive.sources import read_entries
 from leafcube.store import Store
-from leafcube.writers.hive import racing
+from leafcube.writers import racing
+from leafcube.writers.hive.links import refuse_shared_folders
 from leafcube.writers.hive.placing import LeafKey
 from leafcube.writers.hive.root import Root
 from leafcube.writers.hive.stored import StoredVersion
 from leafcube.writers.hive.version import Version
 from leafcube.writers.overviews import upkeep
 
+T = TypeVar("T")
+
 _VERSION = re.compile(r"run-[0-9a-f]{32}-([0-9a-f]{6})[0-9a-f]{2}")
-_FINGERPRINT = re.compile(r"[0-9a-f]{16}")
+_PLACEHOLDER = placeholder()
 _WAY_OUT = (
     "restore it, or remove the leaf's folder and write all of its points again with "
     'if_exists="replace"'
@@ -47,14 +55,9 @@ def _stamp(store: Store, data: bytes | None) -> Document | None:
 
 
 def _is_sound(record: Any) -> bool:
-    batches, hashes = record[OWN_KEY].get("batches"), record.get("content_hashes")
-    return (
-        isinstance(batches, dict)
-        and all(isinstance(prints, list) for prints in batches.values())
-        and all(_FINGERPRINT.fullmatch(str(text)) for prints in batches.values() for text in prints)
-        and isinstance(hashes, dict)
-        and isinstance(hashes.get("arrays"), dict)
-    )
+    hashes = record.get("content_hashes")
+    has_hashes = isinstance(hashes, dict) and isinstance(hashes.get("arrays"), dict)
+    return has_hashes and record[OWN_KEY].get("format") in range(1, OWN_FORMAT + 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,19 +70,21 @@ class LeafSite:
     pointer: str | None
     """The store's version of the leaf's own document, or None if it has none."""
     current: str | None = None
+    """The name of its version, or of the last that it had before all its points were removed."""
     committed: StoredVersion | None = None
 
     @classmethod
-    def survey(cls, root: Root, key: LeafKey) -> Self:
-        """Look at a leaf, and refuse one that is damaged or is not ours."""
+    def examine(cls, root: Root, key: LeafKey, use: Callable[[Self], T]) -> T:
+        """Return ``use`` of a leaf as it stands. One that is damaged or is not ours is refused."""
         store = root.leaf(key)
+        refuse_shared_folders(root.store, store)
         for _ in racing.attempts(store):
             data, pointer = store.read_versioned(DOCUMENT)
             site = cls(root, key, store, pointer)
             try:
-                return site._as_found(data)
+                return use(site._as_found(data))
             except (FormatError, ObjectChangedError):
-                if not site.is_overtaken():
+                if not site.is_overtaken():  # and its version removed
                     raise
         raise AssertionError
 
@@ -90,41 +95,44 @@ class LeafSite:
         name = self.store.object(DOCUMENT).name
         if data is None:
             self._refuse_orphans(name)
-        if data is None or data == PLACEHOLDER:
+        if data is None or data == _PLACEHOLDER:
             return self
         if (stamp := _stamp(self.store, data)) is None:
-            raise FormatError(f"{name} has lost its commit stamp; {_WAY_OUT}")
+            last = re.search(r"run-[\w-]+", data.decode(errors="replace"))
+            if last is None or data != placeholder(last[0]):
+                raise FormatError(f"{name} has lost its commit stamp; {_WAY_OUT}")
+            return replace(self, current=last[0])
         record = {key: value for key, value in stamp.items() if key != "current"}
         if not isinstance(record.get(OWN_KEY), dict) or "current" not in stamp:
             raise FileExistsError(
                 f"{self.store.name} was written by another program, or is damaged"
             )
         folder = self.store.child(stamp["current"])
-        version = Commit(folder)
+        version, root = Commit(folder), self.root
         if (own := None if version.stamp is None else version.stamp.record) is None:
             raise FormatError(f"{folder.object(DOCUMENT).name} is missing or unstamped; {_WAY_OUT}")
-        if self.root.format == 1:  # its first release added fields in place, the version first
+        if record[OWN_KEY].get("format") == 1:  # it added fields in place, to the version first
             record["content_hashes"] = own.get("content_hashes")
-        if own != record or not _is_sound(own) or own[OWN_KEY].get("format") != self.root.format:
+        if own != record or not _is_sound(own):
             raise FormatError(f"{name}: the stamp is damaged, here or in its version; {_WAY_OUT}")
-        committed, root = StoredVersion(version, own, self.root.orders.cell), self.root
+        committed = StoredVersion(version, own, root.orders, read_entries(version, root.fields))
         known = {"count", "morton", *(a for field in root.fields.values() for a in field.arrays)}
         if not committed.names <= known:
             root = root.reread()  # another writer has added a field
-            if lost := committed.batches.keys() - root.fields.keys():
+            if lost := committed.entries.keys() - root.fields.keys():
                 raise FormatError(
                     f"{name} has the field {min(lost)!r}, which the manifest has lost"
                 )
-        return type(self)(root, self.key, self.store, self.pointer, stamp["current"], committed)
+        return replace(self, root=root, current=stamp["current"], committed=committed)
 
     def _refuse_orphans(self, name: str) -> None:
         """Refuse versions with no document above them, unless they were never committed."""
-        versions = self._versions()
         was_committed = self._node.read(self._statistics_key) is not None
-        if self.root.format == 1 and not was_committed:
-            # Its first release had no placeholder, but stored the statistics before the pointer.
-            versions = [v for v in versions if self.store.read(f"{v}/{DOCUMENT}") is not None]
-        if versions:
+        # Format 1 had no placeholder or generations, but stored the statistics before the pointer.
+        if any(
+            was_committed or _generation(v) or self.store.read(f"{v}/{DOCUMENT}") is not None
+            for v in self._versions()
+        ):
             raise FormatError(f"{name} is missing, though the leaf has data; {_WAY_OUT}")
         if was_committed:
             self.refuse_loss()
@@ -135,12 +143,15 @@ class LeafSite:
             raise FormatError(f"{self.store.name} had data, and is missing; {_WAY_OUT}")
 
     @property
-    def batches(self) -> dict[str, list[str]]:
-        return {} if self.committed is None else self.committed.batches
+    def entries(self) -> dict[str, list[Entry]]:
+        return {} if self.committed is None else self.committed.entries
 
-    @property
-    def lacks_fields(self) -> bool:
-        return self.committed is not None and not self.root.fields.keys() <= self.committed.names
+    def updated(self) -> Version | None:
+        """Return the leaf in the hive's format and with all its fields, or None if it is so."""
+        if (old := self.committed) is None or self.root.format < OWN_FORMAT:
+            return None
+        is_behind = old.is_older or not self.root.fields.keys() <= old.names
+        return Version(self.root, self.key, old, {}) if is_behind else None
 
     @property
     def _node(self) -> Store:
@@ -160,7 +171,7 @@ class LeafSite:
     def _store_version(self, name: str, objects: dict[str, bytes], record: Document) -> None:
         folder = self.store.child(name)
         try:
-            folder.overlap(lambda key: folder.write(key, objects[key]), objects)
+            folder.write_all(objects)
             folder.write(DOCUMENT, dumped(group({STAMP_KEY: record})))
         except BaseException:
             with contextlib.suppress(OSError):
@@ -169,67 +180,87 @@ class LeafSite:
 
     def commit(self, version: Version, run: str, attempt: int) -> bool:
         """Store ``version`` and make it current. Return False if another writer came first."""
+        if not version.entries:
+            return self._erase()
         name = f"run-{run}-{_generation(self.current) + 1:06x}{attempt:02x}"
-        objects, record = version.finished(name)
+        objects, record = version.finished()
         pointer = self.pointer
-        changes_data = self.committed is None or version.record is not self.committed.record
         try:
             if pointer is None:
-                self.store.write(DOCUMENT, PLACEHOLDER, if_version=None)
+                racing.write_if(self.store, DOCUMENT, _PLACEHOLDER, None)
                 data, pointer = self.store.read_versioned(DOCUMENT)
-                if data != PLACEHOLDER:
+                if data != _PLACEHOLDER:
                     return False
             self._store_version(name, objects, record)
-            if changes_data:
-                self.invalidate()
+            self.invalidate()
             if self.committed is not None:  # they must never describe another version
                 self._node.delete(self._statistics_key)
             stamp = dumped(group({STAMP_KEY: record | {"current": name}}))
-            self.store.write(DOCUMENT, stamp, if_version=pointer)
+            racing.write_if(self.store, DOCUMENT, stamp, pointer)
         except ConflictError:
             # If a reply was lost, the writer that came first was this one.
             if (_stamp(self.store, self.store.read(DOCUMENT)) or {}).get("current") != name:
                 self._remove(name)
                 return False
-        if changes_data:
-            self.invalidate()  # again, for overviews that were built meanwhile
+        self.invalidate()  # again, for overviews that were built meanwhile
         self._write_statistics(record)
         self._remove_versions(name)
         return True
 
-    def tidy(self) -> bool:
-        """Do what follows a commit, and tell whether a killed run had left any of it undone."""
-        if self.committed is None or self.current is None:
+    def _erase(self) -> bool:
+        """Take away a leaf that has no point left. Return False if another writer came first."""
+        self.root.set_listed({self.key: False})
+        self.invalidate()
+        self._node.delete(self._statistics_key)
+        try:
+            racing.write_if(self.store, DOCUMENT, placeholder(self.current), self.pointer)
+        except ConflictError:
+            self.root.relist({self.key: self.root.is_committed(self.key)})
             return False
+        replace(self, committed=None).tidy()
+        return True
+
+    def tidy(self) -> None:
+        """Do what follows a commit, of which a killed run may have left some undone."""
+        if self.current is None:
+            return
+        if self.committed is None:
+            self.root.relist({self.key: False})
+            self.invalidate()
+            self._remove_versions(self.current, keeps_it=False)
+            # Elsewhere the placeholder stays, lest a slow writer take the leaf for a new one.
+            if self.store.exclusion == "lock":
+                self.store.write(DOCUMENT, placeholder(self.current))  # syncs the versions' removal
+                self.store.delete("")
+            return
         stored = self._node.read(self._statistics_key) or b""
         combined = str(self.committed.record["content_hashes"].get("combined"))
-        if lacks_statistics := combined.encode() not in stored:
+        if combined.encode() not in stored:
             self.invalidate()
             self._write_statistics(self.committed.record)
-        return self._remove_versions(self.current) or lacks_statistics
+        self._remove_versions(self.current)
 
     def _remove(self, name: str) -> None:
         # A reader of that version must find it gone, and not merely empty.
-        self.store.delete(f"{name}/{DOCUMENT}")
-        self.store.delete(name)
+        self.store.delete(f"{name}/{DOCUMENT}", durable=False)
+        self.store.delete(name, durable=False)
 
-    def _remove_versions(self, current: str) -> bool:
-        """Remove each version that no writer can commit any more, and tell if there was one."""
-        exclusion = self.store.exclusion
+    def _remove_versions(self, current: str, *, keeps_it: bool = True) -> None:
+        """Remove each version that no writer can commit any more."""
+        exclusion, live = self.store.exclusion, current if keeps_it else None
         if exclusion == "none":  # where any other may yet become current
-            dead = [self.current] if self.current not in (None, current) else []
+            dead = [self.current] if self.current not in (None, live) else []
         else:
             racing.clear_drafts(self.store, DOCUMENT)
             racing.clear_drafts(self._node, self._statistics_key)
             dead = [
                 name
                 for name in self._versions()
-                if name != current
+                if name != live
                 and (exclusion == "lock" or _generation(name) <= _generation(current))
             ]
         for name in dead:
             self._remove(str(name))
-        return bool(dead)
 
     def _write_statistics(self, record: Document) -> None:
         word = int(morton.from_nested(self.key.shard, self.root.orders.shard))
@@ -250,23 +281,23 @@ def change_leaf(
 ) -> bool:
     """Commit the version that ``plan`` makes of a leaf, starting anew after each lost race.
 
-    If it makes none, only tidy up. Returns whether anything changed.
+    If it makes none, only tidy up. Returns whether the leaf now has a version.
     """
+
+    def planned(site: LeafSite) -> tuple[LeafSite, Version | None]:
+        try:
+            return site, plan(site)
+        except FileExistsError:
+            site.tidy()  # a lost race may have cost the winner its statistics
+            raise
+
     node, name = root.leaf(key).split()
     with racing.turn(node, name):
         for attempt in racing.attempts(node.child(name)):
-            site = LeafSite.survey(root, key)
-            try:
-                version = plan(site)
-            except (FormatError, ObjectChangedError):
-                if site.is_overtaken():  # and its version removed
-                    continue
-                raise
-            except FileExistsError:
-                site.tidy()  # a lost race may have cost the winner its statistics
-                raise
+            site, version = LeafSite.examine(root, key, planned)
             if version is None:
-                return site.tidy() or attempt > 0
+                site.tidy()
+                return site.committed is not None
             if site.commit(version, run, attempt):
-                break
-    return True
+                return bool(version.entries)
+    raise AssertionError

@@ -1,20 +1,23 @@
 """What a write is given, checked, and what it reports."""
 
+import dataclasses
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leafcube import _checks
+from leafcube.formats.hive.fields import WEIGHT_KINDS
 from leafcube.formats.hive.leaf_documents import Orders
-from leafcube.readers.hive.catalog import LATITUDES
+from leafcube.formats.hive.meaning import Meaning
+from leafcube.readers.hive.latitude import LATITUDES
 from leafcube.readers.points import Points
 from leafcube.writers.progress import counted
 
 IF_EXISTS = ("error", "replace", "append")
-WEIGHT_KINDS = ("counts", "flux")
 SCHEDULE_UNITS = {"yearly": "Y", "monthly": "M", "daily": "D"}
 SCHEDULES = tuple(SCHEDULE_UNITS)
 MAX_LEAF_DEPTH = 12
@@ -22,6 +25,8 @@ MAX_CHUNK_DEPTH = 8
 """How many orders chunks may lie below their leaf."""
 
 Nodata = float | Sequence[float] | Literal["auto"] | None
+Area = Callable[[NDArray[np.float64], NDArray[np.float64]], NDArray[np.bool_]]
+"""Takes longitudes and latitudes."""
 
 _FIELD_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,127}")
 # The last two are coordinates in moczarr's datasets.
@@ -30,52 +35,77 @@ _RESERVED_NAMES = ("morton", "count", "cells", "cell_ids")
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """One file's points, which each leaf remembers apart from all others."""
+    """The points of one file, or of one beam of a granule, and how a hive knows them again."""
 
     name: str
-    """For messages; empty for a caller's own arrays."""
+    """The file's name without its folder; empty for a caller's unnamed arrays."""
     batches: Iterable[Points]
     """Consumed once. A batch's arrays must not change after it is given."""
     datum: str | None = None
-    as_released: Callable[[], Iterable[Points]] | None = None
-    """Gives the points that format 1 took from the file, where those were others."""
+    _: KW_ONLY
+    product: str | None = None
+    version: str | None = None
+    """Versions are ordered by their numbers, as in ``007_01``."""
+    beam: str | None = None
+    spans: Sequence[tuple[np.datetime64, np.datetime64]] | None = None
+    """The first and last UTC time of each stretch of the beam that was read, before any filter.
+
+    It is looked at only once ``batches`` is exhausted.
+    """
+    location: str | None = None
+    """The file's full path or URL, of which only a hash is stored."""
+    content: str | None = None
+    """Differs between readings with other filters and, except for granules, with other bytes."""
+    area: Area | None = None
+    """Tells the positions that were kept, if not all were. It must take or leave whole cells."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WriteOptions:
-    """The options of `write_hive`, and two that only files need."""
+    """The options of `write_hive`, and a few that only files need.
+
+    None leaves a setting as the hive or the field has it, or else at its default.
+    """
 
     field: str = "h_tdigest"
-    orders: Sequence[int] = (9, 13, 19)
-    delta: float = 4096
+    orders: Sequence[int] | None = None
+    default_orders: Sequence[int] = (9, 13, 19)
+    delta: float | None = None
     if_exists: str = "error"
     weight_kind: str | None = None
-    latitude: str = "authalic"
+    latitude: str | None = None
     dataset: str | None = None
     nodata: Nodata = "auto"
     schedule: str | None = None
+    meaning: Meaning | None = dataclasses.field(default_factory=Meaning)
     precise: bool = False
     """Keep heights and weights float64 until they are grouped, as zagg does with waveforms."""
     needs_times: bool = False
     """Refuse a field that has no times, rather than leave the points' times out."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "orders", _checked_orders(self.orders))
-        object.__setattr__(self, "field", _checked_field(self.field, self.grid))
-        object.__setattr__(self, "delta", _checks.positive("delta", self.delta))
+        if self.orders is not None:
+            object.__setattr__(self, "orders", _checked_orders(self.orders))
+        object.__setattr__(self, "field", _checked_field(self.field, self.orders))
+        if self.delta is not None:
+            object.__setattr__(self, "delta", _checks.positive("delta", self.delta))
         object.__setattr__(self, "nodata", _checked_nodata(self.nodata))
         _checks.choice("if_exists", self.if_exists, IF_EXISTS)
-        _checks.choice("latitude", self.latitude, LATITUDES)
-        if self.weight_kind is not None:
-            _checks.choice("weight_kind", self.weight_kind, WEIGHT_KINDS)
-        if self.schedule is not None:
-            _checks.choice("schedule", self.schedule, SCHEDULES)
+        choices = {"latitude": LATITUDES, "weight_kind": WEIGHT_KINDS, "schedule": SCHEDULES}
+        for name, allowed in choices.items():
+            if getattr(self, name) is not None:
+                _checks.choice(name, getattr(self, name), allowed)
         if self.dataset is not None and not isinstance(self.dataset, str):
             raise TypeError(f"dataset must be a string, got {self.dataset!r}")
 
     @property
     def grid(self) -> Orders:
-        return Orders(*self.orders)
+        return Orders(*(self.orders or self.default_orders))
+
+    @property
+    def convention(self) -> str:
+        """The grid's latitude convention."""
+        return self.latitude or "authalic"
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,10 +147,10 @@ def _checked_orders(orders: Any) -> Orders:
     return Orders(shard, chunk, cell)
 
 
-def _checked_field(field: Any, orders: Orders) -> str:
+def _checked_field(field: Any, orders: Sequence[int] | None) -> str:
     if not isinstance(field, str):
         raise TypeError(f"field must be a string, got {field!r}")
-    name = field.removeprefix(f"{orders.cell}/")
+    name = re.sub(r"^\d+/" if orders is None else f"^{orders[-1]}/", "", field)
     if not _FIELD_NAME.fullmatch(name) or name.lower() in _RESERVED_NAMES:
         raise ValueError(
             "field must be a letter and then letters, digits, _ or -, and none of "

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,16 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import morton, times
+from leafcube.formats.fills import is_usual_fill
 from leafcube.formats.hive import time_words
 from leafcube.formats.hive.timeline import Timeline
 from leafcube.readers.points import Points
 from leafcube.writers.hive.options import SCHEDULE_UNITS, Nodata, WriteOptions
 from leafcube.writers.hive.points import CellPoints, Fingerprints, boundaries, nested
 
-_NINES = [-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, 9999, 99999, 999999]
-USUAL_FILLS = np.array([*_NINES, -32768, -32767, 32767, 65535], np.float32)
-HUGE_FILL = 1e20
-"""From here up lie the fills of netCDF, CMIP, GDAL and NASA, however they were rounded."""
 MAX_COUNT_WEIGHT = 2**24
 """Up to here, float32 holds every whole number."""
 
@@ -28,6 +25,9 @@ UNUSABLE, FILLED, TIMELESS = "are not finite or have no weight", "are fill value
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _HEAVIEST = _FLOAT32_MAX / 2**32  # so that no cell's sum overflows
 _SLICE = 2**19
+
+Shift = Callable[[NDArray[Any], NDArray[Any]], NDArray[np.float64]]
+"""Gives the metres to add at each longitude and latitude, to reach the field's datum."""
 
 
 class LeafKey(NamedTuple):
@@ -107,22 +107,11 @@ def _within(values: NDArray[Any], low: float, high: float) -> bool:
     return bool(np.float64(values.min()) >= low and np.float64(values.max()) <= high)
 
 
-def _is_usual_fill(values: NDArray[Any]) -> NDArray[np.bool_]:
-    with np.errstate(over="ignore"):
-        single = values.astype(np.float32, copy=False)
-    size = np.abs(single)
-    found: NDArray[np.bool_] = size >= np.abs(USUAL_FILLS).min()
-    if found.any():
-        found = (size >= HUGE_FILL) & (size < np.inf) | np.isin(single, USUAL_FILLS)
-        found |= np.isfinite(values) & (np.abs(values) >= np.float64(1e308))
-    return found
-
-
 def is_fill(z: NDArray[Any], nodata: Nodata) -> NDArray[np.bool_]:
     """Tell which heights ``nodata`` takes for fill values."""
     if nodata is None:
         return np.zeros(z.size, bool)
-    found = _is_usual_fill(z)
+    found = is_usual_fill(z)
     if nodata != "auto":
         with np.errstate(over="ignore"):
             found |= np.isin(z.astype(np.float32), np.array(nodata, np.float32)) & np.isfinite(z)
@@ -148,13 +137,15 @@ def _bounded(values: NDArray[Any], limits: _Limits, first: int, nodata: Nodata) 
     if _within(values, low, high):
         return values
     outside = np.isfinite(values) & ((values < np.float64(low)) | (values > np.float64(high)))
-    refused = outside & ~_is_usual_fill(values) if nodata is not None else outside
+    refused = outside & ~is_usual_fill(values) if nodata is not None else outside
     if refused.any():
         raise ValueError(f"{name} {values[refused.argmax()]} at {first + refused.argmax()} {fault}")
     return np.where(outside, np.nan, values)
 
 
-def _usable(part: Slice, options: WriteOptions) -> tuple[CellPoints, Counter[str]]:
+def _usable(
+    part: Slice, options: WriteOptions, shift: Shift | None
+) -> tuple[CellPoints, Counter[str]]:
     """Return the points that count, and how many others there are for each reason."""
     given, nodata = part.points, options.nodata
     lat = _bounded(given.lat, _LATITUDES, part.first, nodata)
@@ -163,8 +154,10 @@ def _usable(part: Slice, options: WriteOptions) -> tuple[CellPoints, Counter[str
     z = _bounded(
         np.where(filled, 0, given.z) if filled.any() else given.z, _HEIGHTS, part.first, None
     )
-    words = morton.from_lonlat(lon, lat, options.grid.cell, latitude=options.latitude, threads=1)
+    words = morton.from_lonlat(lon, lat, options.grid.cell, latitude=options.convention, threads=1)
     pairs = np.empty((z.size, 2), np.float64 if options.precise else np.float32)
+    if shift is not None:
+        z = z + shift(np.where(filled | ~np.isfinite(z), np.nan, lon), lat)
     pairs[:, 0], usable = z, np.isfinite(z) & ~filled
     if given.weights is None:
         pairs[:, 1] = 1
@@ -228,9 +221,9 @@ def _leaves(points: CellPoints, options: WriteOptions) -> Iterator[tuple[int, Le
         )
 
 
-def place(part: Slice, options: WriteOptions) -> Placed:
+def place(part: Slice, options: WriteOptions, shift: Shift | None) -> Placed:
     """Deal a slice's usable points out to their leaves."""
-    points, dropped = _usable(part, options)
+    points, dropped = _usable(part, options, shift)
     weights, kind, kept = points.pairs[:, 1], "none", len(points)
     if part.points.weights is not None or not kept:
         is_whole = (

@@ -45,13 +45,15 @@ class CellPoints:
     """(n, 2) heights and weights. A weight is 0 only where the point just adds to ``count``."""
     times: Words | None = None
     counts: Counts | None = None
+    owners: Words | None = None
+    """The number of each point's entry in its leaf's list of sources."""
 
     def __len__(self) -> int:
         return len(self.words)
 
     @property
     def columns(self) -> tuple[NDArray[Any] | None, ...]:
-        return self.words, self.pairs, self.times, self.counts
+        return self.words, self.pairs, self.times, self.counts, self.owners
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "CellPoints":
         """Return a view of a slice, or a copy of the rows that a mask or indices pick."""
@@ -70,7 +72,7 @@ class CellPoints:
             unsorted &= -1 << 60 - 2 * order
         if not unsorted:
             return self
-        is_narrow = self.times is None and self.counts is None and self.pairs.itemsize == 4
+        is_narrow = all(column is None for column in self.columns[2:]) and self.pairs.itemsize == 4
         load = self.pairs.view(np.uint64).ravel() if is_narrow else np.arange(len(self), dtype="u8")
         source, target = (self.words, load), (np.empty_like(load), np.empty_like(load))
         places = np.empty(2**kernels.DIGIT_BITS, np.uint64)

@@ -1,15 +1,16 @@
 """The root of a hive that is being written: its manifest and its list of leaves."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from leafcube import cells as ranges
 from leafcube import morton
 from leafcube.errors import FormatError
 from leafcube.formats.documents import parse_json
-from leafcube.formats.hive import datum, root_coverage
+from leafcube.formats.hive import datum, fields, root_coverage
 from leafcube.formats.hive.checksums import OWN_KEY
+from leafcube.formats.hive.fields import FieldRecord
 from leafcube.formats.hive.leaf_documents import OWN_FORMAT, Orders, now
 from leafcube.formats.hive.manifest import (
     MANIFEST,
@@ -19,12 +20,13 @@ from leafcube.formats.hive.manifest import (
     parse_manifest,
 )
 from leafcube.formats.hive.root_coverage import ROOT_COVERAGE, parse_root_coverage
+from leafcube.formats.hive.stamp import parse_stamp
 from leafcube.formats.hive.timeline import Timeline
-from leafcube.formats.zarr.nodes import Document, dumped
-from leafcube.readers.hive.catalog import LATITUDES
+from leafcube.formats.zarr.nodes import DOCUMENT, Document, dumped
+from leafcube.readers.hive.latitude import LATITUDES
 from leafcube.store import Store
-from leafcube.writers.hive import racing
-from leafcube.writers.hive.options import SCHEDULES, WEIGHT_KINDS, WriteOptions
+from leafcube.writers import racing
+from leafcube.writers.hive.options import WriteOptions
 from leafcube.writers.hive.placing import LeafKey
 
 _NO_PYRAMID = {"spec": "zagg-pyramid/1", "overview": {"orders": []}}
@@ -39,32 +41,15 @@ _CLOCK = {
 
 
 @dataclass(frozen=True, slots=True)
-class Field:
-    """A digest field, as it is in every leaf."""
-
-    name: str
-    weight_kind: str
-    timed: bool = False
-    datum: str | None = None
-
-    @property
-    def times(self) -> str | None:
-        """The name of its array of time words."""
-        return f"{self.name}_times" if self.timed else None
-
-    @property
-    def arrays(self) -> list[str]:
-        return [self.name, *filter(None, [self.times])]
-
-
-@dataclass(frozen=True, slots=True)
 class Root:
     """A hive as its manifest stood when it was read, or as it will be made."""
 
     store: Store
     options: WriteOptions
+    """With the hive's own orders, latitude and schedule."""
     manifest: Manifest
     document: Document
+    fields: dict[str, FieldRecord]
     exists: bool
 
     @classmethod
@@ -83,8 +68,8 @@ class Root:
         name, text = store.object(MANIFEST).name, data or _new_manifest(options)
         if data == b"":
             raise FormatError(f"{name} is empty")
-        root = cls(store, options, parse_manifest(text, name), parse_json(text, name), bool(data))
-        own = root.document.get(OWN_KEY)
+        manifest, document = parse_manifest(text, name), parse_json(text, name)
+        own = document.get(OWN_KEY)
         if not isinstance(own, dict):
             raise FileExistsError(
                 f"{store.name} is a hive that another program wrote, whose overviews and "
@@ -92,25 +77,23 @@ class Root:
             )
         if own.get("format") not in range(1, OWN_FORMAT + 1):
             raise FormatError(
-                f"{name}: a later release of leafcube wrote this hive; upgrade to add"
+                f"{name}: a later release of leafcube wrote this hive; upgrade to change it"
             )
-        kinds = own.get("fields")
-        if not isinstance(kinds, dict) or any(kind not in WEIGHT_KINDS for kind in kinds.values()):
-            raise FormatError(f"{name}: {OWN_KEY}.fields must be an object of counts or flux")
-        manifest = root.manifest
-        found = (manifest.shard_order, own.get("chunk_order"), manifest.cell_order)
-        kept = manifest.schedule if manifest.schedule in SCHEDULES else None
-        for what, has, asked in (
-            ("orders", found, tuple(options.orders)),
-            ("latitude", own.get("latitude"), LATITUDES[options.latitude]),
-            ("schedule", manifest.schedule, options.schedule or kept),
-        ):
-            if has != asked:
+        orders: Any = (manifest.shard_order, own.get("chunk_order"), manifest.cell_order)
+        latitude = next((k for k, stored in LATITUDES.items() if stored == own.get("latitude")), "")
+        try:
+            found = replace(options, orders=orders, latitude=latitude, schedule=manifest.schedule)
+        except (TypeError, ValueError) as error:
+            raise FormatError(f"{name}: {error}") from None
+        for what in ("orders", "latitude", "schedule"):
+            has, asked = getattr(found, what), getattr(options, what)
+            if asked is not None and has != asked:
+                has, asked = (tuple(v) if what == "orders" else v for v in (has, asked))
                 raise ValueError(
                     f"the hive at {store.name} has {what} {has}, not {asked}; "
                     "give the same, or write to another root"
                 )
-        return root
+        return cls(store, found, manifest, document, fields.own_fields(document, name), bool(data))
 
     @property
     def orders(self) -> Orders:
@@ -120,83 +103,92 @@ class Root:
     def format(self) -> int:
         return int(self.document[OWN_KEY]["format"])
 
-    @property
-    def fields(self) -> dict[str, Field]:
-        own = self.document[OWN_KEY]
-        return {
-            name: Field(name, kind, name in own.get("timed", ()), own.get("datums", {}).get(name))
-            for name, kind in own["fields"].items()
-        }
+    def unfinished(self, task: str) -> list[str]:
+        """Return the work that was begun on all leaves, and that some may still wait for.
 
-    @property
-    def spreading(self) -> list[str]:
-        """The fields that some leaf may still lack."""
-        return list(self.document[OWN_KEY].get("spreading", ()))
+        ``task`` is ``"spreading"`` for new fields, ``"converting"`` for older formats, or
+        ``"removing"`` for sources.
+        """
+        return list(self.document[OWN_KEY].get(task, ()))
 
-    def _with_own(self, **changes: Any) -> Self:
-        own = self.document[OWN_KEY] | changes
+    def _with(self, records: dict[str, FieldRecord], **begun: Collection[str]) -> Self:
+        """Return the manifest in the current format, with these fields and further tasks."""
+        begun["converting"] = [str(self.format)] * (self.format < OWN_FORMAT)
+        tasks = {task: sorted({*self.unfinished(task), *names}) for task, names in begun.items()}
+        own = self.document[OWN_KEY] | {"format": OWN_FORMAT} | fields.spelled(records) | tasks
         own = {key: value for key, value in own.items() if value or key == "fields"}
-        return replace(self, document=self.document | {OWN_KEY: own})
+        return replace(self, document=self.document | {OWN_KEY: own}, fields=records)
 
-    def with_field(self, wanted: Field, *, any_weights: bool) -> Self:
+    def with_removal(self, names: Collection[str]) -> Self:
+        return self._with(self.fields, removing=names)
+
+    def with_field(self, wanted: FieldRecord, *, any_weights: bool) -> Self:
         """Add a field, or check that the hive's own suits the points. Nothing is stored."""
-        name, own = wanted.name, self.document[OWN_KEY]
+        name = wanted.name
         if (field := self.fields.get(name)) is not None:
             self._check(field, wanted, any_weights)
-            return self
-        if self.format == 1:  # whose first release would lose the times when it adds to a leaf
-            self._check(replace(wanted, timed=False), wanted, any_weights)
-            wanted = replace(wanted, timed=False)
+            products = dict(field.products)
+            for product, versions in wanted.products.items():
+                products[product] = tuple(sorted({*products.get(product, ()), *versions}))
+            field = replace(field, products=products, delta=self.options.delta or field.delta)
+            return self._with(self.fields | {name: field})
         taken = {array.casefold(): array for f in self.fields.values() for array in f.arrays}
         for array in wanted.arrays:
             if (other := taken.get(array.casefold())) == array:
                 raise ValueError(f"field {name!r} needs the array {array!r}, which the hive has")
             if other is not None:
                 raise ValueError(f"field {array!r} differs from the hive's {other!r} only in case")
-        return self._with_own(
-            fields=own["fields"] | {name: wanted.weight_kind},
-            timed=[*own.get("timed", ()), *[name] * wanted.timed],
-            datums=own.get("datums", {}) | ({name: wanted.datum} if wanted.datum else {}),
-            deltas=own.get("deltas", {}) | {name: self.options.delta},
-            spreading=[*self.spreading, *[name] * bool(own["fields"])],
-        )
+        wanted = replace(wanted, products=wanted.products or {fields.UNKNOWN: ()})
+        return self._with(self.fields | {name: wanted}, spreading=[name] * bool(self.fields))
 
-    def _check(self, field: Field, wanted: Field, any_weights: bool) -> None:
-        subject = f"field {field.name!r} of {self.store.name}"
-        way_out = "write them to a field of another name"
+    def _check(self, field: FieldRecord, wanted: FieldRecord, any_weights: bool) -> None:
+        def refuse(has: str, theirs: str) -> NoReturn:
+            raise ValueError(
+                f"field {field.name!r} of {self.store.name} {has}, and these points {theirs}; "
+                "write them to a field of another name"
+            )
+
         if field.weight_kind != wanted.weight_kind and not any_weights:
-            raise ValueError(
-                f"{subject} holds {field.weight_kind}, and these points carry "
-                f"{wanted.weight_kind}; {way_out}"
-            )
-        if datum.known_to_differ(field.datum, wanted.datum):
-            raise ValueError(
-                f"{subject} has the vertical datum {field.datum}, and these points have "
-                f"{wanted.datum}; {way_out}"
-            )
+            refuse(f"holds {field.weight_kind}", f"carry {wanted.weight_kind}")
+        if datum.known_to_differ(field.datum, wanted.datum):  # another writer has just made it
+            refuse(f"has the vertical datum {field.datum}", f"have {wanted.datum}")
         if self.options.needs_times and wanted.timed and not field.timed:
-            way_out = way_out if self.format > 1 else "hive format 1 has none, so write a new hive"
-            raise ValueError(f"{subject} has no times, and these points have; {way_out}")
+            refuse("has no times", "have")
+        if self.options.meaning is not None and str(field.meaning) != str(wanted.meaning):
+            refuse(f"holds {field.meaning}", f"are {wanted.meaning}")
 
-    def _change(self, change: Callable[[Self], Self]) -> Self:
+    def change(self, change: Callable[[Self], Self]) -> Self:
         """Store a change to the manifest as it stands now, and return the result."""
 
         def changed(data: bytes | None) -> bytes | None:
             found = self._parse(self.store, self.options, data)
             after = change(found)
-            return data if found.exists and after == found else dumped(after.document)
+            return (
+                data
+                if found.exists and after.document == found.document
+                else dumped(after.document)
+            )
 
         return self._parse(self.store, self.options, racing.update(self.store, MANIFEST, changed))
 
-    def register(self, wanted: Field, *, any_weights: bool) -> Self:
-        """Make the hive if need be, and store a field in its manifest. This precedes any leaf."""
+    def create(self) -> None:
+        """Begin a new hive's list of leaves, which precedes its manifest."""
         if not self.exists:
             empty = root_coverage.build_root_coverage([], self.orders.shard, now())
             racing.update(self.store, ROOT_COVERAGE, lambda data: data or empty)
-        return self._change(lambda root: root.with_field(wanted, any_weights=any_weights))
 
-    def mark_spread(self, names: Collection[str]) -> None:
-        self._change(lambda r: r._with_own(spreading=[n for n in r.spreading if n not in names]))
+    def mark_finished(self, done: Mapping[str, Collection[str]]) -> None:
+        """Store that some of what `unfinished` gave is done."""
+
+        def finished(root: Self) -> Self:
+            own = {key: value for key, value in root.document[OWN_KEY].items() if key not in done}
+            for task, names in done.items():
+                if left := [name for name in root.unfinished(task) if name not in names]:
+                    own[task] = left
+            return replace(root, document=root.document | {OWN_KEY: own})
+
+        if any(done.values()):
+            self.change(finished)
 
     def reread(self) -> Self:
         return self._parse(self.store, self.options, self.store.read(MANIFEST))
@@ -208,36 +200,47 @@ class Root:
     def leaf(self, key: LeafKey) -> Store:
         return self.store.child(self.manifest.leaf_path(self.shard_id(key.shard), key.window))
 
-    def listed(self) -> set[int] | None:
-        """Return the shards that the root lists, or None if readers must list its folders."""
-        data, name = self.store.read(ROOT_COVERAGE), self.store.object(ROOT_COVERAGE).name
-        listed = None if data is None else parse_root_coverage(data, self.orders.shard, name)
-        return None if listed is None else set(ranges.expanded(listed).tolist())
+    def listed(self) -> set[LeafKey] | None:
+        """Return the leaves that the root lists, or None if readers must list its folders.
 
-    def _folders(self, parent: str = "") -> Iterator[str]:
-        if parent and len(parent.lstrip("-")) - 1 == self.orders.shard:
-            yield parent
-            return
-        for name in self.store.list(self.manifest.folder(parent) if parent else ""):
-            if self.manifest.is_branch(parent, name):
-                yield from self._folders(parent + name)
+        Each listed shard is there with no window too.
+        """
+        order, name = self.orders.shard, self.store.object(ROOT_COVERAGE).name
+        record = root_coverage.coverage_record(self.store.read(ROOT_COVERAGE))
+        if (shards := root_coverage.listed_shards(record, order, name)) is None:
+            return None
+        windows = root_coverage.listed_windows(record, order, name) or {}
+        return {
+            LeafKey(shard, window)
+            for window, own in [(None, shards), *windows.items()]
+            for shard in ranges.expanded(own).tolist()
+        }
 
     def leaves(self) -> list[LeafKey]:
-        """Return every leaf that readers may find."""
-        shards = self.listed()
-        if shards is None:
-            shards = {int(morton.to_nested(morton.from_decimal(id_))[0]) for id_ in self._folders()}
-        if self.manifest.schedule is None:
-            return [LeafKey(shard, None) for shard in sorted(shards)]
+        """Return every place that may have a leaf, listed at the root or not."""
+        manifest = self.manifest
 
-        def windows(shard: int) -> list[LeafKey]:
-            folder = self.manifest.folder(self.shard_id(shard))
-            found = (
-                self.manifest.parse_leaf_path(f"{folder}/{n}") for n in self.store.list(folder)
-            )
+        def children(node: str) -> list[str]:
+            names = self.store.list(manifest.folder(node) if node else "")
+            return [node + name for name in names if manifest.is_branch(node, name)]
+
+        def keys(node: str) -> list[LeafKey]:
+            shard = int(morton.to_nested(morton.from_decimal(node))[0])
+            if manifest.schedule is None:
+                return [LeafKey(shard, None)]
+            folder = manifest.folder(node)
+            found = (manifest.parse_leaf_path(f"{folder}/{n}") for n in self.store.list(folder))
             return [LeafKey(shard, leaf[1]) for leaf in found if leaf is not None]
 
-        return [key for keys in self.store.overlap(windows, sorted(shards)) for key in keys]
+        nodes = children("")
+        while nodes and len(nodes[0].lstrip("-")) - 1 < self.orders.shard:
+            nodes = [node for own in self.store.overlap(children, nodes) for node in own]
+        return sorted(key for own in self.store.overlap(keys, nodes) for key in own)
+
+    def is_committed(self, key: LeafKey) -> bool:
+        leaf = self.leaf(key)
+        data = leaf.read(DOCUMENT)
+        return data is not None and parse_stamp(data, leaf.object(DOCUMENT).name) is not None
 
     def _change_coverage(self, change: Callable[[bytes, str], bytes]) -> None:
         """A hive without a list is not given one, which would hide the leaves that it has."""
@@ -259,11 +262,20 @@ class Root:
             lambda data, name: root_coverage.with_times(data, name, field, words, span, now())
         )
 
-    def cover(self, shards: Collection[int]) -> None:
-        """List committed ``shards``. Readers take a listed leaf that has no stamp for damaged."""
+    def set_listed(self, leaves: Mapping[LeafKey, bool]) -> None:
+        """List leaves or unlist them. Readers take a listed leaf that has no stamp for damaged."""
+        pairs = {(key.shard, key.window): is_listed for key, is_listed in leaves.items()}
         self._change_coverage(
-            lambda data, name: root_coverage.with_shards(data, name, shards, now())
+            lambda data, name: root_coverage.with_leaves(data, name, pairs, now())
         )
+
+    def relist(self, leaves: Mapping[LeafKey, bool]) -> None:
+        """Do as `set_listed`, and then follow any leaf that was made or removed meanwhile."""
+        while True:
+            self.set_listed(leaves)
+            found = zip(leaves, self.store.overlap(self.is_committed, leaves), strict=True)
+            if not (leaves := {key: exists for key, exists in found if exists != leaves[key]}):
+                return
 
 
 def _new_manifest(options: WriteOptions) -> bytes:
@@ -275,7 +287,7 @@ def _new_manifest(options: WriteOptions) -> bytes:
     document = parse_json(build_manifest(manifest, now()), MANIFEST) | {"pyramid": _NO_PYRAMID}
     if schedule is not None:
         document["temporal"] |= _CLOCK
-    own = {"chunk_order": orders.chunk, "latitude": LATITUDES[options.latitude], "fields": {}}
+    own = {"chunk_order": orders.chunk, "latitude": LATITUDES[options.convention], "fields": {}}
     return dumped(document | {OWN_KEY: {"format": OWN_FORMAT, **own}})
 
 

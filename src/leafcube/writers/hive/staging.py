@@ -1,11 +1,11 @@
 """All of a write's points, read once and kept by leaf until each leaf's turn comes."""
 
+import contextlib
 import dataclasses
-import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from leafcube import pool
 from leafcube.formats.hive.leaf_documents import Orders
 from leafcube.formats.hive.timeline import Timeline
-from leafcube.readers.points import Points
+from leafcube.geo import vertical
 from leafcube.writers.hive import placing
 from leafcube.writers.hive.options import Source, WriteOptions
-from leafcube.writers.hive.placing import LeafKey, LeafPoints, Placed, Slice
+from leafcube.writers.hive.placing import LeafKey, LeafPoints, Placed, Shift, Slice
 from leafcube.writers.hive.points import CellPoints, Fingerprints
 from leafcube.writers.hive.spill import Column, Spill
 
@@ -39,15 +39,23 @@ class Share:
     """What one source gives to one leaf."""
 
     source: int
+    spill: Spill
     pieces: list[Piece] = field(default_factory=list)
     points: int = 0
+    """Those that have a weight."""
     fingerprints: Fingerprints = _OF_NO_POINTS
     timeline: Timeline | None = None
 
-    def add(self, more: LeafPoints, spill: Spill) -> None:
-        columns = tuple(None if c is None else spill.keep(c) for c in more.points.columns)
+    @property
+    def is_counted(self) -> bool:
+        """Whether its points say what they add to ``count``."""
+        return any(piece.columns[3] is not None for piece in self.pieces)
+
+    def add(self, more: LeafPoints) -> None:
+        points = more.points
+        columns = tuple(None if c is None else self.spill.keep(c) for c in points.columns)
         self.pieces.append(Piece(columns, more.chunks, more.offsets))
-        self.points += len(more.points)
+        self.points += len(points) if points.counts is None else int((points.pairs[:, 1] > 0).sum())
         sums = zip(self.fingerprints, more.fingerprints, strict=True)
         self.fingerprints = Fingerprints(*((one + other) % 2**64 for one, other in sums))
         self.timeline = Timeline.joined(self.timeline, more.timeline)
@@ -56,107 +64,91 @@ class Share:
 class Staged:
     """The sources' points by leaf, and what was learnt of them on the way."""
 
-    def __init__(self, spill: Spill, options: WriteOptions, threads: int) -> None:
-        self.spill, self.options, self._threads = spill, options, threads
+    def __init__(self, spill: Spill, options: WriteOptions, datum: str | None) -> None:
+        self.spill, self.options = spill, options
+        self.datum = datum
+        """What heights are converted to: the field's datum, or else the first that is known."""
         self.sources: list[Source] = []
         """Without their batches."""
         self.leaves: dict[LeafKey, dict[int, Share]] = defaultdict(dict)
         """Each leaf's shares, by the number of their source."""
-        self.released: dict[LeafKey, Counter[int]] = defaultdict(Counter)
-        """Likewise the fingerprints that format 1 first gave them, where those were asked for."""
         self.kept: Counter[int] = Counter()
         self.dropped: Counter[str] = Counter()
         self.untimed = 0
         self.has_times = False
         self.weights: set[str] = set()
 
-    def _slices(self, number: int, batches: Iterable[Points]) -> Iterator[tuple[int, Slice]]:
-        first = 0
-        for batch in batches:
-            for part in placing.slices(batch, first):
-                first = part.first + part.points.z.size
-                yield number, part
-
-    def _numbered(self, sources: Iterable[Source]) -> Iterator[tuple[int, Slice]]:
-        for source in sources:
+    def _slices(self, sources: Iterable[Source]) -> Iterator[tuple[int, Slice, Shift | None]]:
+        for number, source in enumerate(sources):
             self.sources.append(dataclasses.replace(source, batches=()))
-            yield from self._slices(len(self.sources) - 1, source.batches)
+            self.datum, first = self.datum or source.datum, 0
+            with _naming(source):
+                shift = vertical.Shift.between(source.datum, self.datum) if source.datum else None
+            for batch in source.batches:
+                for part in placing.slices(batch, first):
+                    first = part.first + part.points.z.size
+                    yield number, part, shift
 
-    def _placed(
-        self, parts: Iterable[tuple[int, Slice]], place: Callable[[int, Slice], Any]
-    ) -> Iterator[tuple[int, Any]]:
-        def work(item: tuple[int, Slice]) -> tuple[int, Any]:
-            try:
-                return item[0], place(*item)
-            except ValueError as error:
-                name = self.sources[item[0]].name
-                raise ValueError(f"{name}: {error}" if name else str(error)) from None
-
-        return pool.ordered(
-            work,
-            parts,
-            threads=self._threads,
-            cost=lambda item: item[1].points.z.size,
-            budget=_PLACED_AHEAD,
-        )
-
-    def _as_released(self, part: Slice) -> Placed:
-        """Format 1 first took fill values for heights."""
-        untimed = part._replace(points=dataclasses.replace(part.points, times=None))
-        try:
-            return placing.place(untimed, dataclasses.replace(self.options, nodata=None))
-        except ValueError:  # it refused these points, so no leaf has them
-            return Placed({}, 0, Counter(), 0, "none")
-
-    def _note_released(self, number: int, placed: Placed) -> None:
-        for key, own in placed.leaves.items():
-            self.released[key][number] += own.fingerprints.plain
+    def _place(self, item: tuple[int, Slice, Shift | None]) -> tuple[int, Placed]:
+        number, part, shift = item
+        with _naming(self.sources[number]):
+            return number, placing.place(part, self.options, shift)
 
     def read(
-        self, sources: Iterable[Source], done: Callable[[int], object], *, as_released: bool
+        self,
+        sources: Iterable[Source],
+        shards: Collection[int] | None,
+        done: Callable[[int], object],
+        threads: int,
     ) -> None:
-        """Take in all of ``sources``, telling ``done`` each number of points."""
-
-        def place(number: int, part: Slice) -> tuple[Placed, Placed | None]:
-            placed = placing.place(part, self.options)
-            if not as_released or self.sources[number].as_released is not None:
-                return placed, None
-            return placed, self._as_released(part) if placed.dropped[placing.FILLED] else placed
-
-        for number, (placed, released) in self._placed(self._numbered(sources), place):
+        """Take in the points that lie in ``shards``, telling ``done`` each number that is read."""
+        for number, placed in pool.ordered(
+            self._place,
+            self._slices(sources),
+            threads=threads,
+            cost=lambda item: item[1].points.z.size,
+            budget=_PLACED_AHEAD,
+        ):
             for key, own in placed.leaves.items():
-                self.leaves[key].setdefault(number, Share(number)).add(own, self.spill)
-                self.has_times |= own.timeline is not None
-            if released is not None:
-                self._note_released(number, released)
-            self.kept[number] += placed.kept
+                if shards is None or key.shard in shards:
+                    self.leaves[key].setdefault(number, Share(number, self.spill)).add(own)
+                    self.has_times |= own.timeline is not None
             self.dropped += placed.dropped
             self.untimed += placed.untimed
             self.weights.add(placed.weights)
             done(placed.kept + placed.dropped.total())
-        again = itertools.chain.from_iterable(
-            self._slices(number, source.as_released())
-            for number, source in enumerate(self.sources)
-            if as_released and source.as_released is not None
-        )
-        for number, placed in self._placed(again, lambda _, part: self._as_released(part)):
-            self._note_released(number, placed)
+        for shares in self.leaves.values():
+            self.kept.update({number: share.points for number, share in shares.items()})
+
+
+@contextlib.contextmanager
+def _naming(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{source.name}: {error}" if source.name else str(error)) from None
 
 
 class Incoming:
-    """The points that a leaf is to take, read a few chunks at a time."""
+    """The points that a leaf is offered, read a few chunks at a time."""
 
-    def __init__(self, staged: Staged, shares: Sequence[Share], *, timed: bool) -> None:
-        self._spill, self._timed = staged.spill, timed
-        self._dtype = np.float64 if staged.options.precise else np.float32
-        self._orders: Orders = staged.options.grid
-        self._pieces = [piece for share in shares for piece in share.pieces]
-        self.is_counted = any(piece.columns[3] is not None for piece in self._pieces)
-        """Whether points say what they add to ``count``."""
-        self.timeline = Timeline.joined(*(share.timeline for share in shares)) if timed else None
-        self.sizes = np.zeros(self._orders.leaf_chunks, np.int64)
+    def __init__(
+        self,
+        options: WriteOptions,
+        key: LeafKey,
+        shares: Sequence[tuple[Share, int]],
+        *,
+        timed: bool,
+    ) -> None:
+        """Each of ``shares`` comes with the number that is to own its points."""
+        self.orders: Orders = options.grid
+        self.latitude, self.first_cell = options.convention, key.shard * self.orders.leaf_cells
+        self._timed, self._dtype = timed, np.float64 if options.precise else np.float32
+        self._pieces = [(p, share.spill, owner) for share, owner in shares for p in share.pieces]
+        self._is_counted = any(share.is_counted for share, _ in shares)
+        self.sizes = np.zeros(self.orders.leaf_chunks, np.int64)
         """The points in each chunk."""
-        for piece in self._pieces:
+        for piece, *_ in self._pieces:
             self.sizes[piece.chunks] += np.diff(piece.offsets)
 
     def groups(self, load: NDArray[np.int64]) -> list[range]:
@@ -165,7 +157,7 @@ class Incoming:
         chunks = np.flatnonzero(load)
         before = np.cumsum(load[chunks]) - load[chunks]
         parts = np.split(chunks, np.flatnonzero(np.diff(before // size)) + 1)
-        return [range(int(part[0]), int(part[-1]) + 1) for part in parts]
+        return [range(int(part[0]), int(part[-1]) + 1) for part in parts if part.size]
 
     def read(self, chunks: range) -> CellPoints:
         """Return the points of these chunks by cell. Those of one cell keep their order."""
@@ -174,14 +166,21 @@ class Incoming:
             np.empty(size, np.uint64),
             np.empty((size, 2), self._dtype),
             np.zeros(size, np.uint64) if self._timed else None,
-            np.ones(size, np.int64) if self.is_counted else None,
+            np.ones(size, np.int64) if self._is_counted else None,
         )
-        for piece in self._pieces if size else ():
+        owners, lengths = [], []
+        for piece, spill, owner in self._pieces if size else ():
             start, stop = piece.offsets[
                 piece.chunks.searchsorted((chunks.start, chunks.stop))
             ].tolist()
-            for column, out in zip(piece.columns, points.columns, strict=True):
-                if column is not None and out is not None and stop > start:
-                    self._spill.read(column, start, out[filled : filled + stop - start])
-            filled += stop - start
-        return points.sorted(self._orders.cell)
+            if stop > start:
+                for column, out in zip(piece.columns, points.columns, strict=True):
+                    if column is not None and out is not None:
+                        spill.read(column, start, out[filled : filled + stop - start])
+                filled += stop - start
+                owners.append(owner)
+                lengths.append(stop - start)
+        whose = np.repeat(np.array(owners, np.uint64), lengths)
+        if len(set(owners)) > 1:
+            return dataclasses.replace(points, owners=whose).sorted(self.orders.cell)
+        return dataclasses.replace(points.sorted(self.orders.cell), owners=whose)

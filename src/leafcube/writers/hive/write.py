@@ -2,35 +2,31 @@
 
 import contextlib
 import dataclasses
-import itertools
-import time
-import uuid
-from collections import Counter, deque
-from collections.abc import Generator, Iterable
+from collections import Counter
+from collections.abc import Collection, Container, Iterable, Sequence
 
-from leafcube import pool
+from leafcube import morton, pool
 from leafcube._warnings import warn
-from leafcube.errors import ConflictError, FormatError
+from leafcube.errors import ConflictError
 from leafcube.formats.hive import datum
-from leafcube.formats.hive.pyramid import parse_pyramid
+from leafcube.formats.hive.fields import DEFAULT_DELTA, UNKNOWN, FieldRecord
+from leafcube.formats.hive.meaning import Meaning
+from leafcube.formats.hive.sources import Entry, release
 from leafcube.formats.hive.timeline import Timeline
 from leafcube.store import StorageOptions, StoreLike, open_store
-from leafcube.writers.hive import placing, remembering
-from leafcube.writers.hive.leaf import LeafSite, change_leaf
+from leafcube.writers.hive import placing
+from leafcube.writers.hive.changes import Changes
+from leafcube.writers.hive.leaf import LeafSite
 from leafcube.writers.hive.options import HiveWritten, Source, WriteOptions
 from leafcube.writers.hive.placing import LeafKey
-from leafcube.writers.hive.root import Field, Root
+from leafcube.writers.hive.plan import Plan, Planner
+from leafcube.writers.hive.root import Root
 from leafcube.writers.hive.spill import Spill
-from leafcube.writers.hive.staging import Incoming, Share, Staged
+from leafcube.writers.hive.staging import Share, Staged
 from leafcube.writers.hive.version import Version
-from leafcube.writers.overviews import upkeep
 from leafcube.writers.progress import counted, progress_bar
 
-_WORTH_ALL_THREADS = 500_000
 _MANY_LEAVES, _FEW_POINTS_A_LEAF = 1000, 100
-_LEAVES_A_THREAD, _UPLOADS, _POINTS_AT_ONCE = 4, 8, 2**24
-_LISTING_SECONDS = 10.0
-"""How long a committed leaf may wait to be listed at the root."""
 
 
 def _weight_kind(staged: Staged) -> str | None:
@@ -44,24 +40,34 @@ def _weight_kind(staged: Staged) -> str | None:
     return asked or ("flux" if "real" in found else "counts" if "none" in found else None)
 
 
-def _datum(staged: Staged) -> str | None:
-    known = [s for number, s in enumerate(staged.sources) if s.datum and staged.kept[number]]
-    for source in known:
-        if datum.known_to_differ(known[0].datum, source.datum):
-            raise ValueError(
-                f"{known[0].name} has the vertical datum {known[0].datum}, and {source.name} has "
-                f"{source.datum}; write them to two fields"
-            )
-    return known[0].datum if known else None
+def _described(staged: Staged, weight_kind: str) -> FieldRecord:
+    """Return the field that the points would make on their own."""
+    options, products = staged.options, dict[str, set[str]]()
+    given = [source for number, source in enumerate(staged.sources) if staged.kept[number]]
+    for source in given:
+        # Arrays that name no product are taken to be of the field's own.
+        if (product := source.product or options.dataset) or source.location:
+            versions = products.setdefault(product or UNKNOWN, set())
+            versions.update([source.version or UNKNOWN] if source.beam else [])
+    return FieldRecord(
+        options.field,
+        weight_kind,
+        staged.has_times,
+        staged.datum if all(source.datum for source in given) else None,
+        options.delta or DEFAULT_DELTA,
+        options.meaning or Meaning(),
+        {product: tuple(sorted(versions)) for product, versions in products.items()},
+    )
 
 
 def _copies(staged: Staged) -> dict[int, int]:
-    """Map each source that has the very points of an earlier one to that one."""
+    """Map each file that has the very points of an earlier one to that one. Passes know better."""
     totals: Counter[int] = Counter()
     for shares in staged.leaves.values():
         totals.update({source: share.fingerprints.timed for source, share in shares.items()})
     firsts: dict[int, int] = {}
-    originals = {source: firsts.setdefault(totals[source], source) for source in sorted(totals)}
+    files = [source for source in sorted(totals) if not staged.sources[source].spans]
+    originals = {source: firsts.setdefault(totals[source], source) for source in files}
     return {source: first for source, first in originals.items() if source != first}
 
 
@@ -80,63 +86,126 @@ def _check_amount(staged: Staged) -> None:
 
 
 class _Write:
-    def __init__(self, root: Root, staged: Staged, threads: int) -> None:
-        self.staged, self.options, self.threads = staged, staged.options, threads
-        self.run, self.keys, self.copies = uuid.uuid4().hex, sorted(staged.leaves), _copies(staged)
+    def __init__(self, root: Root, staged: Staged, threads: int, *, is_whole: bool) -> None:
+        self.staged, self.options, self.copies = staged, staged.options, _copies(staged)
         kind = _weight_kind(staged)
-        self.wanted = Field(self.options.field, kind or "counts", staged.has_times, _datum(staged))
-        self.any_weights = kind is None
-        self.waiting: deque[LeafKey] = deque()
-        """Leaves that are committed, and may not be listed at the root yet."""
-        self.root = root.with_field(self.wanted, any_weights=self.any_weights)
+        self.wanted, self.any_weights = _described(staged, kind or "counts"), kind is None
+        self.found = root
+        """The hive before this write, which may be of an older format."""
+        self.changes = Changes(self.with_field(root), threads)
+        self.field = self.changes.root.fields[self.options.field]
+        self.where = f"field {self.field.name!r} of {root.store.name}"
+        # A file that gives nothing replaces nothing, but a pass may be found to have been empty.
+        given = {
+            number: source
+            for number, source in enumerate(staged.sources)
+            if staged.kept[number] or source.spans or not (is_whole or source.beam)
+        }
+        self.replaces = self.options.if_exists == "replace"
+        self.planner = Planner(given, self.field, replaces=self.replaces, where=self.where)
+        self.spared: dict[LeafKey, int] = {}
 
-    @property
-    def field(self) -> Field:
-        return self.root.fields[self.options.field]
+    def with_field(self, root: Root) -> Root:
+        return root.with_field(self.wanted, any_weights=self.any_weights)
 
-    def _fingerprint(self, share: Share) -> int:
-        return share.fingerprints.timed if self.field.timed else share.fingerprints.plain
+    def _shares(self, key: LeafKey) -> list[Share]:
+        shares = self.staged.leaves.get(key, {})
+        return [s for n, s in shares.items() if n in self.planner.given and n not in self.copies]
 
-    def _unwritten(self, key: LeafKey, stored: list[str]) -> list[Share]:
-        """Return the shares that a leaf with these fingerprints is to take."""
-        shares, held = self.staged.leaves[key], set()
-        if stored and self.options.if_exists != "replace":
-            prints = {source: self._fingerprint(share) for source, share in shares.items()}
-            released = dict(sorted(self.staged.released.get(key, {}).items()))
-            held = remembering.held(stored, prints, released, in_sums=self.root.format == 1)
-        return [
-            s for source, s in shares.items() if source not in held and source not in self.copies
-        ]
+    def size(self, key: LeafKey) -> int:
+        return sum(share.points for share in self._shares(key))
 
-    def _occupied(self, keys: list[LeafKey], which: str) -> FileExistsError:
-        first = "_".join(filter(None, (self.root.shard_id(keys[0].shard), keys[0].window)))
+    def _entries(self, site: LeafSite) -> list[Entry]:
+        return site.entries.get(self.field.name, [])
+
+    def _occupied(self, keys: list[LeafKey], whose: str) -> FileExistsError:
+        first = "_".join(filter(None, (self.found.shard_id(keys[0].shard), keys[0].window)))
         others = f" and {len(keys) - 1:,} more" * (len(keys) > 1)
         return FileExistsError(
-            f"{self.root.store.name} already has {which} in field {self.field.name!r} of leaf "
-            f'{first}{others}; give if_exists="append" to add to it, or name another field'
+            f"{self.found.store.name} already has {whose} points in field {self.field.name!r} of "
+            f'leaf {first}{others}; give if_exists="append" to add these, or name another field'
         )
 
-    def survey(self) -> list[LeafKey]:
-        """Return the leaves that lack some of the points, or refuse before anything changes."""
+    def _other_leaves(self, mine: Container[int] | None) -> list[LeafKey]:
+        """Return the further leaves that may hold what these sources replace, or give way to."""
+        if self.field.name not in self.found.fields:
+            return []
+        supersedes = self.replaces and any(source.name for source in self.staged.sources)
+        gives_way = False
+        for entry in self.planner.given.values():
+            for version in self.field.products.get(entry.product or UNKNOWN, ()):
+                supersedes |= entry.is_pass and release(version) < release(entry.version)
+                gives_way |= entry.is_pass and release(version) > release(entry.version)
+        keys = self.found.leaves() if supersedes or gives_way else []
+        return [key for key in keys if gives_way or mine is None or key.shard in mine]
 
-        def look(key: LeafKey) -> tuple[bool, bool]:
-            site = LeafSite.survey(self.root, key)
-            if key.shard in listed and key.window is None and self.root.format > 1:
+    def _version(self, site: LeafSite, plan: Plan) -> Version | None:
+        """Return what the plan makes of a leaf, or None if that has the same points."""
+        self.spared[site.key] = plan.spared
+        if plan.is_idle:
+            return None
+        if self.field.name not in site.root.fields:
+            raise ConflictError(
+                f"another writer has undone the field {self.field.name!r} in the manifest of "
+                f"{site.root.store.name}; run this call again"
+            )
+        plans = {self.field.name: plan}
+        version = Version(site.root, site.key, site.committed, plans, self.changes.threads)
+        self.spared[site.key] = version.spared
+        return version if version.changes_points else None
+
+    def survey(self, mine: Container[int] | None) -> tuple[list[LeafKey], list[LeafKey]]:
+        """Return the leaves that were looked at, and those to change; or refuse the write."""
+
+        def look(site: LeafSite) -> list[Entry]:
+            if site.key in listed and site.key in self.staged.leaves and self.found.format > 1:
                 site.refuse_loss()
-            stored = site.batches.get(self.field.name, [])
-            return bool(stored), bool(self._unwritten(key, stored))
+            return self._entries(site)
 
-        if not self.root.exists:
-            return self.keys
-        listed = self.root.listed() or set()
-        found = dict(zip(self.keys, self.root.store.overlap(look, self.keys), strict=True))
-        taken = [key for key, (has, lacks) in found.items() if has and lacks]
-        if taken and self.options.if_exists == "error":
-            raise self._occupied(taken, "other points")
-        return [key for key, (_, lacks) in found.items() if lacks]
+        def is_changed(site: LeafSite) -> bool:
+            site = dataclasses.replace(site, root=self.with_field(site.root))
+            plan = self.planner.plan(self._entries(site), self._shares(site.key))
+            return self._version(site, plan) is not None
+
+        keys = sorted({*self.staged.leaves, *self._other_leaves(mine)})
+        stored: dict[LeafKey, list[Entry]] = {key: [] for key in keys}
+        if self.found.exists:
+            listed = self.found.listed() or set()
+            stored = self.changes.survey(keys, look)
+        self.planner.meet([entry for entries in stored.values() for entry in entries])
+        keys = [key for key in keys if mine is None or key.shard in mine]
+        plans = {key: self.planner.plan(stored[key], self._shares(key)) for key in keys}
+        self.spared = {key: plan.spared for key, plan in plans.items()}
+        unclear = {key: self.size(key) for key, plan in plans.items() if plan.needs_centroids}
+        changed = dict(zip(unclear, self.changes.rehearse(unclear, is_changed), strict=True))
+        due = [key for key, plan in plans.items() if changed.get(key, not plan.is_idle)]
+        if self.options.if_exists == "error" and (taken := [key for key in due if stored[key]]):
+            raise self._occupied(taken, "other")
+        return keys, due
+
+    def check_datums(self) -> None:
+        """Never let heights of an unknown datum pass silently for those of the field's."""
+        given = [s for number, s in enumerate(self.staged.sources) if self.staged.kept[number]]
+        unknown = [source for source in given if source.datum is None]
+        if self.field.datum is None:
+            if len(unknown) < len(given):
+                warn(
+                    f"{self.where} has heights of an unknown vertical datum, so it does not record "
+                    f"that others are above {self.staged.datum}"
+                )
+        elif files := [source.name for source in unknown if source.location]:
+            raise ValueError(
+                f"{self.where} has the vertical datum {self.field.datum}, and that of {files[0]} "
+                "is not known; state it with vertical_datum=, or name another field="
+            )
+        elif unknown:
+            warn(
+                f"these heights are taken to be above {self.field.datum}, like the others in "
+                f"{self.where}; vertical_datum= says so, or has them converted"
+            )
 
     def warn_of_losses(self, *, is_writing: bool) -> None:
-        staged, dropped, name = self.staged, self.staged.dropped, self.field.name
+        staged, dropped = self.staged, self.staged.dropped
         if total := dropped.total():
             reasons = [f"{count:,} {reason}" for reason, count in sorted(dropped.items())]
             why = f" that {next(iter(dropped))}" if len(dropped) == 1 else f": {', '.join(reasons)}"
@@ -146,136 +215,99 @@ class _Write:
             names = staged.sources[copy].name, staged.sources[first].name
             warn("{} has the very points of {}; they count once".format(*names))
         if is_writing and staged.has_times and not self.field.timed:
-            warn(f"field {name!r} of {self.root.store.name} keeps no times, so these are left out")
+            warn(f"{self.where} keeps no times, so these are left out")
         if is_writing and staged.untimed and self.field.timed:
             untimed = counted(staged.untimed, "point")
-            warn(
-                f"field {name!r} keeps times, but has none for {untimed}: when= will leave them out"
-            )
+            warn(f"{self.where} keeps times, but has none for {untimed}: when= will leave them out")
 
-    def prepare(self, unwritten: list[LeafKey]) -> None:
+    def prepare(self, due: list[LeafKey]) -> None:
         """Store at the root what must be there before any leaf is."""
-        self.root = self.root.register(self.wanted, any_weights=self.any_weights)
+        self.changes.begin(self.with_field)
+        self.field = self.changes.root.fields[self.field.name]
         timelines: dict[int, Timeline] = {}
-        for key in unwritten if self.field.timed else ():
-            own = (share.timeline for share in self.staged.leaves[key].values())
+        for key in due if self.field.timed else ():
+            own = (share.timeline for share in self._shares(key))
             if (joined := Timeline.joined(timelines.get(key.shard), *own)) is not None:
                 timelines[key.shard] = joined
         if timelines:
-            self.root.announce_times(self.field.name, timelines)
+            self.changes.root.announce_times(self.field.name, timelines)
 
-    def _write_leaf(self, key: LeafKey) -> tuple[LeafKey, bool]:
+    def commit(self, due: Collection[LeafKey], *, progress: bool) -> None:
+        """Change the leaves that are due, and finish what a stopped run left of the others."""
+
         def plan(site: LeafSite) -> Version | None:
-            stored = site.batches.get(self.field.name, [])
-            if not (shares := self._unwritten(key, stored)):
-                return _completed(site)
-            if stored and self.options.if_exists == "error":
-                raise self._occupied([key], "another writer's points")
-            if self.field.name not in site.root.fields:
-                raise ConflictError(
-                    f"another writer has undone the field {self.field.name!r} in the manifest of "
-                    f"{self.root.store.name}; run this call again"
-                )
-            version = Version(site.root, key, site.committed)
-            prints = [remembering.spelled(self._fingerprint(share)) for share in shares]
-            version.take(
-                Incoming(self.staged, shares, timed=self.field.timed), prints, self.threads
-            )
-            return version
+            if site.key not in due:
+                return site.updated()
+            stored = self._entries(site)
+            version = self._version(site, self.planner.plan(stored, self._shares(site.key)))
+            if version is not None and stored and self.options.if_exists == "error":
+                raise self._occupied([site.key], "another writer's")
+            return version or site.updated()
 
-        has_changed = change_leaf(self.root, key, self.run, plan)
-        self.waiting.append(key)
-        return key, has_changed
+        sizes = {key: self.size(key) * (key in due) for key in sorted({*self.staged.leaves, *due})}
+        with progress_bar("Writing", sum(sizes.values()), "points", shown=progress) as done:
+            self.changes.commit(sizes, plan, lambda key: done(sizes[key]))
 
-    def size(self, key: LeafKey) -> int:
-        return sum(share.points for share in self.staged.leaves[key].values())
-
-    def write_leaves(self) -> Generator[tuple[LeafKey, bool], None, None]:
-        """Yield each leaf once it holds its points, and whether that took any change."""
-        if self.root.store.waits:
-            limits = {"ahead": _UPLOADS, "budget": _POINTS_AT_ONCE}
-            yield from pool.ordered(
-                self._write_leaf, self.keys, waits=True, cost=self.size, **limits
-            )
-            return
-        # Small or many leaves share the threads. A large one has them all, for its chunks.
-        shared = min(self.staged.kept.total() // _LEAVES_A_THREAD, _POINTS_AT_ONCE) // self.threads
-        large = max(shared, _WORTH_ALL_THREADS)
-        for is_small, group in itertools.groupby(self.keys, lambda key: self.size(key) < large):
-            keys = list(group)
-            threads = self.threads if is_small and len(keys) > 1 else 1
-            yield from pool.ordered(self._write_leaf, keys, threads=threads)
-
-    def _invalidate(self, keys: list[LeafKey]) -> None:
-        """Withdraw overviews that were built while these leaves were not listed."""
-        root = self.root
-        if keys and parse_pyramid(root.reread().document, root.store.name) is not None:
-            sites = [(root.shard_id(key.shard), key.window) for key in keys]
-            root.store.overlap(lambda site: upkeep.invalidate(root.store, *site), sites)
-
-    def cover(self) -> bool:
-        """List the waiting leaves at the root, and tell whether any was not listed yet."""
-        keys = [self.waiting.popleft() for _ in range(len(self.waiting))]
-        listed = self.root.listed() if keys else None
-        unlisted = [] if listed is None else [key for key in keys if key.shard not in listed]
-        self._invalidate(unlisted)
-        self.root.cover({key.shard for key in keys})
-        self._invalidate(unlisted)
-        return bool(unlisted)
-
-    def spread_fields(self) -> bool:
-        """Give leaves the fields that they lack, and tell whether that was still to do.
-
-        A writer adds its field to the manifest before it reads the list of leaves, and lists its
-        leaves before it reads the manifest again. So of any two, one sees what the other did.
-        """
-        root = self.root.reread()
-        keys = set(root.leaves() if root.spreading else ())
-        keys.update(self.keys if root.fields.keys() != self.root.fields.keys() else ())
-
-        def complete(key: LeafKey) -> str | None:
-            try:
-                change_leaf(root, key, self.run, _completed)
-            except (FormatError, FileExistsError) as error:
-                return str(error)
-            return None
-
-        faults = pool.ordered(
-            complete, sorted(keys), threads=self.threads, waits=root.store.waits, ahead=_UPLOADS
+    def report(self, due: Collection[LeafKey]) -> HiveWritten:
+        keys = sorted(self.staged.leaves)
+        ids = {key.shard: self.found.shard_id(key.shard) for key in keys}
+        return HiveWritten(
+            self.found.store.name,
+            self.field.name,
+            sum(map(self.size, keys)) - sum(self.spared.values()),
+            self.staged.dropped.total(),
+            tuple(ids.values()),
+            len(ids.keys() - {key.shard for key in due}),
+            tuple(sorted({key.window for key in keys if key.window is not None})),
         )
-        for fault in filter(None, faults):
-            warn(f"a damaged leaf was not given the hive's new field: {fault}")
-        if root.spreading:
-            root.mark_spread(root.spreading)
-        return bool(root.spreading)
 
 
-def _completed(site: LeafSite) -> Version | None:
-    """Return the leaf with every field of the hive, or None if it has them."""
-    if not site.lacks_fields:
-        return None
-    version = Version(site.root, site.key, site.committed)
-    version.carry_over()
-    return version
+def _with_datum(source: Source, options: WriteOptions) -> Source:
+    """NASA's products have a datum of their own. Values, and heights over a surface, have none."""
+    meaning = options.meaning or Meaning()
+    if not meaning.is_height:
+        return dataclasses.replace(source, datum=None)
+    implied = None if meaning.reference else datum.of_dataset(source.product or options.dataset)
+    return dataclasses.replace(source, datum=source.datum or implied)
 
 
-def _commit(write: _Write, unwritten: list[LeafKey], *, progress: bool) -> bool:
-    """Commit and list every leaf, and tell whether anything changed."""
-    changed, listed_at, lacking = False, time.monotonic(), set(unwritten)
-    bar = progress_bar("Writing", sum(map(write.size, lacking)), "points", shown=progress)
-    try:
-        with bar as done, contextlib.closing(write.write_leaves()) as leaves:
-            for key, has_changed in leaves:
-                changed |= has_changed
-                done(write.size(key) * (key in lacking))
-                if time.monotonic() > listed_at + _LISTING_SECONDS:
-                    changed |= write.cover()
-                    listed_at = time.monotonic()
-    except BaseException:
-        with contextlib.suppress(OSError):
-            write.cover()
-        raise
-    return write.cover() | write.spread_fields() | changed
+def _write(
+    hive: Root,
+    sources: Iterable[Source],
+    mine: Collection[int] | None,
+    threads: int,
+    *,
+    progress: bool,
+) -> tuple[HiveWritten, Changes, list[LeafKey]]:
+    """Commit the leaves in the shards ``mine``. Also return the leaves that were looked at."""
+    options, known = hive.options, hive.fields.get(hive.options.field)
+    with contextlib.closing(Spill()) as spill:
+        staged = Staged(spill, options, None if known is None else known.datum)
+        with progress_bar("Reading", None, "points", shown=progress) as done:
+            staged.read((_with_datum(s, options) for s in sources), mine, done, threads)
+        if mine is None:
+            _check_amount(staged)
+        root = Root.open(hive.store, options)  # as it is by now
+        if root.manifest.schedule != options.schedule:
+            raise ValueError(f"another writer has made {root.store.name} with time windows")
+        write = _Write(root, staged, threads, is_whole=mine is None)
+        keys, due = write.survey(mine)
+        if due:
+            write.check_datums()
+        write.warn_of_losses(is_writing=bool(due))
+        if due or root.unfinished("spreading"):
+            write.prepare(due)
+        else:
+            write.changes.root = root
+        write.commit(set(due), progress=progress)
+    return write.report(due), write.changes, keys
+
+
+def settled_options(
+    root: StoreLike, options: WriteOptions, storage_options: StorageOptions = None
+) -> WriteOptions:
+    """Return ``options`` with the orders, latitude and schedule that a write to ``root`` has."""
+    return Root.open(open_store(root, storage_options), options).options
 
 
 def write_sources(
@@ -283,42 +315,57 @@ def write_sources(
     sources: Iterable[Source],
     options: WriteOptions,
     *,
+    shards: Collection[int] | None = None,
     progress: bool = False,
     storage_options: StorageOptions = None,
     threads: int | None = None,
 ) -> HiveWritten:
     """Write each source's points into the hive at ``root``, unless it has them already.
 
-    Nothing is stored until every source has been read. Errors are those of `write_hive`.
+    Nothing is stored until every source has been read. Errors are those of `write_hive`. With
+    ``shards``, by NESTED index, only their leaves are written, and `finish_parts` must follow.
     """
-    threads, store = pool.thread_count(threads), open_store(root, storage_options)
-    hive = Root.open(store, options)
-    options = dataclasses.replace(options, schedule=hive.manifest.schedule)
-    with contextlib.closing(Spill()) as spill:
-        staged = Staged(spill, options, threads)
-        with progress_bar("Reading", None, "points", shown=progress) as done:
-            may_hold = options.field in hive.fields and options.if_exists != "replace"
-            staged.read(sources, done, as_released=may_hold and hive.format == 1)
-        _check_amount(staged)
-        write = _Write(Root.open(store, options), staged, threads)  # as it is by now
-        if write.root.manifest.schedule != options.schedule:
-            raise ValueError(f"another writer has made {store.name} with time windows")
-        unwritten = write.survey()
-        write.warn_of_losses(is_writing=bool(unwritten))
-        write.prepare(unwritten)
-        changed = _commit(write, unwritten, progress=progress)
-    ids = {key.shard: hive.shard_id(key.shard) for key in write.keys}
-    upkeep.refresh(store, [(ids[key.shard], key.window) for key in write.keys], threads=threads)
-    if not changed:
-        if options.if_exists == "error":
-            raise write._occupied(write.keys, "these points")
-        warn(f"{store.name} already has these points; they were not added again")
+    threads, hive = (
+        pool.thread_count(threads),
+        Root.open(open_store(root, storage_options), options),
+    )
+    written, changes, keys = _write(hive, sources, shards, threads, progress=progress)
+    if shards is None:
+        changes.finish(keys)
+    return written
+
+
+def finish_parts(
+    root: StoreLike,
+    sources: Iterable[Source],
+    options: WriteOptions,
+    parts: Sequence[HiveWritten],
+    *,
+    storage_options: StorageOptions = None,
+    threads: int | None = None,
+) -> HiveWritten:
+    """Complete a write that `write_sources` made in ``parts``, and report the whole.
+
+    ``sources`` need no batches: they tell what is superseded in the leaves that got no point.
+    """
+    threads, hive = (
+        pool.thread_count(threads),
+        Root.open(open_store(root, storage_options), options),
+    )
+    ids = sorted({id_ for part in parts for id_ in part.leaves})
+    if not ids:
+        raise ValueError("there are no points to write")
+    shards = sorted(morton.to_nested(morton.from_decimal(ids))[0].tolist())
+    written, keys = set(shards), hive.leaves()
+    rest = {key.shard for key in keys} - written
+    _, changes, swept = _write(hive, sources, rest, threads, progress=False)
+    changes.finish([*swept, *(key for key in keys if key.shard in written)])
     return HiveWritten(
-        store.name,
-        options.field,
-        sum(count for source, count in staged.kept.items() if source not in write.copies),
-        staged.dropped.total(),
-        tuple(ids.values()),
-        len(ids.keys() - {key.shard for key in unwritten}),
-        tuple(sorted({key.window for key in write.keys if key.window is not None})),
+        hive.store.name,
+        hive.options.field,
+        sum(part.points for part in parts),
+        sum(part.dropped for part in parts),
+        tuple(map(hive.shard_id, shards)),
+        sum(part.unchanged for part in parts),
+        tuple(sorted({window for part in parts for window in part.windows})),
     )

@@ -15,7 +15,7 @@ from leafcube.readers.points.source import PointSource
 from leafcube.store import StorageOptions, StoreLike
 from leafcube.store.inputs import Scratch
 from leafcube.times import TimesLike
-from leafcube.writers.hive import HiveWritten, WriteOptions, write_sources
+from leafcube.writers.hive import HiveWritten, WriteOptions, settled_options, write_sources
 from leafcube.writers.hive.options import Nodata
 from leafcube.writers.hive.placing import is_fill
 from leafcube.writers.ingest.reading import Notes, hive_sources
@@ -48,7 +48,7 @@ def _write_options(sources: Sequence[PointSource], given: dict[str, Any]) -> Wri
     first = sources[0]
     own: dict[str, Any] = {
         "field": first.values.field if first.values else first.field,
-        "orders": first.orders,
+        "default_orders": first.orders,
     }
     if len({source.dataset for source in sources}) == 1:
         own["dataset"] = first.dataset
@@ -74,8 +74,8 @@ def ingest(
     field: str | None = None,
     if_exists: str = "error",
     orders: Sequence[int] | None = None,
-    delta: float = 4096,
-    latitude: str = "authalic",
+    delta: float | None = None,
+    latitude: str | None = None,
     weight_kind: str | None = None,
     nodata: Nodata = "auto",
     schedule: str | None = None,
@@ -178,8 +178,11 @@ def ingest(
         given = locations.locate(paths, _options_for_inputs(root, storage_options), scratch)
         files = inputs.recognise(given, scratch)
         kinds = inputs.kinds_of_points(files, reading)
-        grid = WriteOptions(orders=orders or inputs.SOURCES[kinds[0]].orders).grid
-        area = Area.checked(grid.cell, latitude, bbox, geometry)
+        for_hive = storage_options if isinstance(root, str) else None
+        usual = inputs.SOURCES[kinds[0]].orders
+        asked = WriteOptions(orders=orders, default_orders=usual, latitude=latitude)
+        settled = settled_options(root, asked, for_hive)
+        area = Area.checked(settled.grid.cell, settled.convention, bbox, geometry)
         sources = inputs.open_sources(files, kinds, dataclasses.replace(reading, area=area))
         writing = _write_options(
             sources,
@@ -194,7 +197,7 @@ def ingest(
                 streams,
                 writing,
                 progress=progress,
-                storage_options=storage_options if isinstance(root, str) else None,
+                storage_options=for_hive,
                 threads=threads,
             )
     facts = {item.name: getattr(written, item.name) for item in dataclasses.fields(written)}
