@@ -101,7 +101,7 @@ def test_the_ground_and_the_height_are_true(scene, road):
         assert np.nanmedian(errors) < limit, name
 
 
-@pytest.mark.parametrize("grid", [{}, {"pixel_size": 20}])
+@pytest.mark.parametrize("grid", [{}, {"pixel_size": 60}])
 def test_canopy_and_quantiles_are_names_for_metrics(scene, grid):
     metrics = scene.hive.pixel_metrics(names=["weight", "top", "rh25", "rh98", "p15"], **grid)
     canopy = scene.hive.canopy(**grid)

@@ -94,7 +94,11 @@ class MetricKeywords(TypedDict, total=False):
     """The options that `Hive.pixel_metrics` shares with its siblings."""
 
     ground: GroundSource | None
+    max_ground_error: float | None
     min_count: float
+    combine: Literal["pool", "mean"] | None
+    interval: float | None
+    by: Literal["pass", "month", "year"] | None
 
 
 class CubeKeywords(BinKeywords, GridKeywords): ...

@@ -10,20 +10,31 @@ import numpy as np
 from leafcube import _checks
 from leafcube._warnings import warn
 from leafcube.analysis.arguments import Binning, Fields, GroundSource, Names
-from leafcube.analysis.ground.source import Ground
+from leafcube.analysis.ground.source import Ground, described
 from leafcube.analysis.measures import Measure, Variable, listed_numbers, weight_variable
 from leafcube.analysis.measures.cube import Cube
 from leafcube.analysis.measures.dense import Dense
 from leafcube.analysis.measures.height_axis import Axis
-from leafcube.analysis.measures.metrics import DEFAULT, NAMES, Metric, Metrics, is_metric
-from leafcube.analysis.summary import CELLS, DOUBT, Summary
+from leafcube.analysis.measures.metrics import Metrics
+from leafcube.analysis.measures.vocabulary import (
+    DEFAULT,
+    DEFAULT_OF_VALUES,
+    NAMES,
+    Metric,
+    Quantity,
+    is_metric,
+)
+from leafcube.analysis.passes import PERIODS, Timeline
+from leafcube.analysis.summary import CELLS, COMBINED, DOUBT, ENDINGS, PASSES, Summary
+from leafcube.formats.hive.datum import GROUND
 from leafcube.readers.hive.area import Selection
+from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.readers.hive.catalog import Catalog
 from leafcube.readers.hive.scan import Scan
 from leafcube.readers.tensors.options import binning_for, checked_binning
 from leafcube.tdigest.rules import RULES
 
-_TAKEN = ("id", "lon", "lat", "x", "y", "mask", DOUBT, CELLS)
+_TAKEN = ("id", "lon", "lat", "x", "y", "time", "mask", DOUBT, CELLS)
 """Results use these names themselves."""
 
 
@@ -33,17 +44,29 @@ class Request(NamedTuple):
     scan: Scan
     measure: Measure
     summary: Summary
+    timeline: Timeline | None = None
+    """With ``by=``, once the times have been read."""
 
     @property
     def definition(self) -> str:
-        return self.summary.definition(self.measure)
+        return "; ".join([self.measure.definition, *self.summary.definition])
+
+    def coordinates(self) -> dict[str, Any]:
+        times = {} if self.timeline is None else {"time": self.timeline.coordinate()}
+        return self.measure.coordinates() | times
+
+    def split(self, batch: Batch) -> Iterable[tuple[int, Batch]]:
+        """Return a batch's cells in each period that has some; without ``by=`` there is one."""
+        if not len(batch):
+            return []
+        return [(0, batch)] if self.timeline is None else self.timeline.split(batch)
 
     @property
     def variables(self) -> dict[str, Variable]:
         """The measure's, with those that the summary and a period add."""
         scan = self.scan
         found = self.summary.variables(self.measure.variables(scan.weights))
-        if scan.catalog.period is not None and scan.fields:
+        if scan.catalog.period is not None and scan.fields and not self.summary.by:
             name = f"{scan.weights} in merged centroids that straddle a bound of the period"
             found[DOUBT] = weight_variable(name, scan.weights)
         return found
@@ -57,7 +80,31 @@ def scan_of(catalog: Catalog, field: Fields | EllipsisType | None, selection: Se
 
 
 def _request(scan: Scan, measure: Measure, summary: Summary) -> Request:
-    return Request(replace(scan, needs=measure.needs), measure, summary)
+    needs = measure.needs | Needs(times=summary.by is not None)
+    return Request(replace(scan, needs=needs), measure, summary)
+
+
+def _quantity(scan: Scan) -> Quantity:
+    if not (fields := described(scan)):
+        return Quantity(has_times=bool(scan.fields))
+    if len({(field.holds_heights, field.units, field.reference) for field in fields}) > 1:
+        raise ValueError(f"{scan.name} hold different things, or in different units; choose one")
+    first = fields[0]
+    return Quantity(
+        None if first.holds_heights else first.name,
+        first.units,
+        first.holds_heights and first.reference is None and first.datum != GROUND,
+        first.whole_shots and first.ground is not None,
+        all(field.has_times for field in fields),
+    )
+
+
+def _refuse_values(scan: Scan) -> None:
+    if (values := _quantity(scan).values) is not None:
+        raise ValueError(
+            f"{values} holds values and not heights, so it has no ground or canopy; its metrics "
+            "are weight, mean, and percentiles such as p50"
+        )
 
 
 def _refuse_pooled(scan: Scan, own_order: int, what: str) -> None:
@@ -71,6 +118,7 @@ def _refuse_pooled(scan: Scan, own_order: int, what: str) -> None:
 
 def ground_under(scan: Scan, ground: GroundSource | None, own_order: int) -> Ground:
     """Check the ground of a cube or a patch, whose cells must be of ``own_order`` or finer."""
+    _refuse_values(scan)
     _refuse_pooled(scan, own_order, "heights above the ground")
     return Ground.checked(ground, scan)
 
@@ -94,7 +142,7 @@ def cubes(
     for suffix, scan in scans.items():
         base = ground_under(scan, ground, coarsest) if above_ground or ground is not None else None
         datum = scan.datum if len(datums) == 1 else None
-        cube = Cube(step, axis, binning_for(given, scan.weights), base, datum)
+        cube = Cube(step, axis, binning_for(given, scan.weights), base, datum, _quantity(scan))
         found[suffix] = _request(scan, cube, Summary())
     return found
 
@@ -134,7 +182,9 @@ def _every_variable(catalog: Catalog, *, as_floats: bool) -> list[str]:
 
 def _dense(catalog: Catalog, names: Sequence[str], *, as_floats: bool) -> Dense:
     for name in names:
-        if name in _TAKEN or (name.endswith("_sd") and as_floats and name[:-3] in names):
+        if name in _TAKEN or (
+            as_floats and name.endswith(ENDINGS) and name.rpartition("_")[0] in names
+        ):
             raise ValueError(f"the result has a {name!r} of its own; leave that variable out")
     return Dense.of({name: catalog.schema.dense(name) for name in names}, as_floats=as_floats)
 
@@ -150,34 +200,101 @@ def _table(catalog: Catalog, names: Sequence[str]) -> dict[str, Metric | None]:
     return {name: Metric.named(name) if is_metric(name) else None for name in names}
 
 
+def _counted(scan: Scan, table: dict[str, Metric | None]) -> tuple[str, Metric | None]:
+    """Return the sum that ``min_count`` applies to: of points, or of waveforms and not flux."""
+    if not scan.fields:
+        return "count", None
+    metric = Metric("n_shots" if scan.weights == "flux" else "weight")
+    return next((name for name in table if table[name] == metric), metric.kind), metric
+
+
+def _are_shots(scan: Scan) -> bool:
+    fields = described(scan) if scan.fields else list(scan.catalog.schema.digests.values())
+    return bool(fields) and all(field.kind == "flux" or field.whole_shots for field in fields)
+
+
+def _checked_summary(
+    scan: Scan, *, in_zones: bool, combine: Any, min_count: Any, interval: Any, by: Any
+) -> Summary:
+    if (least := _checks.finite("min_count", min_count)) < 0:
+        raise ValueError(f"min_count must be at least 0, got {min_count!r}")
+    if interval is not None and not 0 < (interval := _checks.finite("interval", interval)) < 1:
+        raise ValueError(f"interval must lie between 0 and 1, such as 0.95, got {interval:g}")
+    usual = "pool" if scan.fields and scan.weights == "counts" else "mean"
+    combine = _checks.choice("combine", usual if combine is None else combine, COMBINED)
+    return Summary(
+        combine=combine if in_zones else None,
+        whole_cells=in_zones and _are_shots(scan),
+        min_count=least,
+        interval=interval,
+        by=None if by is None else _checks.choice("by", by, PERIODS),
+    )
+
+
 def _measured(
     scan: Scan,
     table: dict[str, Metric | None],
     *,
-    spread: bool = False,
+    in_zones: bool = False,
+    spread: bool = True,
     as_floats: bool = False,
     rule: str = "linear",
     labels: dict[str, Any] | None = None,
     ground: GroundSource | None = None,
+    max_ground_error: float | None = None,
     min_count: float = 0,
+    combine: str | None = None,
+    interval: float | None = None,
+    by: str | None = None,
 ) -> Request:
     """Check a table of metrics.
 
-    With ``spread``, several cells will make one value. With that or ``as_floats``, every value is a
-    float, so that it can be NaN.
+    If it is ``in_zones``, several cells will make one value, whose ``spread`` may be given. Then,
+    or with ``as_floats``, every value is a float, so that it can be NaN.
     """
-    if (least := _checks.finite("min_count", min_count)) < 0:
-        raise ValueError(f"min_count must be at least 0, got {min_count!r}")
-    counted, tally = ("weight", Metric("weight")) if scan.fields else ("count", None)
-    counted = next((name for name, own in table.items() if own and own == tally), counted)
-    table = table | ({counted: tally} if least else {})
+    own = {"combine": combine, "min_count": min_count, "interval": interval, "by": by}
+    summary = _checked_summary(scan, in_zones=in_zones, **own)
+    counted, tally = _counted(scan, table)
+    table = table | ({counted: tally} if summary.min_count else {})
+    table |= {PASSES: Metric(PASSES)} if summary.interval else {}
     stored = [name for name, metric in table.items() if metric is None]
-    dense = _dense(scan.catalog, stored, as_floats=as_floats or spread)
-    measure = Metrics(table, Ground.checked(ground, scan), dense, rule, labels or {})
+    if max_ground_error is not None:
+        max_ground_error = _checks.positive("max_ground_error", max_ground_error)
+    measure = Metrics(
+        table=table,
+        quantity=_quantity(scan),
+        ground=Ground.checked(ground, scan),
+        dense=_dense(scan.catalog, stored, as_floats=as_floats or in_zones),
+        rule=rule,
+        labels=labels or {},
+        pools=summary.combine == "pool",
+        with_errors=summary.interval is not None,
+        max_ground_error=max_ground_error,
+    )
+    _refuse_impossible(scan, measure, summary)
+    return _request(scan, measure, replace(summary, spread=spread and in_zones, counted=counted))
+
+
+def _refuse_impossible(scan: Scan, measure: Metrics, summary: Summary) -> None:
+    own_order = scan.catalog.manifest.cell_order
     if measure.needs_ground:
-        own_order = scan.catalog.manifest.cell_order
-        _refuse_pooled(scan, own_order, "metrics that need a ground (all but weight and pNN)")
-    return _request(scan, measure, Summary(spread, least, counted))
+        if not scan.fields:
+            raise ValueError("max_ground_error= needs a t-digest field, whose ground it judges")
+        _refuse_values(scan)
+        _refuse_pooled(scan, own_order, "metrics that need a ground (all but weight, mean and pNN)")
+    if "n_shots" in measure.table and (scan.weights != "flux" or scan.order < own_order):
+        raise ValueError(
+            "n_shots, to which min_count= applies for flux, counts waveforms in cells of the "
+            "hive's own order; for points, weight is their number"
+        )
+    if (measure.by_pass or summary.by) and not measure.quantity.has_times:
+        raise ValueError(
+            f"interval=, by= and {PASSES} tell passes apart by each point's time, and {scan.name} "
+            f"of {scan.catalog.store.name} has none. Ingest it with its times, or pass times= to "
+            "write_hive"
+        )
+    if summary.by and measure.dense.arrays:
+        raise ValueError(f"by= cannot split {', '.join(measure.dense.arrays)}, which has no times")
 
 
 def metrics(
@@ -198,11 +315,12 @@ def metrics(
         if isinstance(first, str) and is_metric(first) and first not in catalog.schema.fields:
             raise ValueError(f"{first!r} is a metric and not a field; pass metrics as names=")
         scan = scan_of(catalog, field, selection)
-        return _measured(scan, _table(catalog, listed or DEFAULT), **options)
+        usual = DEFAULT_OF_VALUES if _quantity(scan).values else DEFAULT
+        return _measured(scan, _table(catalog, listed or usual), **options)
     if listed and needs_field:
         wrong = next(filter(is_metric, listed))
         raise ValueError(f"{wrong!r} is measured from a t-digest field, but field is None")
-    as_floats = bool(options.get("as_floats") or options.get("spread"))
+    as_floats = bool(options.get("as_floats") or options.get("in_zones"))
     stored = listed or _every_variable(catalog, as_floats=as_floats)
     scan = Scan.of_hive(catalog, (), selection, _dense(catalog, stored, as_floats=False).needs)
     return _measured(scan, dict.fromkeys(stored), **options)
@@ -225,11 +343,15 @@ def canopy(
     }
     attrs = {"long_name": "percentile of the weight", "units": "percent"}
     return _measured(
-        scan, table, labels={"percentile": ("percentile", [*levels], attrs)}, **options
+        scan,
+        table,
+        labels={"percentile": ("percentile", [*levels], attrs)},
+        spread=False,
+        **options,
     )
 
 
-def quantiles(scan: Scan, q: float | Sequence[float], rule: str) -> Request:
+def quantiles(scan: Scan, q: float | Sequence[float], rule: str, *, in_zones: bool) -> Request:
     """Check the metrics that `Hive.quantiles` names."""
     fractions, axis = listed_numbers("q", q, 1), "quantile" if np.ndim(q) else None
     attrs = {"long_name": "fraction of the weight", "units": "1"}
@@ -239,6 +361,9 @@ def quantiles(scan: Scan, q: float | Sequence[float], rule: str) -> Request:
             "height": Metric("p", fractions, axis, "height at the quantile"),
             "total_weight": Metric("weight"),
         },
+        in_zones=in_zones,
+        spread=False,
+        combine="mean" if rule == "reference" else None,  # that rule is moczarr's, for one cell
         rule=_checks.choice("rule", rule, RULES),
         labels={"quantile": (axis, [*fractions], attrs) if axis else ((), fractions[0], attrs)},
     )

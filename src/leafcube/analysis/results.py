@@ -58,7 +58,7 @@ def quantiles(
 ) -> xr.Dataset:
     grid = GridOptions.checked(**split(options, GridKeywords)[0])
     scan = requests.scan_of(catalog, field, where.of(catalog))
-    return result({"": requests.quantiles(scan, q, rule)}, grid)
+    return result({"": requests.quantiles(scan, q, rule, in_zones=grid.projected)}, grid)
 
 
 def canopy(
@@ -66,7 +66,11 @@ def canopy(
 ) -> xr.Dataset:
     own, grid = split(options, MetricKeywords, GridKeywords)
     checked, scan = GridOptions.checked(**grid), requests.scan_of(catalog, field, where.of(catalog))
-    return result({"": requests.canopy(scan, *levels, **own)}, checked, is_framed=True)
+    return result(
+        {"": requests.canopy(scan, *levels, in_zones=checked.projected, **own)},
+        checked,
+        is_framed=True,
+    )
 
 
 def pixel_metrics(
@@ -74,7 +78,7 @@ def pixel_metrics(
 ) -> xr.Dataset:
     own, grid = split(options, MetricKeywords, GridKeywords)
     checked, area = GridOptions.checked(**grid), where.of(catalog)
-    request = requests.metrics(catalog, field, names, area, spread=checked.projected, **own)
+    request = requests.metrics(catalog, field, names, area, in_zones=checked.projected, **own)
     return result({"": request}, checked, is_framed=True)
 
 
@@ -95,7 +99,7 @@ def point_metrics(
     options: Options,
 ) -> pd.DataFrame:
     own, limits = split(options, MetricKeywords, ThreadKeywords)
-    own |= {"spread": points[2] is not None, "as_floats": True}
+    own |= {"in_zones": points[2] is not None, "as_floats": True}
     request = requests.metrics(catalog, field, names, catalog.select(), **own)
     return rows.of_points(request, *points, **limits)
 
@@ -104,5 +108,5 @@ def polygon_metrics(
     catalog: Catalog, field: AnyField, names: Names | None, polygons: Geometry, options: Options
 ) -> "GeoDataFrame":
     own, limits = split(options, MetricKeywords, ThreadKeywords)
-    request = requests.metrics(catalog, field, names, catalog.select(), spread=True, **own)
+    request = requests.metrics(catalog, field, names, catalog.select(), in_zones=True, **own)
     return rows.of_polygons(request, polygons, **limits)

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from leafcube.cli import options, outputs
-from leafcube.cli.points import point_metrics
+from leafcube.cli import options, outputs, points
 from leafcube.hive import open_hive
 from leafcube.store import StorageOptions
 
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 _TAKES = {
     "a map": ("bbox", "geometry", "ids", "crs", "pixel_size", "like", "max_bytes"),
     "a table of cells": ("bbox", "geometry", "ids", "max_bytes"),
-    "a table of points": ("points", "radius"),
+    "a table of points": ("points", "radius", *points.READING),
     "a table of polygons": ("polygons",),
 }
 
@@ -52,17 +51,36 @@ def _summary(result: "xr.Dataset | pd.DataFrame") -> str:
     multiple=True,
     metavar="NAME,...",
     callback=_names,
-    help="weight, ground, ground_quality, top, canopy_height and cover, which are the default; "
-    "pai, pavd, fhd, such as p50 or rh75, or a dense variable. May be repeated.",
+    help="weight, ground, ground_error, ground_quality, top, canopy_height and cover, which are "
+    "the default; pai, pavd, fhd, mean, such as p50 or rh75, or a dense variable. May be repeated.",
 )
 @options.area_options
 @options.select_options
 @click.option("--points", metavar="FILE", help="A row for each point of a vector file or a CSV.")
-@click.option("--radius", type=float, help="Average the cells within these metres of each point.")
+@points.table_options
+@click.option("--radius", type=float, help="Measure a circle of these metres around each point.")
 @click.option("--polygons", metavar="FILE", help="A row for each polygon of a vector file.")
 @outputs.ground_option
 @click.option("--min-count", type=float, help="A pixel or row with less weight gets no metrics.")
-@outputs.crs_option
+@click.option(
+    "--max-ground-error",
+    type=float,
+    help="Leave out cells whose ground_error is over these metres.",
+)
+@click.option(
+    "--combine",
+    type=click.Choice(["pool", "mean"]),
+    help="Pool a zone's heights (the default for counts), or average its cells (for waveforms).",
+)
+@click.option("--interval", type=float, help="Add errors and bounds at this level, such as 0.95.")
+@click.option(
+    "--by", type=click.Choice(["pass", "month", "year"]), help="Give values for each such time."
+)
+@click.option(
+    "--crs",
+    help="Of a map: auto, which is a GeoTIFF's default, or such as EPSG:32618; by default the "
+    "hive's own cells. With --points, that of the file.",
+)
 @outputs.pixel_size_option
 @click.option("--like", metavar="RASTER", help="Take the grid of this file.")
 @click.option("--max-bytes", type=int, help="A larger result is refused. By default 2 GiB.")
@@ -109,7 +127,7 @@ def command(
     method: Any = {
         "a map": hive.pixel_metrics,
         "a table of cells": hive.cell_metrics,
-        "a table of points": functools.partial(point_metrics, hive),
+        "a table of points": functools.partial(points.point_metrics, hive),
         "a table of polygons": hive.polygon_metrics,
     }[target]
 

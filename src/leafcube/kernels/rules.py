@@ -27,18 +27,22 @@ def _first_over(running: Floats, start: int, stop: int, weight: float) -> int:
 def between_ranks(
     offsets: Counts, means: Reals, running: Floats, fractions: Floats, out: Floats
 ) -> None:
-    """Fill ``out[k, d]`` as NumPy would from each mean repeated by its weight."""
+    """Fill ``out[k, d]`` as NumPy would from each mean repeated by its weight.
+
+    That is the average height of one unit of weight, so it serves fractional weights too.
+    """
     for d in range(offsets.size - 1):
         start, stop = offsets[d], offsets[d + 1]
+        unit = min(running[stop - 1], 1.0)
         for k in range(fractions.size):
-            rank = max(running[stop - 1] - 1.0, 0.0) * fractions[k]
-            part = rank - np.floor(rank)
-            i = _first_over(running, start, stop, rank - part)
-            low = np.float64(means[i])
-            high = np.float64(means[_first_over(running, i, stop, rank - part + 1.0)])
-            out[k, d] = (
-                low + (high - low) * part if part < 0.5 else high - (high - low) * (1 - part)
-            )
+            rank = (running[stop - 1] - unit) * fractions[k]
+            i = _first_over(running, start, stop, rank)
+            height = np.float64(means[i])
+            while i < stop - 1 and running[i] < rank + unit:
+                rise = np.float64(means[i + 1]) - np.float64(means[i])
+                height += rise * ((rank + unit - running[i]) / unit)
+                i += 1
+            out[k, d] = min(height, np.float64(means[i]))
 
 
 @kernel

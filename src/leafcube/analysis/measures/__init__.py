@@ -9,11 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import _checks
+from leafcube.analysis.measures.sample import Sample
+from leafcube.cells import Indices
 from leafcube.readers.hive.batch import Batch, Needs
 
 Values = dict[str, NDArray[Any]]
 
 UNITS = {"counts": "count", "flux": "1"}
+ROLE, ABSOLUTE, TALLY, UNCERTAINTY = "role", "absolute height", "tally", "uncertainty"
+"""An attribute, and its values. `change` takes the difference of variables that have no role."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +30,13 @@ class Variable:
     axis: str | None = None
     length: int = 1
     dtype: type[np.generic] = np.float64
-    is_elevation: bool = field(default=False, kw_only=True)
-    """Whether it is measured from the vertical datum."""
+    limits: tuple[float, float] = field(default=(-np.inf, np.inf), kw_only=True)
+    """What its intervals are cut to."""
+
+    @property
+    def is_elevation(self) -> bool:
+        """Whether it is measured from the vertical datum."""
+        return bool(self.attrs.get(ROLE) == ABSOLUTE)
 
     @property
     def fill(self) -> float:
@@ -63,6 +72,14 @@ class Measure(ABC):
         """Like `compute`, but a large variable may go straight to the cells' own ``pixels``."""
         return self.compute(batch)
 
+    def sample(self, batch: Batch) -> tuple[Values, Sample | None]:
+        """Like `compute`, for cells that go into zones; with what `of_zones` needs of them."""
+        return self.compute(batch), None
+
+    def of_zones(self, sample: Sample) -> tuple[Indices, Values]:
+        """Return the zones of a pooled sample, and their values that are no mean over cells."""
+        raise NotImplementedError
+
     @property
     def is_fitted(self) -> bool:
         """False while it has yet to derive something from the data, such as an axis."""
@@ -83,11 +100,11 @@ class Measure(ABC):
 
 
 def elevation_variable(long_name: str) -> Variable:
-    return Variable({"long_name": long_name, "units": "m"}, is_elevation=True)
+    return Variable({"long_name": long_name, "units": "m", ROLE: ABSOLUTE})
 
 
 def weight_variable(long_name: str, weights: str) -> Variable:
-    return Variable({"long_name": long_name, "units": UNITS[weights]}, "sum")
+    return Variable({"long_name": long_name, "units": UNITS[weights], ROLE: TALLY}, "sum")
 
 
 def listed_numbers(name: str, values: Any, highest: float) -> tuple[float, ...]:

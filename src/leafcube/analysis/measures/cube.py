@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from leafcube.analysis.ground.source import Ground
 from leafcube.analysis.measures import (
+    ROLE,
+    TALLY,
     UNITS,
     Measure,
     Values,
@@ -17,6 +19,7 @@ from leafcube.analysis.measures import (
     weight_variable,
 )
 from leafcube.analysis.measures.height_axis import Axis, Spread
+from leafcube.analysis.measures.vocabulary import Quantity
 from leafcube.formats.hive.datum import ELLIPSOID, GROUND
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.tdigest.batch import Digests, Floats
@@ -47,6 +50,7 @@ class Cube(Measure):
     binning: str
     ground: Ground | None
     datum: str | None
+    quantity: Quantity
 
     @property
     def needs(self) -> Needs:
@@ -67,7 +71,7 @@ class Cube(Measure):
 
     def variables(self, weights: str) -> dict[str, Variable]:
         whole = weights == "counts" and self.binning == "histogram"
-        attrs = {"long_name": f"{weights} in the height bin", "units": UNITS[weights]}
+        attrs = {"long_name": f"{weights} in the height bin", "units": UNITS[weights], ROLE: TALLY}
         bins = self.axis.count if self.axis else 1
         found = {
             "weight": Variable(attrs, "sum", "z", bins, np.uint32 if whole else np.float32),
@@ -79,13 +83,14 @@ class Cube(Measure):
     def coordinates(self) -> dict[str, Any]:
         assert self.axis is not None
         edges, name = self.axis.edges, "height above the ground" if self.ground else "height"
-        attrs = {"long_name": name, "units": "m", "positive": "up", "resolution": self.step}
+        name, units = self.quantity.values or name, {"units": self.quantity.units or "1"}
+        attrs = {"long_name": name, **units, "positive": "up", "resolution": self.step}
         attrs |= {"axis": "Z", "bounds": "z_bounds"}
         if (datum := GROUND if self.ground else self.datum) in _STANDARD_NAMES:
             attrs["standard_name"] = _STANDARD_NAMES[datum]
         return {
             "z": ("z", (edges[:-1] + edges[1:]) / 2, attrs),
-            "z_edges": ("z_edges", edges, {"long_name": f"{name} of the bin edges", "units": "m"}),
+            "z_edges": ("z_edges", edges, {"long_name": f"{name} of the bin edges", **units}),
             "z_bounds": (("z", "bounds"), np.stack([edges[:-1], edges[1:]], axis=1)),
         }
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from leafcube.analysis.measures import Values, Variable
+from leafcube.analysis.measures import ABSOLUTE, ROLE, TALLY, Values, Variable
 from leafcube.formats.hive import composition
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.readers.hive.schema import Field
@@ -32,11 +32,22 @@ class Stored(Variable):
                 "grid or with cell_metrics"
             )
         if field.weighted_by is not None:
-            attrs = {"long_name": "signal photons by surface and confidence", "units": "count"}
+            attrs = {
+                "long_name": "signal photons by surface and confidence",
+                "units": "count",
+                ROLE: TALLY,
+            }
             dtype = np.float64 if as_floats else np.int64
             return cls(attrs, "sum", "lane", len(composition.LANES), dtype, 0, field.weighted_by)
         given = {key: field.attributes.get(key) for key in ("long_name", "units")}
         attrs = {"long_name": field.name} | {k: v for k, v in given.items() if isinstance(v, str)}
+        attrs |= (
+            {ROLE: TALLY}
+            if field.fold == "sum"
+            else {ROLE: ABSOLUTE}
+            if field.holds_heights
+            else {}
+        )
         is_kept = not as_floats and (field.dtype.kind == "f" or not field.fill)
         dtype = field.dtype.type if is_kept else np.float64
         return cls(attrs, _COMBINED.get(field.fold, "mean"), None, 1, dtype, field.fill)

@@ -1,140 +1,77 @@
-"""The one measure under the metrics, `canopy` and `quantiles`. A new metric is one table row."""
+"""The one measure under the metrics, `canopy` and `quantiles`."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from leafcube.analysis.estimates import jackknife
 from leafcube.analysis.ground import photons
-from leafcube.analysis.ground.source import PERCENT, Ground
-from leafcube.analysis.measures import (
-    Measure,
-    Values,
-    Variable,
-    elevation_variable,
-    weight_variable,
-)
+from leafcube.analysis.ground.source import Ground
+from leafcube.analysis.measures import Measure, Values, Variable
+from leafcube.analysis.measures.cells import CellStand
 from leafcube.analysis.measures.dense import Dense
-from leafcube.analysis.measures.stand import LAYER, Stand
+from leafcube.analysis.measures.pooled import Zones
+from leafcube.analysis.measures.sample import SQUARES, WEIGHT, Sample
+from leafcube.analysis.measures.sampling import Sampler
+from leafcube.analysis.measures.stand import LAYER
+from leafcube.analysis.measures.vocabulary import Metric, Quantity, RestsOn
+from leafcube.analysis.summary import CELLS, PASSES
+from leafcube.cells import Indices
 from leafcube.kernels.foliage import METRES
 from leafcube.readers.hive.batch import Batch, Needs
-from leafcube.tdigest.batch import Floats
-
-DEFAULT = ("weight", "ground", "ground_quality", "top", "canopy_height", "cover")
-_DIGESTS, _GROUND, _SIGNAL, _PROFILE = range(4)
-"""What a metric rests on. Each takes those before it."""
 
 
-class _Kind(NamedTuple):
-    variable: Variable
-    rests_on: int
-    value: Callable[[Stand, tuple[float, ...]], Floats]
-    """Its second argument holds the fractions of the weight at which heights are taken."""
-
-
-def _variable(long_name: str, units: str = "1") -> Variable:
-    return Variable({"long_name": long_name, "units": units})
-
-
-_DENSITY = replace(
-    _variable("plant area volume density", "m2 m-3"), axis="layer", length=METRES // LAYER
-)
-_NAMED = {
-    "weight": _Kind(_variable("total weight"), _DIGESTS, lambda s, _: s.batch.digests.totals),
-    "ground": _Kind(
-        elevation_variable("height of the ground"), _GROUND, lambda s, _: s.found.height
-    ),
-    "ground_quality": _Kind(
-        _variable("trust in the ground"), _GROUND, lambda s, _: s.found.quality
-    ),
-    "top": _Kind(elevation_variable("height of the canopy's top"), _SIGNAL, Stand.tops),
-    "canopy_height": _Kind(_variable("canopy height", "m"), _SIGNAL, Stand.relative_heights),
-    "cover": _Kind(_variable("canopy cover"), _SIGNAL, lambda s, _: s.cover[:, 0].copy()),
-    "pai": _Kind(
-        _variable("plant area index", "m2 m-2"), _SIGNAL, lambda s, _: s.plant_area[0][:, 0].copy()
-    ),
-    "pavd": _Kind(_DENSITY, _PROFILE, lambda s, _: s.density()),
-    "fhd": _Kind(_variable("foliage height diversity"), _PROFILE, lambda s, _: s.plant_area[1]),
-}
-_KINDS = _NAMED | {
-    "p": _Kind(elevation_variable("percentile{} of the heights"), _DIGESTS, Stand.percentiles),
-    "rh": _Kind(_variable("relative height{}", "m"), _SIGNAL, Stand.relative_heights),
-}
-NAMES = tuple(_NAMED)
-_PERCENTILE = re.compile(rf"(p|rh)({PERCENT})", re.ASCII)
-
-
-def is_metric(name: str) -> bool:
-    return name in _NAMED or bool(_PERCENTILE.fullmatch(name))
-
-
-class Metric(NamedTuple):
-    """A row of the table, at some fractions of the weight if it is a height."""
-
-    kind: str
-    fractions: tuple[float, ...] = (0.98,)
-    axis: str | None = None
-    """The dimension along which the fractions are stacked; None for just one."""
-    long_name: str | None = None
-
-    @classmethod
-    def named(cls, name: str) -> Self:
-        match = _PERCENTILE.fullmatch(name)
-        return cls(match[1], (float(match[2]) / 100,)) if match else cls(name)
-
-    def variable(self, weights: str) -> Variable:
-        if self.kind == "weight":
-            return weight_variable(f"total {weights}", weights)
-        own = _KINDS[self.kind].variable
-        percent = "" if self.axis else f" {100 * self.fractions[0]:g}"
-        long_name = self.long_name or own.attrs["long_name"].format(percent)
-        own = replace(own, attrs=own.attrs | {"long_name": long_name})
-        return replace(own, axis=self.axis, length=len(self.fractions)) if self.axis else own
-
-    def value(self, stand: Stand) -> Floats:
-        kind = _KINDS[self.kind]
-        found = kind.value(stand, self.fractions)
-        return found if self.axis or kind.variable.axis else found.reshape(-1)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Metrics(Measure):
     """Named values of the heights, and dense variables beside them."""
 
     table: Mapping[str, Metric | None]
     """In the result's order. None stands for one of ``dense``."""
+    quantity: Quantity
     ground: Ground
     dense: Dense
     rule: str = "linear"
     labels: dict[str, Any] = field(default_factory=dict)
     """The coordinates of stacked metrics."""
+    pools: bool = False
+    """A zone's heights are pooled and then measured. Otherwise its cells' values are averaged."""
+    with_errors: bool = False
+    max_ground_error: float | None = None
 
     @property
     def _metrics(self) -> dict[str, Metric]:
         return {name: metric for name, metric in self.table.items() if metric}
 
-    def _rests_on(self, level: int) -> bool:
-        return any(_KINDS[metric.kind].rests_on >= level for metric in self._metrics.values())
+    def _rests_on(self, level: RestsOn) -> bool:
+        return any(metric.row.rests_on >= level for metric in self._metrics.values())
 
     @property
     def needs_ground(self) -> bool:
-        return self._rests_on(_GROUND)
+        return self._rests_on(RestsOn.GROUND) or self.max_ground_error is not None
+
+    @property
+    def by_pass(self) -> bool:
+        return PASSES in self._metrics
 
     @property
     def needs(self) -> Needs:
         needs = self.dense.needs | (self.ground.needs if self.needs_ground else Needs())
-        if self._rests_on(_SIGNAL) and self.ground.weights != "flux":
+        if self._rests_on(RestsOn.SIGNAL) and self.ground.weights != "flux":
             needs |= Needs(photons.signal_halo(self.ground.order))
-        return needs
+        counts_shots = self.quantity.has_times and Metric("n_shots") in self.table.values()
+        return needs | Needs(times=self.by_pass or counts_shots)
 
     @property
     def definition(self) -> str:
         parts = [f"percentiles by the {self.rule} rule"] if self._metrics else []
         if self.needs_ground:
             parts.append(f"ground: {self.ground}")
-        if self._rests_on(_SIGNAL):
+        if self.max_ground_error is not None:
+            parts.append(f"cells with a ground_error over {self.max_ground_error:g} m are left out")
+        if self._rests_on(RestsOn.SIGNAL):
             height = 100 * (self.table.get("canopy_height") or Metric("")).fractions[0]
             parts.append(
                 "rh: percentiles of the signal above the ground, less a known slope's share; "
@@ -145,7 +82,7 @@ class Metrics(Measure):
 
     def variables(self, weights: str) -> dict[str, Variable]:
         return {
-            name: metric.variable(weights) if metric else self.dense.arrays[name]
+            name: metric.variable(weights, self.quantity) if metric else self.dense.arrays[name]
             for name, metric in self.table.items()
         }
 
@@ -154,7 +91,84 @@ class Metrics(Measure):
         layers = {"layer": ("layer", np.arange(0.0, METRES, LAYER), attrs)}
         return self.labels | self.dense.coordinates() | (layers if "pavd" in self._metrics else {})
 
+    def _stand(self, batch: Batch) -> CellStand:
+        kinds = {"is_signal": self.quantity.is_signal, "profiled": self._rests_on(RestsOn.PROFILE)}
+        return CellStand(batch, self.ground, self.rule, **kinds)
+
+    def _of_cells(self, stand: CellStand) -> tuple[Values, NDArray[np.bool_]]:
+        """Return each cell's own values, and which cells take part in their zones."""
+        values = {name: own.value(stand) for name, own in self._metrics.items() if name != PASSES}
+        values |= self.dense.compute(stand.batch)
+        if self.max_ground_error is None:
+            return values, np.ones(stand.size, bool)
+        kept = ~(np.isnan(stand.ground) | (stand.found.error > self.max_ground_error))
+        variables = self.variables(stand.weights)
+        return {
+            name: np.where(kept, own, variables[name].fill) for name, own in values.items()
+        }, kept
+
+    def _pooled_names(self, *, pools: bool) -> list[str]:
+        """Return the metrics that are taken from pooled heights, for their values or errors."""
+        is_due = pools or (self.with_errors and self.ground.weights != "flux")
+        return [name for name, own in self._metrics.items() if own.row.is_pooled and is_due]
+
+    def _averaged_names(self, *, pools: bool) -> list[str]:
+        """Return the variables whose errors are those of a mean over cells."""
+        variables, pooled = self.variables(self.ground.weights), self._pooled_names(pools=pools)
+        means = (name for name, own in variables.items() if own.combine == "mean")
+        return [name for name in means if self.with_errors and name not in pooled]
+
+    def _sample(self, stand: CellStand, values: Values, kept: Any, *, pools: bool) -> Sample:
+        sampler = Sampler(stand, kept, by_pass=self.by_pass)
+        pooled = [self._metrics[name] for name in self._pooled_names(pools=pools)]
+        if any(metric.row.rests_on >= RestsOn.SIGNAL for metric in pooled):
+            sampler.add_profile()
+        if any(metric.kind == "p" for metric in pooled):
+            sampler.add_heights()
+        if any(metric.kind == "mean" for metric in pooled):
+            sampler.add_weighted_mean()
+        averaged = {name: values[name] for name in self._averaged_names(pools=pools)}
+        if averaged and stand.weights == "flux":
+            shots = sampler.by_shot(averaged, lambda own: self._of_cells(self._stand(own))[0])
+            for name, own in shots.items():
+                sampler.add_shots(name, own)
+            return sampler.sample
+        for name, own in averaged.items():
+            metric = self.table[name]
+            moves = metric and metric.row.follows_ground and self.ground.finder == "photons"
+            (sampler.add_ground if moves else sampler.add_mean)(name, own)
+        return sampler.sample
+
     def compute(self, batch: Batch) -> Values:
-        stand = Stand(batch, self.ground, self.rule, profiled=self._rests_on(_PROFILE))
-        found = {name: metric.value(stand) for name, metric in self._metrics.items()}
-        return found | self.dense.compute(batch)
+        values, kept = self._of_cells(stand := self._stand(batch))
+        if not self.by_pass:
+            return values
+        sample = self._sample(stand, values, kept, pools=False)
+        sample.tallies[SQUARES] = sample.tallies[WEIGHT]  # each cell is the whole of its zone
+        return values | replace(self, pools=False).of_zones(sample)[1]
+
+    def sample(self, batch: Batch) -> tuple[Values, Sample | None]:
+        values, kept = self._of_cells(stand := self._stand(batch))
+        if not (self.by_pass or self._pooled_names(pools=self.pools)):
+            return values | {CELLS: kept}, None
+        return values | {CELLS: kept}, self._sample(stand, values, kept, pools=self.pools)
+
+    def of_zones(self, sample: Sample) -> tuple[Indices, Values]:
+        zones, weights = Zones(sample, by_pass=self.with_errors), self.ground.weights
+        pooled = self._pooled_names(pools=self.pools)
+        parts: dict[str, list[NDArray[Any]]] = {
+            name: [] for name in pooled + self._averaged_names(pools=self.pools)
+        }
+        for stand in zones.stands(weights, profiled=self._rests_on(RestsOn.PROFILE)):
+            for name, own in parts.items():
+                value = self._metrics[name].value(stand) if name in pooled else stand.mean_of(name)
+                own.append(np.atleast_2d(value))
+        found: Values = {PASSES: zones.n_passes} if self.by_pass else {}
+        for name, own in parts.items():
+            cases, has_axis = np.concatenate(own, axis=1), self.variables(weights)[name].axis
+            rows = slice(None) if has_axis else 0
+            if self.pools and name in pooled:
+                found[name] = cases[rows, : zones.ids.size]
+            if self.with_errors:
+                found[f"{name}_se"] = jackknife(cases, zones.owners, zones.ids.size)[rows]
+        return zones.ids, found

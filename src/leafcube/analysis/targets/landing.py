@@ -3,7 +3,7 @@
 ``out`` is always the tile's array with its two pixel axes flattened.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,11 @@ class Placed:
     """Each cell is one pixel, so several threads may paint at once."""
 
     pixels: Indices
+    cells: Indices | None = None
+    """Which of a batch's cells land, perhaps more than once; by default each in its turn."""
+
+    def moved(self, step: int) -> Self:
+        return replace(self, pixels=self.pixels + step)
 
     def mark(self, out: NDArray[np.uint8], state: int) -> None:
         out[self.pixels] = state
@@ -37,19 +42,35 @@ class Shared:
     """Each cell is shared among the pixels it overlaps. The order of painting affects rounding."""
 
     links: tuple[Indices, Indices, Indices]
+    """Each cell's offsets into the other two: its pixels, and how many of its samples hit each."""
     samples: int
+    cells: Indices | None = None
+    """As in `Placed`."""
 
     @classmethod
-    def whole(cls, pixels: Indices) -> Self:
-        """Put each cell wholly in one pixel, which others may share."""
-        return cls((np.arange(pixels.size + 1), pixels, np.ones(pixels.size, np.int64)), 1)
+    def singly(cls, pixels: Indices, hits: Any = 1, samples: int = 1, cells: Any = None) -> Self:
+        """Put each cell in one pixel, which others may share."""
+        links = np.arange(pixels.size + 1), pixels, np.full(pixels.size, hits, np.int64)
+        return cls(links, samples, cells)
+
+    def moved(self, step: int) -> Self:
+        offsets, pixels, hits = self.links
+        return replace(self, links=(offsets, np.where(pixels >= 0, pixels + step, -1), hits))
+
+    def shares(self) -> tuple[Indices, Indices, Floats]:
+        """Return cells, pixels, and the share of the one that lies in the other."""
+        offsets, pixels, hits = self.links
+        cells = np.arange(offsets.size - 1) if self.cells is None else self.cells
+        inside = pixels >= 0
+        return cells.repeat(np.diff(offsets))[inside], pixels[inside], hits[inside] / self.samples
 
     def mark(self, out: NDArray[np.uint8], state: int) -> None:
         pixels = self.links[1][self.links[1] >= 0]
         out[pixels] = np.maximum(out[pixels], state)
 
-    def count(self, out: Indices) -> None:
-        np.add.at(out, self.links[1][self.links[1] >= 0], 1)
+    def count(self, out: Indices, counted: NDArray[np.bool_]) -> None:
+        offsets, pixels, _ = self.links
+        np.add.at(out, pixels[(pixels >= 0) & counted.repeat(np.diff(offsets))], 1)
 
     def fold(self, out: Floats, values: Floats, method: str) -> None:
         kernels.fold(*self.links, self.samples, _FOLDS[method], np.ascontiguousarray(values), out)

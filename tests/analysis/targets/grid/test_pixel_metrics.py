@@ -34,8 +34,8 @@ def assert_groups_cells(maps, hive):
 
 
 @pytest.mark.parametrize("place", ["maryland", "antimeridian", "north pole"])
-def test_a_coarse_pixel_averages_the_cells_whose_centres_it_holds(site, place):
-    hive, (lon, _, _) = site(place)
+def test_a_pixel_averages_the_waveforms_whose_centres_it_holds(site, place):
+    hive, (lon, _, _) = site(place, flux=True)
     maps = hive.pixel_metrics(FIELD, NAMES, pixel_size=400)
     assert list(maps) == [*NAMES, "p100_sd", "n_cells", "mask"]
     assert maps.weight.sum() == lon.size
@@ -99,7 +99,7 @@ def test_chunks_change_nothing(site, grid):
     ],
 )
 def test_like_takes_exactly_the_pixels_of_another_raster(site, tmp_path, crs, transform):
-    hive, path, affine = site()[0], tmp_path / "like.tif", rasterio.Affine(*transform)
+    hive, path, affine = site(flux=True)[0], tmp_path / "like.tif", rasterio.Affine(*transform)
     with rasterio.open(path, "w", "GTiff", 14, 5, 1, crs, affine, "uint8") as file:
         file.write(np.ones((1, 5, 14), "uint8"))
     with rioxarray.open_rasterio(path) as raster:

@@ -75,7 +75,8 @@ def test_a_geotiff_has_the_tall_tree_where_it_stands(tmp_path, crs):
     lon, lat, z = scenes.cloud(here)
     z[lc.morton.from_lonlat(lon, lat, 16) == lc.morton.from_lonlat(*tree, 16)] = 500
     hive = write(tmp_path / "hive", lon, lat, z)
-    hive.quantiles(FIELD, 0.98, crs=crs).height.rio.to_raster(tmp_path / "top.tif")
+    maps = hive.pixel_metrics(FIELD, "p98", crs=crs, combine="mean")
+    maps.p98.rio.to_raster(tmp_path / "top.tif")
     with rasterio.open(tmp_path / "top.tif") as raster:
         assert raster.transform.a > 0 > raster.transform.e
         place = raster.xy(*np.unravel_index(np.nanargmax(raster.read(1)), raster.shape))

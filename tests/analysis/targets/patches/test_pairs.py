@@ -121,9 +121,9 @@ def test_targets_are_the_cells_metrics_whatever_the_patch(scene):
             wanted[rows, cols] = table[name][inside]
             np.testing.assert_array_equal(patch["targets"][name], wanted, strict=True)
     coarse = table.groupby(table["id"].str[:-1]).agg(
-        {"canopy_height": "mean", "weight": "sum", "lon": "first", "lat": "first"}
+        {"ground": "mean", "weight": "sum", "lon": "first", "lat": "first"}
     )
-    for patch in lc.PairDataset(*sides, 8, targets_a=["canopy_height", "weight"]):
+    for patch in lc.PairDataset(*sides, 8, targets_a=["ground", "weight"]):
         inside, rows, cols = pixels(patch, 8, coarse["lon"], coarse["lat"])
         assert "ground_a" not in patch
         for name, found in patch["targets_a"].items():

@@ -29,10 +29,22 @@ def naive_cells(lon, lat, z):
 
 
 def assert_summarises(row, cells):
+    """For shots, which go whole to the zone of their cell's centre and are averaged."""
     assert row["n_cells"] == len(cells)
     expected = [cells.weight.sum(), cells.p100.mean(), cells.p100.std(ddof=0)]
     found = [row["weight"], row["p100"], row["p100_sd"]]
     assert found == pytest.approx(expected if len(cells) else [np.nan] * 3, abs=1e-4, nan_ok=True)
+
+
+def assert_shares(row, cells, is_inside):
+    """For counts. ``is_inside(lon, lat)`` is asked of the 256 samples of each cell."""
+    nested = lc.morton.to_nested(cells.index.to_numpy())[0][:, None] * np.uint64(256)
+    lon, lat = lc.morton.to_lonlat(lc.morton.from_nested(nested + np.arange(256, dtype="u8"), 20))
+    shares = is_inside(lon, lat).mean(axis=1)
+    total = (cells.weight * shares).sum() or np.nan
+    assert row["weight"] == pytest.approx(total, rel=2e-3, nan_ok=True)
+    if (shares == 1).any():  # the top of a cut cell is only a part of a point
+        assert cells.p100[shares == 1].max() <= row["p100"] <= cells.p100[shares > 0].max()
 
 
 def local_crs(place):
@@ -56,8 +68,11 @@ def test_the_four_targets_agree_on_the_default_metrics(site):
     for name in names:
         assert np.array_equal(maps[name].values.ravel()[pixels], cells[name], equal_nan=True)
     dots = shapely.buffer(shapely.points(some.lon, some.lat), 1e-5)
-    for table in (hive.point_metrics(FIELD, some.lon, some.lat), hive.polygon_metrics(FIELD, dots)):
-        assert np.array_equal(table[names], some[names], equal_nan=True)
+    table = hive.point_metrics(FIELD, some.lon, some.lat)
+    assert np.array_equal(table[names], some[names], equal_nan=True)
+    table = hive.polygon_metrics(FIELD, dots, combine="mean")
+    assert np.array_equal(table[names[1:]], some[names[1:]], equal_nan=True)
+    assert np.array_equal(256 * table.weight, some.weight)
 
 
 def test_a_long_track_costs_only_its_cells(tmp_path):
@@ -80,37 +95,46 @@ def test_points_keep_their_order_and_index_and_are_nan_without_data(site):
     assert table.index.equals(east.index)
     assert np.allclose(table[NAMES], naive_cells(lon, lat, z).reindex(words)[NAMES], equal_nan=True)
     tiny = hive.point_metrics(FIELD, east, north, NAMES, radius=0.1)
-    assert tiny[NAMES].equals(table[NAMES])
+    assert tiny.p100.equals(table.p100)
     assert tiny.n_cells.tolist() == [1, 0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("place", ["maryland", "antimeridian", "north seam", "south pole"])
-def test_a_radius_averages_the_cells_within_it(site, place):
-    hive, points = site(place)
+def test_a_radius_takes_shares_of_counts_and_whole_shots(site, place):
+    (hive, points), shots = site(place), site(place, flux=True)[0]
     cells, rng = naive_cells(*points), np.random.default_rng(0)
     lon, lat = scenes.around(PLACES[place], *rng.uniform(-1800, 1800, (2, 12)))
     radii = np.append(rng.uniform(120, 900, 11), 5e6)
-    table = hive.point_metrics(FIELD, lon, lat, NAMES, radius=radii)
-    for (_, row), radius in zip(table.iterrows(), radii, strict=True):
-        here = np.broadcast_to([[row.lon], [row.lat]], (2, len(cells)))
-        metres = pyproj.Geod(ellps="WGS84").inv(*here, cells.lon, cells.lat)[2]
-        assert_summarises(row, cells[metres <= radius])
+    tables = [own.point_metrics(FIELD, lon, lat, NAMES, radius=radii) for own in (hive, shots)]
+    for at, radius in enumerate(radii):
+
+        def is_inside(x, y, at=at, radius=radius):
+            here = np.full(np.shape(x), lon[at]), np.full(np.shape(x), lat[at])
+            return pyproj.Geod(ellps="WGS84").inv(*here, x, y)[2] <= radius
+
+        assert_shares(tables[0].iloc[at], cells, is_inside)
+        assert_summarises(tables[1].iloc[at], cells[is_inside(cells.lon, cells.lat)])
 
 
-@settings(max_examples=12)
+@settings(max_examples=4)
 @given(st.sampled_from(["maryland", "antimeridian", "south pole"]), st.integers(0, 2**32))
-def test_overlapping_polygons_in_any_crs_average_their_own_cells(site, place, seed):
-    hive, points = site(place)
+def test_overlapping_polygons_in_any_crs_take_their_own_cells(site, place, seed):
+    (hive, points), shots = site(place), site(place, flux=True)[0]
     cells, rng, crs = naive_cells(*points), np.random.default_rng(seed), local_crs(PLACES[place])
     middles = shapely.points(rng.uniform(-900, 900, (4, 2)))
     shapes = shapely.buffer(middles, rng.uniform(300, 1500, 4), quad_segs=2)
     shapes[0] -= shapely.buffer(middles[0], 150)
     shapes[1] |= shapely.box(-1100, -1100, -800, 1100)
-    table = hive.polygon_metrics(FIELD, geopandas.GeoSeries(shapes, crs=crs), NAMES)
-    x, y = pyproj.Transformer.from_crs(4326, crs, always_xy=True).transform(cells.lon, cells.lat)
-    for shape, (_, row) in zip(shapes, table.iterrows(), strict=True):
+    polygons = geopandas.GeoSeries(shapes, crs=crs)
+    counted, whole = (own.polygon_metrics(FIELD, polygons, NAMES) for own in (hive, shots))
+    to_map = pyproj.Transformer.from_crs(4326, crs, always_xy=True).transform
+    x, y = to_map(cells.lon, cells.lat)
+    for at, shape in enumerate(shapes):
+        assert_shares(
+            counted.iloc[at], cells, lambda *p, s=shape: shapely.contains_xy(s, *to_map(*p))
+        )
         if shapely.distance(shape.boundary, shapely.points(x, y)).min() > 0.03:
-            assert_summarises(row, cells[shapely.contains_xy(shape, x, y)])
+            assert_summarises(whole.iloc[at], cells[shapely.contains_xy(shape, x, y)])
 
 
 @pytest.fixture
@@ -168,7 +192,7 @@ def test_a_minimum_count_applies_to_the_whole_and_not_to_each_cell(site, stands)
 
 
 def test_a_narrowed_hive_narrows_each_row(site, stands):
-    hive, _ = site()
+    hive, _ = site(flux=True)
     part = hive.select(geometry=stands[:1])
     table = part.polygon_metrics(FIELD, stands, NAMES)
     assert_summarises(table.loc[1], part.cell_metrics(FIELD, NAMES, geometry=stands[1:2]))

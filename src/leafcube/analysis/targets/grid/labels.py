@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from leafcube.analysis.measures import Variable
-from leafcube.analysis.targets.canvas import dimensions
 from leafcube.analysis.targets.grid.layout import POSITIONS, Layout, Survey
 from leafcube.formats.hive import datum
 from leafcube.readers.hive.scan import Scan
@@ -36,7 +35,7 @@ def source_of(scan: Scan) -> dict[str, str]:
 
 def _attributes(survey: Survey) -> dict[str, Any]:
     occupancy = "exact" if survey.exact_occupancy else "not recorded in every leaf"
-    found = source_of(survey.scan) | {"occupancy": occupancy}
+    found = source_of(survey.scan) | survey.request.summary.attributes | {"occupancy": occupancy}
     return {name + survey.suffix: value for name, value in found.items()}
 
 
@@ -49,16 +48,16 @@ def _declared(variable: Variable, values: Any, attrs: dict[str, Any]) -> tuple[A
     is_nan = np.isnan(variable.fill)
     attrs = ({} if is_nan else {"nodata": variable.fill}) | variable.attrs | attrs
     attrs |= {"comment": _FOR_A_GIS} if variable.axis == "z" else {}
-    return dimensions(variable), values, attrs, {"_FillValue": np.nan if is_nan else None}
+    return values, attrs, {"_FillValue": np.nan if is_nan else None}
 
 
 def labelled(layout: Layout, arrays: Mapping[str, Any]) -> xr.Dataset:
     """Label the arrays of the whole grid, which may be lazy."""
     plane = layout.grid.plane
     mapping = {} if plane.pixels_are_cells else {"grid_mapping": "spatial_ref"}
-    coordinates = layout.grid.coordinates() | layout.surveys[0].request.measure.coordinates()
+    coordinates = layout.grid.coordinates() | layout.surveys[0].request.coordinates()
     coordinates |= {
-        name: (dimensions(v), arrays[name], {"standard_name": v.attrs["long_name"]} | v.attrs)
+        name: (("y", "x"), arrays[name], {"standard_name": v.attrs["long_name"]} | v.attrs)
         for name, v in POSITIONS.items()
     }
     datums = {
@@ -73,7 +72,10 @@ def labelled(layout: Layout, arrays: Mapping[str, Any]) -> xr.Dataset:
     attributes |= {"definition": "; and ".join(definitions)} | plane.attributes
     dataset = xr.Dataset(
         {
-            name: _declared(variable, arrays[name], datums.get(name, {}) | mapping)
+            name: (
+                tuple(layout.sizes(name)),
+                *_declared(variable, arrays[name], datums.get(name, {}) | mapping),
+            )
             for name, variable in layout.variables.items()
         },
         coordinates,

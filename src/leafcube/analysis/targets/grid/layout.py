@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from leafcube.analysis.measures import Variable
 from leafcube.analysis.requests import Request
+from leafcube.analysis.targets.canvas import arranged
 from leafcube.analysis.targets.grid.grid import Grid
 from leafcube.cells import Indices
 from leafcube.errors import ObjectChangedError
@@ -80,6 +81,21 @@ class Layout:
     surveys: tuple[Survey, ...]
 
     @property
+    def periods(self) -> tuple[int, ...]:
+        """The length of the axis of time, if there is one."""
+        timeline = self.surveys[0].request.timeline
+        return () if timeline is None else (len(timeline),)
+
+    def sizes(self, name: str) -> dict[str, int]:
+        """Return the dimensions of a variable or a position, in order, with their lengths."""
+        variable, places = (
+            (self.variables | POSITIONS)[name],
+            tuple(zip("yx", self.grid.shape, strict=True)),
+        )
+        times = tuple(("time", count) for count in self.periods if name not in POSITIONS)
+        return dict(arranged(variable, times + places, (variable.axis, variable.length)))
+
+    @property
     def variables(self) -> dict[str, Variable]:
         found = {
             name + survey.suffix: variable
@@ -90,8 +106,8 @@ class Layout:
 
     @property
     def pixel_bytes(self) -> int:
-        variables = (self.variables | POSITIONS).values()
-        return sum(variable.length * np.dtype(variable.dtype).itemsize for variable in variables)
+        sizes = (v.length * np.dtype(v.dtype).itemsize for v in self.variables.values())
+        return sum(sizes) * math.prod(self.periods) + 8 * len(POSITIONS)
 
     def check_size(
         self, shape: tuple[int, int], limit: int, *, is_chunk: bool = False, is_whole: bool = True
@@ -101,6 +117,7 @@ class Layout:
             return
         measure = self.surveys[0].request.measure
         depth, advice = measure.size_advice
+        depth += "".join(f" x {count:,} times" for count in self.periods)
         extent, is_whole = (
             f"{shape[0]:,} x {shape[1]:,} pixels{depth}",
             is_whole and measure.is_fitted,

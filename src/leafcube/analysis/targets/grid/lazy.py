@@ -16,7 +16,7 @@ from xarray.core import indexing
 
 from leafcube import _checks
 from leafcube.analysis.measures import Variable
-from leafcube.analysis.targets.canvas import Arrays, dimensions, shape_of
+from leafcube.analysis.targets.canvas import Arrays
 from leafcube.analysis.targets.grid.labels import labelled
 from leafcube.analysis.targets.grid.layout import POSITIONS, Layout, format_size
 from leafcube.analysis.targets.grid.tile import make_tile
@@ -25,7 +25,7 @@ from leafcube.kernels.grid import Box
 
 MOST_TILES = 10**6
 _TILE_BYTES = 128 * 2**20
-_DIMENSIONS = ("y", "x", "z", "quantile", "percentile", "layer", "lane")
+_DIMENSIONS = ("y", "x", "z", "quantile", "percentile", "layer", "lane", "time")
 
 
 def _dask(module: str) -> Any:
@@ -122,14 +122,10 @@ class Chunks:
             )
             return {
                 name: array.blockwise(
-                    *(operator.getitem, dimensions(variable), tiles, ("y", "x"), name, None),
-                    new_axes={
-                        dim: variable.length
-                        for dim in dimensions(variable)
-                        if dim not in ("y", "x")
-                    },
+                    *(operator.getitem, tuple(layout.sizes(name)), tiles, ("y", "x"), name, None),
+                    new_axes={d: n for d, n in layout.sizes(name).items() if d not in ("y", "x")},
                     name=f"leafcube-{name}-{token}",
-                    meta=np.empty((0,) * len(dimensions(variable)), variable.dtype),
+                    meta=np.empty((0,) * len(layout.sizes(name)), variable.dtype),
                 )
                 for name, variable in variables.items()
             }
@@ -144,8 +140,8 @@ class _TiledArray(BackendArray):
 
     def __init__(self, layout: Layout, name: str, variable: Variable, max_bytes: int) -> None:
         self._layout, self._name, self._max_bytes = layout, name, max_bytes
-        self._dims = dimensions(variable)
-        self.shape, self.dtype = shape_of(variable, *layout.grid.shape), np.dtype(variable.dtype)
+        self._dims = tuple(sizes := layout.sizes(name))
+        self.shape, self.dtype = tuple(sizes.values()), np.dtype(variable.dtype)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         support = indexing.IndexingSupport.OUTER

@@ -127,11 +127,6 @@ class ProjectedPlane:
             )
         return plane
 
-    def keeping_cells_whole(self) -> Self:
-        """Return the plane with `whole_cells`, if no pixel could then fall between centres."""
-        side = min(map(abs, self.placement[2:])) * unit_length(self.wkt)
-        return replace(self, whole_cells=side >= 2 * cell_size(self.order) and self.stretch < 0.8)
-
     @property
     def pixel_size(self) -> float:
         return abs(self.placement.across)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from leafcube._warnings import warn
+from leafcube.analysis.passes import Timeline, instants_in
 from leafcube.analysis.requests import Request
 from leafcube.analysis.targets.grid import periods
 from leafcube.analysis.targets.grid.grid import Grid, Plane, box_around
@@ -18,17 +19,17 @@ from leafcube.analysis.targets.grid.layout import FILLED, Layout, Survey
 from leafcube.analysis.targets.grid.native import NativePlane
 from leafcube.analysis.targets.grid.options import GridOptions
 from leafcube.analysis.targets.grid.projected import ProjectedPlane
-from leafcube.analysis.targets.grid.tile import Opened, make_tile
+from leafcube.analysis.targets.grid.tile import make_tile
+from leafcube.analysis.targets.sweeps import HELD_BYTES, Opened
 from leafcube.cells import Indices, Ranges
 from leafcube.formats.hive import datum
 from leafcube.readers.hive.area import Outline, Selection
+from leafcube.readers.hive.batch import Batch
 from leafcube.readers.hive.scan import Scan
-from leafcube.readers.hive.visit import Visit, encoded_size
+from leafcube.readers.hive.visit import Visit
 
 _NODES_AT_ONCE = 64
 """The size is checked after this many. With more nodes, each drops its caches until its turn."""
-_HELD_BYTES = 512 * 2**20
-"""Up to this many encoded bytes are kept between deriving the height axis and filling it."""
 
 
 def _inside(request: Request, outlines: tuple[Outline, ...]) -> Request:
@@ -111,12 +112,11 @@ def _surveyed(
         outlines = template.outlines(template.plane(first.order, first.latitude))
         requests = {suffix: _inside(own, outlines) for suffix, own in requests.items()}
     surveyors = [_Surveyor(suffix, own, keep=eager) for suffix, own in requests.items()]
-    keeps_cells_whole = is_framed
     is_framed = is_framed and template is None and periods.is_part_of_time(first)
     frame = periods.ever_observed(first) if is_framed else []
     plane = _plane(surveyors, frame, options)
-    if keeps_cells_whole and isinstance(plane, ProjectedPlane):
-        plane = plane.keeping_cells_whole()
+    if isinstance(plane, ProjectedPlane):
+        plane = replace(plane, whole_cells=any(r.summary.whole_cells for r in requests.values()))
     framed = [box_around(plane, cells, first.node_order) for cells in frame]
     boxes = np.array(framed, np.int64).reshape(-1, 4)
     while True:
@@ -134,41 +134,27 @@ def _surveyed(
         if eager:
             layout.check_size(grid.shape, options.max_bytes, is_whole=whole)
         if whole:
-            return layout, [Opened(s.kept, s.shelf) for s in surveyors] if eager else None
-
-
-def _hold(scan: Scan, opened: Opened, budget: int) -> None:
-    """Fetch the first nodes' pieces for keeps, so that a second pass need not fetch them again."""
-    held: list[Visit] = []
-    for visit in opened.visits if opened.shelf is None else ():
-        if (budget := budget - encoded_size(visit.pieces)) < 0:
-            break
-        held.append(visit)
-    pieces = scan.fetched([visit.pieces for visit in held])
-    for visit, own in itertools.groupby(pieces, lambda piece: piece.visit):
-        visit.pieces = list(own)
+            return layout, [Opened(s.scan, s.kept, s.shelf) for s in surveyors] if eager else None
 
 
 def _fitted(layout: Layout, opened: list[Opened] | None, threads: int) -> Layout:
-    """Let the measures derive their axes, from nodes that are ``opened`` or else are opened now."""
-    if all(survey.request.measure.is_fitted for survey in layout.surveys):
-        return layout
+    """Derive the axes of heights and times, from nodes that are ``opened`` or are opened now."""
 
-    def summary(number: int, survey: Survey) -> Any:
-        scan = survey.scan
+    def sweep(number: int, work: Callable[[Batch], Any]) -> Iterable[Any]:
+        survey = layout.surveys[number]
         if opened is None:
-            shelf = scan.shelf() if scan.needs.halo else None
-            own = Opened(survey.revisit(survey.nodes, shelf), shelf)
-        else:
-            _hold(scan, own := opened[number], _HELD_BYTES // len(opened))
-        sweep = functools.partial(scan.map, visits=own.visits, threads=threads, shelf=own.shelf)
-        return survey.request.measure.summary_of(sweep)
+            own = Opened.of(survey.scan, functools.partial(survey.revisit, survey.nodes))
+            return own.map(work, threads)
+        return opened[number].held(HELD_BYTES // len(opened)).map(work, threads)
 
-    summaries = list(itertools.starmap(summary, enumerate(layout.surveys)))
-    surveys = (
-        replace(s, request=s.request._replace(measure=s.request.measure.fitted(summaries)))
-        for s in layout.surveys
-    )
+    requests = [survey.request for survey in layout.surveys]
+    if not requests[0].measure.is_fitted:
+        found = [r.measure.summary_of(functools.partial(sweep, n)) for n, r in enumerate(requests)]
+        requests = [own._replace(measure=own.measure.fitted(found)) for own in requests]
+    if (by := requests[0].summary.by) is not None:
+        timeline = Timeline.of(by, sweep(0, lambda batch: instants_in(batch.digests)))
+        requests = [own._replace(timeline=timeline) for own in requests]
+    surveys = (replace(s, request=own) for s, own in zip(layout.surveys, requests, strict=True))
     return replace(layout, surveys=tuple(surveys))
 
 

@@ -2,32 +2,25 @@
 
 import collections
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from leafcube import cells as ranges
-from leafcube.analysis.measures import Values
 from leafcube.analysis.summary import DOUBT
-from leafcube.analysis.targets.canvas import Arrays, Canvas, computed
+from leafcube.analysis.targets.canvas import Arrays, Canvas, Reading, computed
+from leafcube.analysis.targets.grid.frontier import Frontier
 from leafcube.analysis.targets.grid.grid import cells_near, overlapping
 from leafcube.analysis.targets.grid.layout import FILLED, OBSERVED, Layout, Survey
 from leafcube.analysis.targets.landing import Landing, Placed
+from leafcube.analysis.targets.sweeps import Opened
 from leafcube.cells import Indices
 from leafcube.kernels.grid import Box
 from leafcube.readers.hive.batch import Batch
-from leafcube.readers.hive.shelf import Shelf
 from leafcube.readers.hive.visit import Visit
 
 _CELLS_AT_ONCE = 4096
-
-
-class Opened(NamedTuple):
-    """A scan's nodes, and the shelf that they were opened through if it needs a halo."""
-
-    visits: Iterable[Visit]
-    shelf: Shelf | None
 
 
 def make_tile(
@@ -36,11 +29,9 @@ def make_tile(
     """Make every variable of a tile, from nodes that are ``opened`` or else are opened now."""
     arrays: Arrays = {}
     for number, survey in enumerate(layout.surveys):
-        height, width = tile[2] - tile[0], tile[3] - tile[1]
-        canvas = Canvas(survey.variables, height, width, survey.request.summary)
-        painter = _Painter(layout, survey, tile, canvas)
-        painter.paint(opened[number] if opened else painter.open(), threads)
-        arrays |= {name + survey.suffix: array for name, array in canvas.finished().items()}
+        painter = _Painter(layout, survey, tile)
+        own = painter.paint(opened[number] if opened else painter.open(), threads)
+        arrays |= {name + survey.suffix: array for name, array in own.items()}
     masks = [arrays["mask" + survey.suffix] for survey in layout.surveys]
     return arrays | {"mask": functools.reduce(np.minimum, masks)}
 
@@ -50,17 +41,20 @@ class _Stroke(NamedTuple):
 
     node: int
     cells: Indices
-    due: list[tuple[Landing, Values]]
+    due: list[tuple[Landing, Reading]]
     """What has to be put in its turn, because the order affects rounding."""
 
 
 class _Painter:
     """Paints one scan into one tile."""
 
-    def __init__(self, layout: Layout, survey: Survey, tile: Box, canvas: Canvas) -> None:
-        self._plane, self._measure = layout.grid.plane, survey.request.measure
-        self._survey, self._scan, self._canvas = survey, survey.scan, canvas
-        self._mask = canvas.arrays["mask"].reshape(-1)
+    def __init__(self, layout: Layout, survey: Survey, tile: Box) -> None:
+        self._survey, self._request, self._scan = survey, survey.request, survey.scan
+        self._plane, summary = layout.grid.plane, survey.request.summary
+        height, width = tile[2] - tile[0], tile[3] - tile[1]
+        self._pixels, shape = height * width, (*layout.periods, height, width)
+        self._canvas = Canvas(survey.variables, shape, summary, survey.request.measure)
+        self._mask = self._canvas.arrays["mask"].reshape(-1)
         tiles = layout.grid.shifts(survey.boxes) + tile
         near = overlapping(survey.boxes, tiles)
         boxes = zip(survey.boxes[near].tolist(), tiles[near].tolist(), strict=True)
@@ -77,50 +71,56 @@ class _Painter:
                 cells_near(self._plane, visit.selected, self._scan.node_order, view)
             )
 
-        shelf = self._scan.shelf() if self._scan.needs.halo else None
         nodes = np.array(list(self._views), np.int64)
-        return Opened(map(near, self._survey.revisit(nodes, shelf)), shelf)
+        return Opened.of(self._scan, lambda shelf: map(near, self._survey.revisit(nodes, shelf)))
+
+    @functools.cached_property
+    def _frontier(self) -> Frontier:
+        boxes = {node: box for node, (box, _) in self._views.items()}
+        _, tile = next(iter(self._views.values()))  # a north-up plane has no gaps, so one view
+        return Frontier(self._plane, tile, boxes, self._scan.node_order)
 
     def _land(self, node: int, cells: Indices) -> tuple[Landing, Any]:
         return self._plane.land(cells, *self._views[node])
 
-    def _measured(self, landing: Landing, batch: Batch) -> Values:
+    def _read(self, landing: Landing, batch: Batch) -> Reading:
+        measure = self._request.measure
         if isinstance(landing, Placed):
-            into = functools.partial(
-                self._measure.compute_into, self._canvas.arrays, landing.pixels
-            )
-            return computed(into, batch)
-        return computed(self._measure.compute, batch)
+            return Reading(measure.compute_into(self._canvas.arrays, landing.pixels, batch))
+        return Reading(*measure.sample(batch))
 
-    def _put(self, landing: Landing, values: Values) -> None:
-        if DOUBT not in values:
+    def _put(self, landing: Landing, reading: Reading) -> None:
+        if DOUBT not in reading.values:
             landing.mark(self._mask, FILLED)
-        self._canvas.put(landing, values)
+        self._canvas.put(landing, reading)
 
     def _stroke(self, batch: Batch) -> _Stroke:
-        due: list[tuple[Landing, Values]] = []
-        if len(batch):
-            landing, inside = self._land(batch.node, batch.cells)
-            if len(own := batch if inside is None else batch.take(inside)):
-                due.append((landing, self._measured(landing, own)))
-        if batch.doubt is not None:
+        due: list[tuple[Landing, Reading]] = []
+        for period, part in self._request.split(batch):
+            landing, inside = self._land(batch.node, part.cells)
+            if period:
+                landing = landing.moved(period * self._pixels)
+            if len(own := part if inside is None else part.take(inside)):
+                due.append((landing, self._read(landing, own)))
+        if batch.doubt is not None and DOUBT in self._canvas.arrays:
             landing, inside = self._land(batch.node, batch.doubt.cells)
             weights = batch.doubt.weights if inside is None else batch.doubt.weights[inside]
-            due.append((landing, {DOUBT: weights}))
+            due.append((landing, Reading({DOUBT: weights})))
         while due and self._plane.pixels_are_cells:
             self._put(*due.pop())
         return _Stroke(batch.node, batch.cells, due)
 
     def _finish(self, visit: Visit, filled: list[Indices]) -> None:
-        """Mark the node's cells that were observed but have no data."""
-        if visit.occupancy.exact and sum(map(len, filled)) < ranges.size(visit.cells):
+        """Mark the node's cells that were observed but have no data. No coverage says when."""
+        is_known = visit.occupancy.exact and self._request.timeline is None
+        if is_known and sum(map(len, filled)) < ranges.size(visit.cells):
             known = np.concatenate([*filled, [np.iinfo(np.int64).max]])
             for cells in ranges.batches(visit.cells, _CELLS_AT_ONCE):
                 empty = cells[known[known.searchsorted(cells)] != cells]
                 self._land(visit.node, empty)[0].mark(self._mask, OBSERVED)
         visit.rest()
 
-    def paint(self, opened: Opened, threads: int) -> None:
+    def paint(self, opened: Opened, threads: int) -> Arrays:
         under_way: collections.deque[Visit] = collections.deque()
 
         def noted() -> Iterator[Visit]:
@@ -130,13 +130,17 @@ class _Painter:
                     yield visit
 
         filled: list[Indices] = []
-        for stroke in self._scan.map(self._stroke, noted(), threads=threads, shelf=opened.shelf):
+        work = functools.partial(computed, self._stroke)
+        for stroke in opened._replace(visits=noted()).map(work, threads):
             while under_way[0].node != stroke.node:
                 self._finish(under_way.popleft(), filled)
                 filled = []
             filled.append(stroke.cells)
-            for work in stroke.due:
-                self._put(*work)
+            for landing, reading in stroke.due:
+                self._put(landing, reading)
+            if self._canvas.is_due:
+                self._canvas.settle(self._frontier.past(under_way[0], int(stroke.cells[-1])))
         for visit in under_way:
             self._finish(visit, filled)
             filled = []
+        return self._canvas.finished()

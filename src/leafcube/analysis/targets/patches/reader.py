@@ -13,7 +13,7 @@ from leafcube.analysis.measures import Values, Variable
 from leafcube.analysis.measures.cube import above
 from leafcube.analysis.requests import Request
 from leafcube.analysis.summary import DOUBT, Summary
-from leafcube.analysis.targets.canvas import Canvas
+from leafcube.analysis.targets.canvas import Canvas, Reading
 from leafcube.analysis.targets.landing import Landing, Placed, Shared
 from leafcube.cells import Indices
 from leafcube.errors import ObjectChangedError
@@ -188,10 +188,9 @@ class PatchReader:
             raise ValueError(f"{name}, cell {cell}: {error.fault}") from None
         return weight, float(np.add.reduce(clipped))
 
-    def _maps(self, variables: dict[str, Variable], values: Values, landing: Landing) -> Values:
-        """Return float32 (side, side), or (length, side, side), from the values of cells."""
-        canvas = Canvas(variables, 2**self._depth, 2**self._depth, Summary())
-        canvas.put(landing, values)
+    def _maps(self, canvas: Canvas, landing: Landing, reading: Reading) -> Values:
+        """Return float32 (side, side), or (length, side, side), from what cells hold."""
+        canvas.put(landing, reading)
         return {name: array.astype(np.float32) for name, array in canvas.finished().items()}
 
     def patch(self, cells: Cells, z0: float, *, z_first: bool) -> Patch:
@@ -206,13 +205,21 @@ class PatchReader:
         patch: Patch = {"weight": weight, "mask": mask, "clipped_weight": clipped}
         landing: Landing = Placed(places)
         if self._finer:
-            landing = Shared.whole(places.repeat(np.diff(starts, append=len(batch))))
+            landing = Shared.singly(places.repeat(np.diff(starts, append=len(batch))))
         if cells.ground is not None:
-            patch |= self._maps({"ground": Variable({})}, {"ground": cells.ground}, landing)
+            canvas = Canvas({"ground": Variable({})}, mask.shape, Summary())
+            patch |= self._maps(canvas, landing, Reading({"ground": cells.ground}))
             patch["clipped_weight"] += float(batch.digests.totals[np.isnan(cells.ground)].sum())
         if targets is not None:
-            values = targets.measure.compute(batch) if len(batch) else {}
-            maps = self._maps(targets.measure.variables(batch.weights), values, landing)
+            measure, reading = targets.measure, Reading({})
+            if len(batch):
+                reading = (
+                    Reading(*measure.sample(batch))
+                    if self._finer
+                    else Reading(measure.compute(batch))
+                )
+            canvas = Canvas(measure.variables(batch.weights), mask.shape, Summary(), measure)
+            maps = self._maps(canvas, landing, reading)
             patch["targets"] = {
                 name: np.moveaxis(own, 0, -1).copy() if own.ndim == 3 and not z_first else own
                 for name, own in maps.items()

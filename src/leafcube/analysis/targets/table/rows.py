@@ -1,69 +1,50 @@
-"""The tables: each cell is measured once, and its values go to its own row or to its zones'."""
+"""The tables that the metrics give: of cells, of points and of polygons."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+import hashlib
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from leafcube import _checks, morton, pool
 from leafcube._warnings import warn
 from leafcube.analysis.arguments import MAX_BYTES
-from leafcube.analysis.measures import Values
 from leafcube.analysis.requests import Request
-from leafcube.analysis.summary import CELLS, DOUBT
-from leafcube.analysis.targets.canvas import Arrays, Canvas, computed
+from leafcube.analysis.summary import DOUBT, ENDINGS
+from leafcube.analysis.targets.canvas import Arrays
 from leafcube.analysis.targets.grid.labels import source_of
-from leafcube.analysis.targets.grid.layout import format_size
-from leafcube.analysis.targets.landing import Shared
-from leafcube.analysis.targets.table.zones import Circles, Cover, Polygons, Runs, Zones
+from leafcube.analysis.targets.table import combining
+from leafcube.analysis.targets.table.combining import Rows
+from leafcube.analysis.targets.table.zones import SAMPLE_DEPTH, Circles, Cover, Polygons, Zones
 from leafcube.cells import Indices, Ranges
 from leafcube.geo import vector
-from leafcube.readers.hive.batch import Batch
 from leafcube.tdigest.batch import Floats
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
 
-_ID_BYTES = 100
-"""What a row takes for its id, longitude and latitude."""
 
-
-class _Columns(NamedTuple):
-    """A table's values, and what its ``attrs`` say."""
-
-    arrays: Arrays
-    attrs: dict[str, Any]
-
-
-def _columns(request: Request, arrays: Mapping[str, NDArray[Any]], doubt: float) -> _Columns:
-    """Give each step of a variable's axis a column of its own."""
+def _frame(
+    request: Request, rows: Rows, kind: str, first: Arrays, index: Any = None
+) -> pd.DataFrame:
+    """Return the rows after some ``first`` columns. Each step of an axis gets a column."""
     labels, variables = request.measure.coordinates(), request.variables
-    columns: Arrays = {}
+    columns = first | ({} if rows.times is None else {"time": rows.times})
     described: dict[str, dict[str, Any]] = {}
-    for name, values in arrays.items():
+    for name, values in rows.arrays.items():
         variable, names = variables[name], [name]
         if variable.axis is not None:
-            stem = name.removesuffix("_sd") if name.removesuffix("_sd") in variables else name
+            stem = name.rpartition("_")[0] if name.endswith(ENDINGS) else name
             steps = [x if isinstance(x, str) else f"{x:g}" for x in labels[variable.axis][1]]
             names = [f"{stem}_{step}{name[len(stem) :]}" for step in steps]
-        columns |= dict(
-            zip(names, values.reshape(len(names), values.size // len(names)), strict=True)
-        )
+        columns |= dict(zip(names, values.reshape(len(names), rows.owners.size), strict=True))
         described |= {column: dict(variable.attrs) for column in names}
-    scan = request.scan
-    attrs: dict[str, Any] = {"cell_order": scan.order, "latitude": scan.latitude}
-    attrs = source_of(scan) | attrs | {"definition": request.definition}
-    return _Columns(
-        columns, attrs | {"variables": described} | ({DOUBT: doubt} if DOUBT in arrays else {})
-    )
-
-
-def _frame(first: Arrays, columns: _Columns, index: Any = None) -> pd.DataFrame:
-    frame = pd.DataFrame(first | columns.arrays, index, copy=False)
-    frame.attrs = columns.attrs
+    frame, scan = pd.DataFrame(columns, index, copy=False), request.scan
+    frame.attrs = source_of(scan) | request.summary.attributes
+    frame.attrs |= {"rows": kind, "cell_order": scan.order, "latitude": scan.latitude}
+    frame.attrs |= {"definition": request.definition, "variables": described}
+    frame.attrs |= {DOUBT: rows.doubt} if DOUBT in rows.arrays else {}
     return frame
 
 
@@ -71,82 +52,16 @@ def of_cells(
     request: Request, max_bytes: int = MAX_BYTES, threads: int | None = None
 ) -> pd.DataFrame:
     """Return a row for each cell with data, ascending."""
-    scan, variables = request.scan, request.variables
     max_bytes, threads = int(_checks.positive("max_bytes", max_bytes)), pool.thread_count(threads)
-    row_bytes = _ID_BYTES + sum(v.length * np.dtype(v.dtype).itemsize for v in variables.values())
-
-    def work(batch: Batch) -> tuple[Indices, Values, float]:
-        values = computed(request.measure.compute, batch) if len(batch) else {}
-        if DOUBT in variables:
-            values[DOUBT] = np.zeros(len(batch))
-        if (doubt := batch.doubt) is not None:
-            _, own, theirs = np.intersect1d(batch.cells, doubt.cells, True, return_indices=True)
-            values[DOUBT][own] = doubt.weights[theirs]
-        return batch.cells, values, float(doubt.weights.sum()) if doubt else 0.0
-
-    parts = {
-        name: [np.empty((v.length, 0) if v.axis else 0, v.dtype)] for name, v in variables.items()
-    }
-    found, count, doubtful = [np.empty(0, np.int64)], 0, 0.0
-    for cells, values, doubt in scan.map(work, threads=threads):
-        count, doubtful = count + cells.size, doubtful + doubt
-        if count * row_bytes > max_bytes:
-            raise ValueError(
-                f"the table would have at least {count:,} rows, and take more than max_bytes of "
-                f"{format_size(max_bytes)}. Ask for a smaller area or fewer names, or raise it"
-            )
-        found.append(cells)
-        for name, own in values.items():
-            parts[name].append(own)
-    if not count:
-        scan.catalog.warn_empty()
-    arrays = {name: np.concatenate(parts.pop(name), axis=-1) for name in variables}
-    request.summary.blank_sparse(variables, arrays)
-    words = morton.from_nested(np.concatenate(found), scan.order)
-    lon, lat = morton.to_lonlat(words, latitude=scan.latitude, threads=threads)
-    first = {"id": morton.to_decimal(words), "lon": lon, "lat": lat}
-    return _frame(first, _columns(request, arrays, doubtful))
+    rows = combining.of_cells(request, max_bytes, threads)
+    words = morton.from_nested(rows.owners, request.scan.order)
+    lon, lat = morton.to_lonlat(words, latitude=request.scan.latitude, threads=threads)
+    return _frame(request, rows, "cells", {"id": morton.to_decimal(words), "lon": lon, "lat": lat})
 
 
-def _of_zones(request: Request, cover: Cover, threads: int | None) -> _Columns:
-    scan = replace(request.scan, selection=request.scan.selection.within(cover.cells))
-    count, variables = len(cover.zones), request.variables
-
-    def work(batch: Batch) -> tuple[list[tuple[Runs, Values]], float]:
-        due: list[tuple[Runs, Values]] = []
-        doubtful = 0.0
-        if len(batch):
-            runs, wanted = _narrowed(cover.runs(batch.cells), len(batch))
-            if wanted.any():
-                own = batch if wanted.all() else batch.take(wanted)
-                due.append((runs, computed(request.measure.compute, own)))
-        if batch.doubt is not None:
-            runs, wanted = _narrowed(cover.runs(batch.doubt.cells), batch.doubt.cells.size)
-            due.append((runs, {DOUBT: batch.doubt.weights[wanted]}))
-            doubtful = float(batch.doubt.weights[wanted].sum())
-        return due, doubtful
-
-    canvas = Canvas(variables, 1, count, request.summary)
-    filled, doubtful = np.zeros(count, bool), 0.0
-    for due, doubt in scan.map(work, threads=threads):
-        doubtful += doubt
-        for runs, values in due:
-            filled[runs.owners] |= DOUBT not in values
-            for at, owners in runs.pairs():
-                canvas.put(Shared.whole(owners), {k: own[..., at] for k, own in values.items()})
-    if count and not filled.any():
-        scan.catalog.warn_empty()
-    arrays = {name: array[..., 0, :] for name, array in canvas.finished().items()}
-    for name in arrays.keys() - {CELLS, DOUBT}:
-        arrays[name][..., ~filled] = np.nan
-    return _columns(request, arrays, doubtful)
-
-
-def _narrowed(runs: Runs, size: int) -> tuple[Runs, NDArray[np.bool_]]:
-    """Return the runs among just the cells that are in one, and which of ``size`` those are."""
-    starts, stops = (np.bincount(ends, minlength=size + 1) for ends in runs.bounds.T)
-    wanted = np.cumsum(starts - stops)[:-1] > 0
-    return Runs(np.append(0, np.cumsum(wanted))[runs.bounds], runs.owners), wanted
+def _sample_order(request: Request) -> int:
+    is_whole = request.summary.whole_cells or request.summary.combine is None
+    return min(request.scan.order + SAMPLE_DEPTH * (not is_whole), 29)
 
 
 def _cover(request: Request, zones: Zones) -> Cover:
@@ -190,13 +105,20 @@ def of_points(
         raise ValueError(f"radius must be 0 or more metres, got {radii[sound.argmin()]}")
     if (wrong := np.isfinite(east) & (np.abs(east) > 360)).any():
         raise ValueError(f"lon must be in degrees, got {east[wrong.argmax()]} at {wrong.argmax()}")
-    scan = request.scan
-    points = Circles(east, north, np.broadcast_to(radii, east.shape), scan.order, scan.latitude)
-    cover = Cover.of_points(points, scan.order) if radius is None else _cover(request, points)
-    index = lon.index if isinstance(lon, pd.Series) else None
-    return _frame(
-        {"lon": east.copy(), "lat": north.copy()}, _of_zones(request, cover, threads), index
+    order, latitude = _sample_order(request), request.scan.latitude
+    points = Circles(east, north, np.broadcast_to(radii, east.shape), order, latitude)
+    cover = Cover.of_points(points) if radius is None else _cover(request, points)
+    rows = combining.of_zones(request, cover, pool.thread_count(threads))
+    index = lon.index if isinstance(lon, pd.Series) else pd.RangeIndex(east.size)
+    places = {"lon": east[rows.owners], "lat": north[rows.owners]}
+    table = _frame(
+        request, rows, "points", places, index if rows.times is None else index[rows.owners]
     )
+    if radius is not None:  # so that `change` can tell whether two tables' circles are the same
+        is_one = np.unique(radii).size == 1
+        digest = hashlib.sha256(radii.tobytes()).hexdigest()[:16]
+        table.attrs["radius"] = float(radii[0]) if is_one else f"one for each point ({digest})"
+    return table
 
 
 def of_polygons(
@@ -204,10 +126,11 @@ def of_polygons(
 ) -> "GeoDataFrame":
     """Return the polygons' own table, with the metrics as further columns."""
     frame = vector.read_frame(polygons)
-    zones = Polygons(vector.rings_by_row(frame), request.scan.order, request.scan.latitude)
-    columns = _of_zones(request, _cover(request, zones), threads)
+    zones = Polygons(vector.rings_by_row(frame), _sample_order(request), request.scan.latitude)
+    rows = combining.of_zones(request, _cover(request, zones), pool.thread_count(threads))
+    frame, columns = frame.iloc[rows.owners], _frame(request, rows, "polygons", {})
     renamed = {}
-    for name in filter(columns.arrays.__contains__, frame.columns):
+    for name in filter(columns.__contains__, frame.columns):
         renamed[name] = f"{name}_input"
         while renamed[name] in frame.columns:
             renamed[name] += "_input"
@@ -215,7 +138,7 @@ def of_polygons(
             f"the polygons' own column {name!r} is also a metric, and is kept as {renamed[name]!r}"
         )
     # By position, since an index may repeat a label.
-    parts = [frame.rename(columns=renamed).reset_index(drop=True), pd.DataFrame(columns.arrays)]
+    parts = [frame.rename(columns=renamed).reset_index(drop=True), columns]
     table = pd.concat(parts, axis=1).set_axis(frame.index)
     table.attrs = columns.attrs
     return table

@@ -1,12 +1,13 @@
 """Which cells belong to which row of a table, for rows that may overlap.
 
 A *zone* is the area of one row. All zones descend the quadtree together, along their edges and only
-where the hive has shards. The last steps are left until it is known which cells have data.
+where the hive has shards. The last steps are left until it is known which cells have data. A cell
+that an edge cuts is shared by its *samples*: its descendants, each in or out by its centre.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -21,36 +22,53 @@ from leafcube.tdigest.batch import Floats
 _AXIS, _SQUARED_ECCENTRICITY, _MEAN_RADIUS = 6_378_137.0, 6.69437999014e-3, 6_371_008.8
 _REACH = 1.1
 """No part of a cell is farther from its centre than this many times `cell_size`."""
-_LAST_STEPS = 2
-_AT_ONCE = 2**16
+_LAST_STEPS = 5
+SAMPLE_DEPTH = 4
+_AT_ONCE, _LINKS_AT_ONCE = 2**16, 2**13
 
 
 class Zones(Protocol):
-    def __len__(self) -> int: ...
+    order: int
+    """That of the samples."""
+    homes: Indices
+    """For each zone, a sample that it holds however small it is; or -1."""
 
     def place(self, cells: Indices, order: int, owners: Indices) -> Places:
         """Return how much of each cell of ``order`` is in the zone of its owner."""
 
 
+def _samples_at(lon: Floats, lat: Floats, order: int, latitude: str) -> Indices:
+    words = morton.from_lonlat(lon, lat, order, latitude=latitude)
+    found = np.full(lon.size, -1)
+    found[words != 0] = morton.to_nested(words[words != 0])[0]
+    return found
+
+
+def _middle_if_tiny(rings: list[Ring], order: int) -> Any:
+    """Return where a polygon is, if it is so small that it may fall between samples."""
+    if len(rings) == 1:
+        east, north = np.radians(np.ptp(rings[0], axis=0)) * _MEAN_RADIUS
+        if max(east * np.cos(np.radians(rings[0][0, 1])), north) < 2 * cell_size(order):
+            return rings[0][:-1].mean(axis=0)
+    return np.nan, np.nan
+
+
 class Polygons:
-    """A cell is in a polygon if its centre is."""
+    """A sample is in a polygon if its centre is."""
 
     def __init__(self, rows: Sequence[list[Ring]], order: int, latitude: str) -> None:
         outlines = [Outline.of(rings, latitude) for rings in rows]
         edges, trees = [one.edges for one in outlines], [one.tree for one in outlines]
         self._edges, self._trees = (np.concatenate([np.empty((0, 4)), *p]) for p in (edges, trees))
         self._starts = np.cumsum([[0, *map(len, edges)], [0, *map(len, trees)]], axis=1)
-        self._order, self._latitude = order, latitude
-
-    def __len__(self) -> int:
-        return int(self._starts.shape[1]) - 1
+        middles = np.array([_middle_if_tiny(rings, order) for rings in rows]).reshape(-1, 2)
+        self.homes = _samples_at(middles[:, 0], middles[:, 1], order, latitude)
+        self.order, self._latitude = order, latitude
 
     def place(self, cells: Indices, order: int, owners: Indices) -> Places:
-        boxes = centre_boxes(cells, self._order - order, self._order, self._latitude)
+        boxes = centre_boxes(cells, self.order - order, self.order, self._latitude)
         places = np.empty(cells.size, np.int8)
         place_boxes_in_their_own(boxes, owners, self._starts, self._edges, self._trees, places)
-        if order == self._order:
-            places[places == CROSSED] = INSIDE
         return places
 
 
@@ -62,30 +80,20 @@ def _geocentric(lon: Floats, lat: Floats) -> Floats:
 
 
 class Circles:
-    """The cell of each point, and those whose centres lie within its radius on the ellipsoid."""
+    """The sample at each point, and those whose centres lie within its radius on the ellipsoid."""
 
     def __init__(self, lon: Floats, lat: Floats, radii: Floats, order: int, latitude: str) -> None:
-        words = morton.from_lonlat(lon, lat, order, latitude=latitude)
-        known = words != 0
-        self.cells = np.full(lon.size, -1)
-        """The cell of each point; -1 for one without a position."""
-        self.cells[known] = morton.to_nested(words[known])[0]
-        self._centres = _geocentric(*np.where(known, [lon, lat], np.nan))
+        self.homes = _samples_at(lon, lat, order, latitude)
+        self._centres = _geocentric(*np.where(self.homes >= 0, [lon, lat], np.nan))
         self._chords = 2 * _MEAN_RADIUS * np.sin(np.minimum(radii / _MEAN_RADIUS, np.pi) / 2)
-        self._order, self._latitude = order, latitude
-
-    def __len__(self) -> int:
-        return self.cells.size
+        self.order, self._latitude = order, latitude
 
     def place(self, cells: Indices, order: int, owners: Indices) -> Places:
         lon, lat = morton.to_lonlat(morton.from_nested(cells, order), latitude=self._latitude)
         apart = _geocentric(lon, lat) - self._centres[:, owners]
         beyond = np.sqrt(np.einsum("ij,ij->j", apart, apart)) - self._chords[owners]
-        is_home = self.cells[owners] >> 2 * (self._order - order) == cells
-        if order == self._order:
-            return np.where(is_home | (beyond <= 0), INSIDE, OUTSIDE).astype(np.int8)
-        reach = _REACH * cell_size(order)
-        places = np.where(is_home | (beyond <= reach), CROSSED, OUTSIDE)
+        reach = _REACH * cell_size(order) * (order < self.order)
+        places = np.where(beyond <= reach, CROSSED, OUTSIDE)
         return np.where(beyond <= -reach, INSIDE, places).astype(np.int8)
 
 
@@ -96,48 +104,75 @@ class _Tier(NamedTuple):
     cells: Indices
     owners: Indices
 
-    def take(self, chosen: np.ndarray) -> "_Tier":
+    def take(self, chosen: np.ndarray | slice) -> "_Tier":
         return _Tier(self.order, self.cells[chosen], self.owners[chosen])
 
-    def within(self, cells: Indices, order: int) -> "Runs":
-        """Return the run of the ascending ``cells`` that lies in each of its own, if sorted."""
+    def parts(self, size: int) -> Iterator["_Tier"]:
+        return (self.take(slice(at, at + size)) for at in range(0, self.cells.size, size))
+
+    def bounds(self, cells: Indices, order: int) -> Ranges:
+        """Return the run of the ascending ``cells``, of ``order``, that lies in each of its own."""
+        ends = np.stack([self.cells, self.cells + 1], axis=1)
+        return np.asarray(cells.searchsorted(ends << 2 * (order - self.order)))
+
+    def near(self, cells: Indices, order: int) -> "_Tier":
+        """Return, of a sorted tier, the part between the first and the last of ``cells``."""
         shift = 2 * (order - self.order)
-        low, high = self.cells.searchsorted([cells[0] >> shift, (cells[-1] >> shift) + 1])
-        own = self.cells[low:high]
-        bounds = cells.searchsorted(np.stack([own, own + 1], axis=1) << shift)
-        return Runs(bounds, self.owners[low:high])
+        return self.take(
+            slice(*self.cells.searchsorted([cells[0] >> shift, (cells[-1] >> shift) + 1]))
+        )
+
+    def children(self) -> "_Tier":
+        cells = (self.cells[:, None] * 4 + np.arange(4)).ravel()
+        return _Tier(self.order + 1, cells, self.owners.repeat(4))
 
 
 class Runs(NamedTuple):
-    """Ranges of positions in a batch, each with the zone that those cells belong to."""
+    """Ranges of positions in a batch, each with a zone and how many samples of a cell lie in it."""
 
     bounds: Ranges
     owners: Indices
+    hits: Indices
 
-    def pairs(self) -> Iterator[tuple[Indices, Indices]]:
-        """Yield positions and their zones, a bounded number at a time."""
+    def links(self) -> Iterator[tuple[Indices, Indices, Indices]]:
+        """Yield positions, their zones and their hits, a bounded number at a time."""
         if not self.owners.size:
             return
         lengths = self.bounds[:, 1] - self.bounds[:, 0]
-        cuts = np.flatnonzero(np.diff(np.cumsum(lengths) // _AT_ONCE)) + 1
-        for bounds, owners, counts in zip(
+        cuts = np.flatnonzero(np.diff(np.cumsum(lengths) // _LINKS_AT_ONCE)) + 1
+        for bounds, owners, hits, counts in zip(
             *(np.split(a, cuts) for a in (*self, lengths)), strict=True
         ):
-            yield ranges.expanded(bounds), owners.repeat(counts)
+            yield ranges.expanded(bounds), owners.repeat(counts), hits.repeat(counts)
+
+
+def _places(zones: Zones, tier: _Tier) -> Places:
+    """Return whether each cell is wholly in its zone, perhaps in part, or not at all."""
+    found = (zones.place(part.cells, part.order, part.owners) for part in tier.parts(_AT_ONCE))
+    places = np.concatenate([np.empty(0, np.int8), *found])
+    is_home = zones.homes[tier.owners] >> 2 * (zones.order - tier.order) == tier.cells
+    places[is_home & (places == OUTSIDE)] = CROSSED
+    if tier.order == zones.order:
+        places[places == CROSSED] = INSIDE
+    return places
 
 
 def _placed(zones: Zones, tier: _Tier) -> tuple[_Tier, _Tier]:
     """Return the cells that are wholly in their zones, and those that may be in part."""
-    places = np.empty(tier.cells.size, np.int8)
-    for at in range(0, places.size, _AT_ONCE):
-        part = slice(at, at + _AT_ONCE)
-        places[part] = zones.place(tier.cells[part], tier.order, tier.owners[part])
+    places = _places(zones, tier)
     return tier.take(places == INSIDE), tier.take(places == CROSSED)
 
 
-def _children(tier: _Tier) -> _Tier:
-    cells = (tier.cells[:, None] * 4 + np.arange(4)).ravel()
-    return _Tier(tier.order + 1, cells, tier.owners.repeat(4))
+def _hits(zones: Zones, tier: _Tier) -> Indices:
+    """Count the samples of each cell that lie in its zone."""
+    hits, rows = np.zeros(tier.cells.size, np.int64), np.arange(tier.cells.size)
+    while rows.size:
+        tier, rows = tier.children(), rows.repeat(4)
+        places = _places(zones, tier)
+        whole = np.bincount(rows[places == INSIDE], minlength=hits.size)
+        hits += whole << 2 * (zones.order - tier.order)
+        tier, rows = tier.take(places == CROSSED), rows[places == CROSSED]
+    return hits
 
 
 def _union(tiers: Sequence[_Tier], order: int) -> Ranges:
@@ -159,39 +194,65 @@ class Cover:
         cls, zones: Zones, order: int, shard_order: int, shards_in: Callable[[Ranges], Indices]
     ) -> Self:
         """Cover ``zones``. ``shards_in`` tells which shards hold any of some cells."""
-        count, last = len(zones), max(order - _LAST_STEPS, 0)
+        count, last = zones.homes.size, max(order - _LAST_STEPS, 0)
         roots = _Tier(0, np.tile(np.arange(12), count), np.arange(count).repeat(12))
         whole, crossed = _placed(zones, roots)
         inside = [whole]
-        while crossed.order < last:
+        # Small zones go further down, so that only the cells near them are read.
+        while crossed.order < last or (crossed.order < order - 2 and crossed.cells.size < _AT_ONCE):
             if crossed.order == shard_order:
                 shards = shards_in(_union([crossed], order))
                 crossed = crossed.take(np.isin(crossed.cells, shards))
-            whole, crossed = _placed(zones, _children(crossed))
+            whole, crossed = _placed(zones, crossed.children())
             inside.append(whole)
         *inside, crossed = (t.take(t.cells.argsort(kind="stable")) for t in (*inside, crossed))
         return cls(zones, order, [tier for tier in inside if tier.cells.size], crossed)
 
     @classmethod
-    def of_points(cls, points: Circles, order: int) -> Self:
+    def of_points(cls, points: Circles) -> Self:
         """Cover each point with its own cell."""
-        owners = points.cells.argsort(kind="stable")
-        tier = _Tier(order, points.cells[owners], owners)
-        return cls(points, order, [tier.take(tier.cells >= 0)], tier.take(owners[:0]))
+        owners = points.homes.argsort(kind="stable")
+        tier = _Tier(points.order, points.homes[owners], owners)
+        return cls(points, points.order, [tier.take(tier.cells >= 0)], tier.take(owners[:0]))
+
+    @property
+    def samples(self) -> int:
+        """How many a cell has."""
+        return 1 << 2 * (self.zones.order - self.order)
 
     @property
     def cells(self) -> Ranges:
         """The cells of every zone, and a few beside them."""
         return _union([*self.inside, self.crossed], self.order)
 
+    def last_cells(self) -> Indices:
+        """Return, for each zone, a cell past which it has none."""
+        last = np.full(self.zones.homes.size, -1)
+        for tier in (*self.inside, self.crossed):
+            np.maximum.at(last, tier.owners, (tier.cells + 1 << 2 * (self.order - tier.order)) - 1)
+        return last
+
+    def _whole(self, tier: _Tier, cells: Indices) -> Runs:
+        hits = np.full(tier.cells.size, self.samples)
+        return Runs(tier.bounds(cells, self.order), tier.owners, hits)
+
+    def _edges(self, crossed: _Tier, cells: Indices) -> Iterator[Runs]:
+        """Follow the zones' edges down, among the cells that have data."""
+        for tier in crossed.parts(_AT_ONCE // 16):
+            if tier.order == self.order:
+                yield self._whole(tier, cells)._replace(hits=_hits(self.zones, tier))
+                continue
+            bounds = (children := tier.children()).bounds(cells, self.order)
+            whole, cut = _placed(self.zones, children.take(bounds[:, 0] < bounds[:, 1]))
+            yield self._whole(whole, cells)
+            yield from self._edges(cut, cells)
+
     def runs(self, cells: Indices) -> Runs:
         """Return the zones of some ascending cells. Each zone's runs ascend."""
-        parts = [Runs(ranges.NOTHING, cells[:0])]
-        parts += [tier.within(cells, self.order) for tier in self.inside]
-        for at, owners in self.crossed.within(cells, self.order).pairs():
-            kept = self.zones.place(cells[at], self.order, owners) == INSIDE
-            parts.append(Runs(np.stack([at, at + 1], axis=1)[kept], owners[kept]))
-        bounds, owners = map(np.concatenate, zip(*parts, strict=True))
-        chosen = np.flatnonzero(bounds[:, 0] < bounds[:, 1])
+        parts = [Runs(ranges.NOTHING, cells[:0], cells[:0])]
+        parts += [self._whole(tier.near(cells, self.order), cells) for tier in self.inside]
+        parts += self._edges(self.crossed.near(cells, self.order), cells)
+        bounds, owners, hits = map(np.concatenate, zip(*parts, strict=True))
+        chosen = np.flatnonzero((bounds[:, 0] < bounds[:, 1]) & (hits > 0))
         chosen = chosen[bounds[chosen, 0].argsort(kind="stable")]
-        return Runs(bounds[chosen], owners[chosen])
+        return Runs(bounds[chosen], owners[chosen], hits[chosen])

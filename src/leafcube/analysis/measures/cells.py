@@ -1,0 +1,84 @@
+"""A batch's cells, each measured alone."""
+
+import numpy as np
+
+from leafcube.analysis import passes
+from leafcube.analysis.ground import waveforms
+from leafcube.analysis.ground.photons import Noise, Photons
+from leafcube.analysis.ground.sites import Found
+from leafcube.analysis.ground.source import Ground
+from leafcube.analysis.measures.stand import Fractions, Stand
+from leafcube.analysis.once import once
+from leafcube.cells import Indices
+from leafcube.readers.hive.batch import Batch
+from leafcube.tdigest import rules
+from leafcube.tdigest.batch import Digests, Floats
+
+
+class CellStand(Stand):
+    """``is_signal`` says that the digests hold nothing else, as GEDI L2A's relative heights do."""
+
+    def __init__(
+        self, batch: Batch, source: Ground, rule: str, *, is_signal: bool, profiled: bool
+    ) -> None:
+        super().__init__(len(batch), batch.weights, profiled=profiled)
+        self.batch, self.source, self._rule, self._is_signal = batch, source, rule, is_signal
+
+    @once
+    def _photons(self) -> Photons:
+        return Photons(self.batch)
+
+    @once
+    def _waveforms(self) -> tuple[Found, Digests]:
+        given = None if self.source.finder == "waveform" else self.found.height
+        return waveforms.analysed(self.batch, given)
+
+    @once
+    def found(self) -> Found:
+        if self.source.finder == "photons":
+            return self._photons.ground()
+        return self._waveforms[0] if self.source.finder else self.source.found(self.batch)
+
+    @property
+    def ground(self) -> Floats:
+        return self.found.height
+
+    @property
+    def _plane(self) -> Found | None:
+        return self.found if self.source.finder == "photons" else None
+
+    @property
+    def noise(self) -> Noise | None:
+        """None unless the digests are photons, which hold noise."""
+        is_clean = self._is_signal or self.weights == "flux"
+        return None if is_clean else self._photons.noise(self._plane)
+
+    def base(self) -> tuple[Floats, Floats]:
+        return self.found.height, self.found.relief
+
+    def _find_signal(self) -> tuple[Indices, Digests]:
+        if self._is_signal:
+            digests = self.batch.digests
+        elif self.weights == "flux":
+            digests = self._waveforms[1]
+        else:
+            digests = self._photons.signal(self._plane)
+        return self.batch.cells.searchsorted(digests.cells), digests
+
+    def percentiles(self, fractions: Fractions) -> Floats:
+        return rules.quantiles(self.batch.digests, fractions, self.weights, self._rule)
+
+    def mean(self) -> Floats:
+        digests = self.batch.digests
+        products = np.multiply(*digests.centroids, dtype=np.float64)
+        sums = np.add.reduceat(products, digests.offsets[:-1] - digests.offsets[0])
+        return np.asarray(sums / digests.totals)
+
+    def shots(self) -> Floats:
+        """Count the waveforms in each cell by their times. Without times it holds one."""
+        digests = self.batch.digests
+        if (words := digests.centroid_times) is None:
+            return np.ones(self.size)
+        owners = np.arange(self.size).repeat(digests.sizes)
+        keys = np.unique(owners << passes.MINUTE_BITS | passes.minutes_of(words))
+        return np.bincount(keys >> passes.MINUTE_BITS).astype(np.float64)
