@@ -13,7 +13,6 @@ import pyproj
 
 import leafcube as lc
 from benchmarks import harness
-from leafcube.analysis.change import change
 
 CRS, ORIGIN = 32618, np.array([365_000.0, 4_306_000.0])
 STRONG, WEAK = 2.7, 0.7
@@ -151,7 +150,7 @@ def significant(forest, count, loss, side=200, **options):
         names="canopy_height", crs=CRS, pixel_size=side, interval=0.95, by="year"
     )
     maps = maps.where((maps.n_cells >= side / 25 * count).all("time"))
-    found = change(maps.sel(time="2019"), maps.sel(time="2022"))
+    found = lc.change(maps.sel(time="2019"), maps.sel(time="2022"))
     known = found.canopy_height_se.notnull()
     return float(found.canopy_height.mean()), float(
         found.canopy_height_significant.sum() / known.sum()

@@ -26,6 +26,7 @@ _HOMES = {
     "block_rank": "morton",
     "build_overviews": "writers.overviews",
     "cell_index": "readers.ragged",
+    "change": "analysis.change",
     "chunk_z_range": "tdigest",
     "export_tensors": "export",
     "has_exact_occupancy": "readers.hive.occupancy",

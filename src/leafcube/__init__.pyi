@@ -5,6 +5,7 @@ from leafcube import plot as plot
 from leafcube import shard as shard
 from leafcube import tdigest as tdigest
 from leafcube import times as times
+from leafcube.analysis.change import change as change
 from leafcube.datasets import CubeDataset as CubeDataset
 from leafcube.datasets import PairDataset as PairDataset
 from leafcube.errors import FormatError as FormatError

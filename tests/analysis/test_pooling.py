@@ -12,7 +12,7 @@ from scipy import stats
 
 import leafcube as lc
 from benchmarks import accuracy_zones as zones
-from benchmarks.accuracy_zones import CRS, DAY, FORESTS, NIGHT, ORIGIN, STRONG, WEAK
+from benchmarks.accuracy_zones import CRS, FORESTS, NIGHT, ORIGIN, STRONG, WEAK
 from leafcube.cli import main
 from tests.support import needs
 

@@ -1,5 +1,6 @@
 """The coordinates, attributes and encodings of a result, as CF, GDAL and rioxarray expect them."""
 
+import posixpath
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,13 +17,23 @@ _FOR_A_GIS = (
 )
 
 
+def _product(scan: Scan) -> str | None:
+    """Return the product of a scan's fields. A manifest names only that of the hive's first."""
+    records = scan.catalog.root.own_fields
+    if not (records and scan.fields):
+        return scan.catalog.manifest.dataset
+    found = (records.get(posixpath.basename(path)) for path in scan.fields)
+    products = {record and record.product for record in found}
+    return products.pop() if len(products) == 1 else None
+
+
 def source_of(scan: Scan) -> dict[str, str]:
     """Return the attributes that say where a result's values came from."""
     catalog, known = scan.catalog, scan.datum
     article = "the " * (known in (datum.ELLIPSOID, datum.GROUND))
     found = {
         "field": scan.name,
-        "dataset": catalog.manifest.dataset,
+        "dataset": _product(scan),
         "window": catalog.window,
         "when": str(catalog.period or ""),
         "straddling": catalog.period.straddling if catalog.period else "",
