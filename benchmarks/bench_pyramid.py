@@ -47,7 +47,7 @@ def _column_objects(rng):
     weights = rng.poisson(24 * np.sin(np.linspace(0, np.pi, 128)), (256, 128)) + 1
     pairs = np.stack([means, weights], axis=-1, dtype=np.float32).reshape(-1, 2)
     digests = folding.Runs(cells, np.arange(257) * 128, pairs)
-    slab = slabs.Slab({FIELD: digests}, {"count": slabs.Values(cells, weights.sum(axis=1))})
+    slab = slabs.Slab({FIELD: digests}, {"count": slabs.DenseValues(cells, weights.sum(axis=1))})
     traits = {encoding.LATITUDE: "authalic-wgs84"}
     objects = encoding.encode("1" * 10, {13: slab}, folds, traits, role="column", threads=1).objects
     for key in [key for key in objects if key.endswith(".json")]:

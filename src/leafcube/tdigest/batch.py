@@ -274,6 +274,22 @@ class Digests:
         """Whether equal means ascend by weight, as `pooled` would leave them."""
         return pooling.ties_are_sorted(self.offsets, self.means, self.weights)
 
+    def with_sorted_ties(self) -> "Digests":
+        """Return digests of ascending cells as `pooled` would, sorting only those that need it."""
+        if self.ties_are_sorted:
+            return self
+        (means, weights), first = self.centroids, self.offsets[0]
+        falls = np.flatnonzero((means[1:] == means[:-1]) & (weights[1:] < weights[:-1]))
+        if falls.size > len(self) // 8:
+            return Digests.pooled([self])
+        chosen = np.unique(self.offsets.searchsorted(first + falls, "right") - 1)
+        fixed, whole = Digests.pooled([self.take(chosen)]), Digests.joined([self])
+        rows = _rows_of(whole.offsets[chosen], fixed.sizes)
+        whole.totals[chosen] = fixed.totals
+        for name in ("means", "weights", "running", "times")[: 3 if self.times is None else 4]:
+            getattr(whole, name)[rows] = getattr(fixed, name)[: rows.size]
+        return whole
+
     def picked(self, chosen: NDArray[np.bool_]) -> "Digests":
         """Return the digests that a mask picks, without copying if they lie together."""
         places = np.flatnonzero(chosen)

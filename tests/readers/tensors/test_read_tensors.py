@@ -149,7 +149,7 @@ def test_whole_chunks_take_a_short_way_to_the_same_blocks(leaf, monkeypatch, blo
     options = {"block_order": block_order, "binning": binning, "bottom": 0.4, "top": 0.6, **WIDE}
     out = np.empty((2 ** (8 - block_order),) * 2 + (128,), np.uint32)
     decoded = [deepcopy(b) for b in lc.read_tensors(leaf, "h_tdigest", out=out, **options)]
-    monkeypatch.delattr("leafcube.readers.hive.decoding.Decoder.contents")
+    monkeypatch.delattr("leafcube.readers.hive.decoding.PieceDecoder.contents")
     direct = list(lc.read_tensors(leaf, "h_tdigest", **options))
     assert_same_blocks(direct, decoded)
     assert [block.clipped_weight for block in direct] == [b.clipped_weight for b in decoded]

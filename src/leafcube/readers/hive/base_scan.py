@@ -11,7 +11,7 @@ from leafcube.cells import Indices, Ranges
 from leafcube.errors import ObjectChangedError
 from leafcube.readers.hive import visit
 from leafcube.readers.hive.batch import Doubt
-from leafcube.readers.hive.decoding import Contents, Decoder
+from leafcube.readers.hive.decoding import Contents, PieceDecoder
 from leafcube.readers.hive.levels import Holdings
 from leafcube.readers.hive.shelf import Shelf
 from leafcube.readers.hive.visit import Piece, Visit
@@ -36,7 +36,7 @@ class BaseScan(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def decoder(self) -> Decoder: ...
+    def decoder(self) -> PieceDecoder: ...
 
     @property
     def is_pooled(self) -> bool:

@@ -18,7 +18,14 @@ from leafcube.readers.hive.fields import DenseArray, RaggedArray
 from leafcube.readers.hive.latitude import SPHERICAL
 from leafcube.readers.hive.leaf import Leaf
 from leafcube.readers.hive.period import Period
-from leafcube.readers.hive.visit import FETCH_BUDGET, Bodies, Chunk, Piece, bodies_of, fetch_chunks
+from leafcube.readers.hive.visit import (
+    FETCH_BUDGET,
+    Bodies,
+    Piece,
+    PlannedChunk,
+    bodies_of,
+    fetch_chunks,
+)
 from leafcube.tdigest.batch import Digests, Floats, offsets_of
 from leafcube.tdigest.folding import fold_dense
 
@@ -26,7 +33,7 @@ _MOST_CENTROIDS, _DELTA = 2**23, 4096
 """A piece that pools more centroids than this is merged as it goes, at a leaf's own accuracy."""
 
 
-class Column(NamedTuple):
+class DenseCells(NamedTuple):
     """The cells of a dense array that do not hold its fill value."""
 
     cells: Indices
@@ -40,7 +47,7 @@ class Contents:
     """What a piece holds, by array. Cells are at the scan's order, and may come more than once."""
 
     digests: dict[str, list[Digests]] = field(default_factory=dict)
-    dense: dict[str, list[Column]] = field(default_factory=dict)
+    dense: dict[str, list[DenseCells]] = field(default_factory=dict)
     doubt: dict[str, list[Doubt]] = field(default_factory=dict)
 
     @property
@@ -70,7 +77,7 @@ class Contents:
         for name, columns in other.dense.items():
             for found, values, weights in columns:
                 kept = among(found)
-                column = Column(
+                column = DenseCells(
                     found[kept], values[kept], None if weights is None else weights[kept]
                 )
                 self.dense.setdefault(name, []).append(column)
@@ -81,12 +88,12 @@ class Contents:
 
 
 @dataclass(frozen=True, slots=True)
-class Decoder:
+class PieceDecoder:
     period: Period | None
     as_stored: bool
-    """Give the rows as `read_tensors` has always taken them: tied means in their stored order,
-    and even in a cell that the coverage denies. On a grid that is cut to the coverage, such weight
-    would vanish unnoticed, so otherwise it is an error."""
+    """Give the rows as moczarr does: tied means in their stored order, and even for a cell that
+    the coverage says was never observed. Otherwise such a cell is an error, since a grid that is
+    cut to the coverage would silently lose its weight."""
     weighted_by: Mapping[str, str]
     """The digest field whose totals weigh each dense array that needs them to be folded."""
     keeps_times: bool = False
@@ -102,10 +109,10 @@ class Decoder:
                 piece, only, {} if body is None else {(only.array, only.number): body}
             )
         contents = Contents()
-        for chunks, encoded in _helpings(piece):
+        for chunks, encoded in _portions(piece):
             bodies = bodies_of(chunks, encoded)
 
-            def decode(chunk: Chunk, bodies: Bodies = bodies) -> Contents:
+            def decode(chunk: PlannedChunk, bodies: Bodies = bodies) -> Contents:
                 return self._chunk(piece, chunk, bodies)
 
             for found in pool.each(decode, chunks, threads=threads):
@@ -116,7 +123,7 @@ class Decoder:
                         contents.digests[name] = [Digests.pooled(batches).compressed(_DELTA)]
         return contents
 
-    def _chunk(self, piece: Piece, chunk: Chunk, bodies: Bodies) -> Contents:
+    def _chunk(self, piece: Piece, chunk: PlannedChunk, bodies: Bodies) -> Contents:
         leaf, array, number, _ = chunk
         contents, body = Contents(), bodies.get((array, number))
         if (name := leaf.names.get(array)) is None or body is None:
@@ -128,7 +135,7 @@ class Decoder:
             if name in self.shifts and cells.size:
                 values = (values + self._shift(name, leaf, cells + first)).astype(values.dtype)
             weights = self._totals(leaf, name, cells, bodies) if name in self.weighted_by else None
-            contents.dense[name] = [Column(cells + first >> shift, values, weights)]
+            contents.dense[name] = [DenseCells(cells + first >> shift, values, weights)]
             return contents
         assert isinstance(array, RaggedArray)
         if not (digests := array.digests(number, body, wanted, first)):
@@ -186,30 +193,29 @@ class Decoder:
         )
         if (cells[1:] <= cells[:-1]).any():
             return Digests.pooled(batches)
-        if not self.as_stored and not all(batch.ties_are_sorted for batch in batches):
-            return Digests.pooled(batches)
-        return batches[0] if len(batches) == 1 else Digests.joined(batches)
+        whole = batches[0] if len(batches) == 1 else Digests.joined(batches)
+        return whole if self.as_stored else whole.with_sorted_ties()
 
 
-def _helpings(piece: Piece) -> Iterator[tuple[list[Chunk], list[memoryview | None]]]:
+def _portions(piece: Piece) -> Iterator[tuple[list[PlannedChunk], list[memoryview | None]]]:
     """Yield a piece's chunks with their bytes: all at once, unless it is too large to hold."""
     if piece.encoded is not None:
         yield piece.chunks, piece.encoded
         return
-    together: dict[tuple[Leaf, int], list[Chunk]] = {}
+    together: dict[tuple[Leaf, int], list[PlannedChunk]] = {}
     for chunk in piece.chunks:
         widest = max(array.chunk_size for array in chunk.leaf.arrays)
         key = chunk.leaf, chunk.number * chunk.array.chunk_size // widest
         together.setdefault(key, []).append(chunk)
-    helping: list[Chunk] = []
+    portion: list[PlannedChunk] = []
     held = 0
     for chunks in together.values():
-        helping += chunks
+        portion += chunks
         held += sum(chunk.nbytes for chunk in chunks)
         if held >= FETCH_BUDGET:
-            yield helping, fetch_chunks(helping)
-            helping, held = [], 0
-    yield helping, fetch_chunks(helping)
+            yield portion, fetch_chunks(portion)
+            portion, held = [], 0
+    yield portion, fetch_chunks(portion)
 
 
 def _check_covered(leaf: Leaf, cells: Indices) -> None:
@@ -221,16 +227,16 @@ def _check_covered(leaf: Leaf, cells: Indices) -> None:
         )
 
 
-def folded(columns: Sequence[Column], method: str | None, fill: Any) -> Column:
+def folded(columns: Sequence[DenseCells], method: str | None, fill: Any) -> DenseCells:
     """Return one value for each cell of some columns."""
     cells = np.concatenate([column.cells for column in columns])
     order = np.argsort(cells, kind="stable")
     values = np.concatenate([column.values for column in columns])[order]
     distinct, sizes = np.unique(cells, return_counts=True)
     if distinct.size == cells.size:
-        return Column(distinct, values)
+        return DenseCells(distinct, values)
     if method is None:
         raise ValueError("a dense variable has values in several windows; choose one with window=")
     known = [column.weights for column in columns if column.weights is not None]
     weights = np.concatenate(known)[order] if known else None
-    return Column(distinct, fold_dense(method, values, offsets_of(sizes), fill, weights))
+    return DenseCells(distinct, fold_dense(method, values, offsets_of(sizes), fill, weights))

@@ -9,13 +9,13 @@ from leafcube._warnings import warn
 from leafcube.cells import Indices
 from leafcube.readers.hive.base_scan import BaseScan
 from leafcube.readers.hive.commit import Commit
-from leafcube.readers.hive.decoding import Decoder
+from leafcube.readers.hive.decoding import PieceDecoder
 from leafcube.readers.hive.leaf import Leaf
 from leafcube.readers.hive.levels import Holding, Holdings
 from leafcube.readers.hive.visit import Visit
 from leafcube.store import Store
 
-_AS_STORED = Decoder(None, True, {})
+_AS_STORED = PieceDecoder(None, True, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class LeafScan(BaseScan):
         return self.leaf
 
     @property
-    def decoder(self) -> Decoder:
+    def decoder(self) -> PieceDecoder:
         return _AS_STORED
 
     def nodes(self) -> Indices:

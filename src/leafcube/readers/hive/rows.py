@@ -13,7 +13,7 @@ from leafcube.readers.hive.visit import Bodies
 from leafcube.tdigest.batch import offsets_of
 
 
-class Rows(NamedTuple):
+class RaggedRows(NamedTuple):
     """Cell ``cells[i]`` of the array has the rows ``offsets[i]:offsets[i + 1]``; never none."""
 
     cells: Indices
@@ -34,7 +34,7 @@ def _decoded(
     return (edges[:, 1:] - edges[:, :-1]).reshape(-1), rows
 
 
-def rows_of(field: RaggedArray, siblings: Mapping[str, RaggedArray], bodies: Bodies) -> Rows:
+def rows_of(field: RaggedArray, siblings: Mapping[str, RaggedArray], bodies: Bodies) -> RaggedRows:
     """Decode the chunks of a field that are among ``bodies``."""
     arrays = {field, *siblings.values()}
     numbers = sorted({number for array, number in bodies if array in arrays}) or [0]
@@ -53,4 +53,4 @@ def rows_of(field: RaggedArray, siblings: Mapping[str, RaggedArray], bodies: Bod
                 f"for the field's {sizes[at]} rows"
             )
     filled = np.flatnonzero(sizes != 0)
-    return Rows(cells_at(filled), offsets_of(sizes[filled]), values, words)
+    return RaggedRows(cells_at(filled), offsets_of(sizes[filled]), values, words)

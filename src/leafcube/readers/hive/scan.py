@@ -23,7 +23,7 @@ from leafcube.readers.hive.base_scan import BaseScan
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.readers.hive.catalog import Catalog, Level
 from leafcube.readers.hive.commit import MissingObjectError
-from leafcube.readers.hive.decoding import Contents, Decoder, folded
+from leafcube.readers.hive.decoding import Contents, PieceDecoder, folded
 from leafcube.readers.hive.fields import DenseArray
 from leafcube.readers.hive.latitude import SPHERICAL, check_latitude
 from leafcube.readers.hive.leaf import Leaf
@@ -57,7 +57,7 @@ class Scan(BaseScan):
     """Its order is the scan's. Finer cells are pooled into their ancestors."""
     needs: Needs = field(default_factory=Needs)
     as_stored: bool = False
-    """See `Decoder`."""
+    """See `PieceDecoder`."""
     on_map: bool = False
     """The cells will be given coordinates, so each leaf's latitude convention is confirmed."""
 
@@ -177,10 +177,10 @@ class Scan(BaseScan):
         return scan
 
     @functools.cached_property
-    def decoder(self) -> Decoder:
+    def decoder(self) -> PieceDecoder:
         period, shifts = self.catalog.period, self._shifts
         latitude = self.latitude if shifts else SPHERICAL
-        return Decoder(
+        return PieceDecoder(
             period, self.as_stored, self._weighted_by, self.needs.times, shifts, latitude
         )
 

@@ -312,6 +312,11 @@ class Schema:
             return self._datum or implied
         known = next((array for array in arrays if array.datum), arrays[0])
         for array in arrays:
+            if len({(a.units, a.holds_heights, a.reference) for a in (known, array)}) > 1:
+                raise ValueError(
+                    f"{known.name} and {array.name} of {self._name} differ in their units or in "
+                    "what they are measured from, so they cannot be pooled"
+                )
             if datum.known_to_differ(known.datum, array.datum):
                 raise ValueError(
                     f"{known.name} of {self._name} has the vertical datum {known.datum} and "

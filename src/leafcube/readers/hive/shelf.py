@@ -8,7 +8,7 @@ import numpy as np
 from leafcube import cells as ranges
 from leafcube._cache import Cache
 from leafcube.cells import Indices, Ranges
-from leafcube.readers.hive.decoding import Contents, Decoder
+from leafcube.readers.hive.decoding import Contents, PieceDecoder
 from leafcube.readers.hive.visit import Piece, Visit, fetch
 
 _OVERHEAD = 2048
@@ -34,7 +34,7 @@ class _Node:
         self.pieces: list[Piece] = []
         self.starts: Indices = np.empty(0, np.int64)
         self.token = object()
-        """Tells this opening from any other, which may be of another version."""
+        """Part of its pieces' keys, since the node may be another version when it is reopened."""
 
 
 class Shelf:
@@ -43,7 +43,7 @@ class Shelf:
     def __init__(
         self,
         open_node: Callable[[int], Visit | None],
-        decoder: Decoder,
+        decoder: PieceDecoder,
         depth: int,
         nbytes: int,
         nodes: int | None,
@@ -81,7 +81,7 @@ class Shelf:
     def slots(self, cells: Ranges, known: Visit | None = None) -> list[Slot]:
         """Return the pieces that hold any of ``cells``. ``known`` is an open node."""
         found = []
-        is_run, shift = len(cells) == 1, 2 * self._depth  # as a patch is, which must be quick
+        is_run, shift = len(cells) == 1, 2 * self._depth  # a patch is one range: the fast path
         low, high = cells[0].tolist() if is_run else (0, 0)
         nodes: Iterable[int] = range(low >> shift, (high - 1 >> shift) + 1)
         for node in (

@@ -22,6 +22,7 @@ FETCH_BUDGET = 32 * 2**20
 """Encoded bytes that may be under way or waiting to be decoded."""
 LARGEST_PIECE = 64 * 2**20
 """A piece with more encoded bytes than this is fetched bit by bit, while it is decoded."""
+_FEW_CHUNKS = 8
 _ARRAY_BYTES = 16 * 2**10
 """What an opened array holds: its document, shard index and checksums."""
 _REMOTE_BATCH, _LOCAL_BATCH = 4 * 2**20, 2 * 2**20
@@ -31,7 +32,7 @@ Bodies = dict[tuple[CellArray, int], memoryview]
 """The bytes of each stored chunk, by its array and its number."""
 
 
-class Chunk(NamedTuple):
+class PlannedChunk(NamedTuple):
     """One read chunk that may be stored."""
 
     leaf: Leaf
@@ -49,7 +50,7 @@ class Piece:
     stop: int
     wanted: Ranges | None
     """None if all of them are."""
-    chunks: list[Chunk]
+    chunks: list[PlannedChunk]
     nbytes: int = 0
     encoded: list[memoryview | None] | None = None
     """The bytes of ``chunks``, once they are fetched."""
@@ -166,7 +167,9 @@ class Visit:
 
     def rest(self) -> None:
         """Give back the memory that can be filled again without a request."""
-        for name in ("cells", "pieces", "occupancy"):
+        if sum(len(piece.chunks) for piece in vars(self).get("pieces", ())) > _FEW_CHUNKS:
+            del vars(self)["pieces"]
+        for name in ("cells", "occupancy"):
             vars(self).pop(name, None)
         for leaf in self.leaves:
             leaf.occupancy.rest()
@@ -197,7 +200,7 @@ class Visit:
                     start = origin + ((first + number * step >> shift) - origin) // size * size
                     if (piece := pieces.get(start)) is None:
                         piece = pieces[start] = Piece(self, start, start + size, None, [])
-                    piece.chunks.append(Chunk(leaf, array, number, nbytes))
+                    piece.chunks.append(PlannedChunk(leaf, array, number, nbytes))
                     piece.nbytes += nbytes
                     planned.append(number * step)
             if planned:
@@ -205,6 +208,10 @@ class Visit:
             else:
                 leaf.confirm()
         ascending = sorted(pieces)
+        if len(cells) == 1 and (
+            not pieces or (starts[0] <= ascending[0] and ascending[-1] + size <= stops[0])
+        ):
+            return [pieces[start] for start in ascending]
         firsts = np.array(ascending, np.int64)
         lows, highs = stops.searchsorted(firsts, "right"), starts.searchsorted(firsts + size)
         is_cut = starts.take(lows, mode="clip") > firsts
@@ -214,7 +221,7 @@ class Visit:
         return [pieces[start] for start in ascending]
 
 
-def fetch_chunks(chunks: Sequence[Chunk], gap: int | None = None) -> list[memoryview | None]:
+def fetch_chunks(chunks: Sequence[PlannedChunk], gap: int | None = None) -> list[memoryview | None]:
     """Return the bytes of each chunk, or None for an absent one, in as few requests as may be."""
     if not chunks:
         return []
@@ -235,7 +242,7 @@ def fetch_chunks(chunks: Sequence[Chunk], gap: int | None = None) -> list[memory
 
 
 def bodies_of(
-    chunks: Sequence[Chunk], encoded: Sequence[memoryview | None] | None = None
+    chunks: Sequence[PlannedChunk], encoded: Sequence[memoryview | None] | None = None
 ) -> Bodies:
     """Return the bytes of the stored ones among some chunks, fetching them unless ``encoded``."""
     pairs = zip(chunks, fetch_chunks(chunks) if encoded is None else encoded, strict=True)

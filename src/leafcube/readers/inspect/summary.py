@@ -23,6 +23,11 @@ from leafcube.readers.hive.schema import Field, fields_of_leaf
 _MOST_WINDOWS = 12
 
 
+def _holds(array: Field) -> str:
+    is_values = array.is_digest and not array.holds_heights
+    return f"t-digest of values in {array.units or 'no unit'}" if is_values else array.description
+
+
 def _printable(text: str) -> str:
     """Escape control characters, since a store's own text must not drive the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
@@ -44,8 +49,7 @@ class Summary:
         names = [field.name for field in self.fields]
         distinct = len(set(names)) == len(names)
         rows = [
-            (f.name if distinct else f.path, f.description, f.kind * f.is_digest)
-            for f in self.fields
+            (f.name if distinct else f.path, _holds(f), f.kind * f.is_digest) for f in self.fields
         ]
         return [("field", "holds", "weights"), *rows] if rows else []
 
@@ -109,17 +113,30 @@ def _windows(catalog: Catalog) -> str:
 
 
 def _datum(fields: Sequence[Field], dataset: str | None = None) -> str:
-    implied = datum.of_dataset(dataset)
-    unstated = f"{implied} (that of {dataset})" if implied else "not recorded"
-    datums = {
-        field.name: unstated if is_implied else field.datum or "not recorded"
-        for field in fields
-        if field.is_digest and field.holds_heights
-        for is_implied in [field.datum == implied and not datum.stored(field.attributes)]
-    }
+    def said(array: Field) -> str:
+        if array.reference is not None:
+            return f"none: heights are above {array.reference}"
+        if array.stored_datum not in (None, array.datum):
+            return f"{array.datum} (converted from {array.stored_datum})"
+        is_implied = dataset and array.datum and not datum.stored(array.attributes)
+        return f"{array.datum} (that of {dataset})" if is_implied else array.datum or "not recorded"
+
+    heights = [array for array in fields if array.holds_heights]
+    datums = {array.name: said(array) for array in [a for a in heights if a.is_digest] or heights}
     if len(set(datums.values())) > 1:
         return "; ".join(f"{name}: {text}" for name, text in datums.items())
-    return next(iter(datums.values()), unstated)
+    return next(iter(datums.values()), "not recorded")
+
+
+def _dataset(catalog: Catalog) -> str:
+    """Name the products: in our own hives each field has its own."""
+    manifest, fields = catalog.manifest, catalog.root.own_fields
+    if not fields:
+        return " version ".join(filter(None, (manifest.dataset, manifest.dataset_version)))
+    products = {name: ", ".join(filter(None, own.products)) for name, own in fields.items()}
+    if len(set(products.values())) == 1:
+        return next(iter(products.values()))
+    return "; ".join(f"{name}: {text}" for name, text in products.items() if text)
 
 
 def _levels(catalog: Catalog) -> str:
@@ -153,8 +170,7 @@ def _leaves(catalog: Catalog) -> str:
 def hive_summary(catalog: Catalog, *, forgiving: bool = False) -> Summary:
     """Describe a hive. If ``forgiving``, as a repr is, a failed read is shown and not raised."""
     manifest = catalog.manifest
-    source = " version ".join(filter(None, (manifest.dataset, manifest.dataset_version)))
-    facts = {"dataset": source} if manifest.dataset else {}
+    facts = {"dataset": source} if (source := _dataset(catalog)) else {}
     facts["format"] = f"morton-hive/{manifest.revision}"
     facts |= {"window": catalog.window} if catalog.window else {}
     facts |= _selection(catalog)
@@ -163,7 +179,9 @@ def hive_summary(catalog: Catalog, *, forgiving: bool = False) -> Summary:
     if catalog.window or manifest.schedule is None:
         findings = {
             "latitude": lambda: _latitude(catalog.declared_latitude, catalog.given_latitude),
-            "vertical datum": lambda: _datum(fields, manifest.dataset),
+            "vertical datum": lambda: _datum(
+                fields, None if catalog.root.own_fields else manifest.dataset
+            ),
             "extent": lambda: _extent(catalog.extent),
             "leaves": lambda: _leaves(catalog),
             "levels": lambda: _levels(catalog),

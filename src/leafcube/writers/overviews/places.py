@@ -25,7 +25,7 @@ from leafcube.tdigest.batch import centroid_fault
 from leafcube.tdigest.folding import Runs
 from leafcube.writers.overviews import encoding, slabs
 from leafcube.writers.overviews.encoding import Traits
-from leafcube.writers.overviews.slabs import Folds, Slab, Values
+from leafcube.writers.overviews.slabs import DenseValues, Folds, Slab
 
 _PIECE_BYTES = 2**20
 
@@ -121,13 +121,13 @@ class SlabReader:
             raise FormatError(f"{array.name}: {centroid_fault(pairs)}")
         return runs
 
-    def _values(self, name: str, bodies: Bodies) -> Values:
+    def _values(self, name: str, bodies: Bodies) -> DenseValues:
         array, empty = self._arrays.get(name), slabs.no_values(self._folds[name])
         own = [(number, body) for (owner, number), body in bodies.items() if owner is array]
         if not isinstance(array, DenseArray) or not own:
             return empty
         cells, values = array.filled(own)
-        return Values(cells + self._visit.first, values.astype(empty.values.dtype, copy=False))
+        return DenseValues(cells + self._visit.first, values.astype(empty.values.dtype, copy=False))
 
     def read(self, part: Sequence[Piece]) -> Slab:
         """Return one of its `parts`."""

@@ -14,7 +14,7 @@ from leafcube.tdigest.folding import Runs, boundaries
 Folds = Mapping[str, Fold]
 
 
-class Values(NamedTuple):
+class DenseValues(NamedTuple):
     """A dense field's ascending cells that are not fill, and their values."""
 
     cells: Indices
@@ -27,7 +27,7 @@ class Slab(NamedTuple):
     """Cells are NESTED indices. One comes several times where windows are put together."""
 
     digests: dict[str, Runs]
-    dense: dict[str, Values]
+    dense: dict[str, DenseValues]
 
 
 def no_digests(fold: Fold) -> Runs:
@@ -36,18 +36,18 @@ def no_digests(fold: Fold) -> Runs:
     return Runs(*empty, words if fold.locations else None, words if fold.times else None)
 
 
-def no_values(fold: Fold) -> Values:
+def no_values(fold: Fold) -> DenseValues:
     """Narrow integers are folded as int64, so that a sum that outgrows them can be told."""
     dtype = np.dtype(fold.dtype)
     is_narrow = dtype.kind in "iu" and dtype.itemsize < 8
-    return Values(np.empty(0, np.int64), np.empty(0, np.int64 if is_narrow else dtype))
+    return DenseValues(np.empty(0, np.int64), np.empty(0, np.int64 if is_narrow else dtype))
 
 
-def joined_values(parts: Sequence[Values]) -> Values:
+def joined_values(parts: Sequence[DenseValues]) -> DenseValues:
     cells = np.concatenate([part.cells for part in parts])
     order = np.argsort(cells, kind="stable") if (cells[1:] < cells[:-1]).any() else slice(None)
     weights = [part.weights for part in parts if part.weights is not None]
-    return Values(
+    return DenseValues(
         cells[order],
         np.concatenate([part.values for part in parts])[order],
         np.concatenate(weights)[order] if weights else None,
@@ -75,7 +75,7 @@ def weighed(slab: Slab, folds: Folds) -> Slab:
             runs, (cells, words, _) = slab.digests[fold.of], dense[name]
             values = np.zeros(runs.cells.size, np.uint64)
             values[np.isin(runs.cells, cells)] = words[np.isin(cells, runs.cells)]
-            dense[name] = Values(runs.cells, values, np.rint(runs.totals()))
+            dense[name] = DenseValues(runs.cells, values, np.rint(runs.totals()))
     return Slab(slab.digests, dense)
 
 
@@ -83,7 +83,7 @@ def _rounds(fold: Fold) -> bool:
     return fold.method == "sum" and np.dtype(fold.dtype).kind == "f"
 
 
-def _folded_values(fine: Values, fold: Fold, depth: int) -> Values:
+def _folded_values(fine: DenseValues, fold: Fold, depth: int) -> DenseValues:
     assert fold.method is not None
     parents, values = fine.cells >> 2 * depth, fine.values
     offsets = boundaries(parents)
@@ -92,10 +92,12 @@ def _folded_values(fine: Values, fold: Fold, depth: int) -> Values:
         rows = np.full((cells.size, 4**depth), fold.fill, values.dtype)
         rows[np.searchsorted(cells, parents), fine.cells & 4**depth - 1] = values
         values, offsets = rows.reshape(-1), np.arange(cells.size + 1) * 4**depth
-    return Values(cells, folding.fold_dense(fold.method, values, offsets, fold.fill, fine.weights))
+    return DenseValues(
+        cells, folding.fold_dense(fold.method, values, offsets, fold.fill, fine.weights)
+    )
 
 
-def folded_dense(fine: Values, fold: Fold, depths: Sequence[int]) -> list[Values]:
+def folded_dense(fine: DenseValues, fold: Fold, depths: Sequence[int]) -> list[DenseValues]:
     """Return a dense field ascending ``depths`` orders coarser, each as if folded in one step."""
     in_steps = (
         fold.method in EXACT and not _rounds(fold) and (fold.method != "sum" or not fold.fill)

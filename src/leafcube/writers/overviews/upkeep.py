@@ -78,7 +78,7 @@ def declare(store: Store, leaves: Sequence[Site], wishes: Wishes) -> Recipe:
             raise ValueError(f"overviews cannot be built on {store.name}: {obstacle}")
         if not old.obstacle() and new.gives_same(old):
             return old
-        # Readers tell a field that an object lacks, but not another delta or order.
+        # Readers notice that an object lacks a field, but not that its delta or order is another.
         if old.obstacle() or wishes != Wishes():
             _unstamp_above(old, leaves)
         return new
