@@ -45,6 +45,7 @@ nav:
       - gis.md
   - Making hives:
       - ingest.md
+      - ingest-files.md
       - writing.md
       - pyramids.md
   - Scaling:

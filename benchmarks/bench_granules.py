@@ -118,9 +118,8 @@ def granule(layout):
 def found_at(url):
     """Return a search result for ``url``, with earthaccess as after a login."""
     earthaccess = harness.peer("earthaccess")
-    if earthaccess.__store__ is None:
-        earthaccess._store = store = earthaccess.Store(SimpleNamespace(authenticated=False))
-        store.auth = SimpleNamespace(authenticated=True, token={"access_token": "dummy"})
+    earthaccess.__store__ = store = object.__new__(earthaccess.Store)  # which asks no host
+    store.auth = SimpleNamespace(authenticated=True, token={"access_token": "dummy"})
     links = [{"Type": "GET DATA", "URL": url}]
     return [earthaccess.DataGranule({"umm": {"RelatedUrls": links}, "meta": {"concept-id": "G"}})]
 

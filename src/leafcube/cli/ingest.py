@@ -6,6 +6,7 @@ import click
 
 from leafcube.cli.options import _bbox as parse_bbox
 from leafcube.cli.options import storage_options
+from leafcube.cli.surfaces import surface_options
 from leafcube.geo import units
 from leafcube.readers.hive.latitude import LATITUDES
 from leafcube.readers.points import options as reading
@@ -53,6 +54,7 @@ def _clip_sigma(context: click.Context, parameter: click.Parameter, text: str | 
     metavar="NAME",
     help="A variable or column to store in place of heights, such as h_canopy or cover.",
 )
+@surface_options("reference", "A surface to subtract from every point, such as a DEM.")
 @click.option("--field", help="The field to write [h_tdigest, rx_flux, rh, or the value's name].")
 @click.option(
     "--if-exists",
@@ -150,6 +152,7 @@ def _clip_sigma(context: click.Context, parameter: click.Parameter, text: str | 
     help="By default whole weights are counts, and others flux.",
 )
 @click.option("--decimal", type=click.Choice([".", ","]), help="Tables: the decimal mark.")
+@click.option("--scheduler", metavar="ADDRESS", help="Granules: run on this Dask cluster.")
 @click.option("--threads", type=click.IntRange(1), help="By default, the usable cores.")
 @storage_options
 def command(inputs: tuple[str, ...], root: str, no_times: bool, **options: Any) -> None:

@@ -95,7 +95,9 @@ class Scratch:
 def is_open_file(given: Any) -> bool:
     """Tell a file object, or what ``fsspec.open`` returns."""
     fsspec = sys.modules.get("fsspec")
-    return hasattr(given, "read") or (bool(fsspec) and isinstance(given, fsspec.core.OpenFile))
+    return hasattr(given, "read") or (
+        fsspec is not None and isinstance(given, fsspec.core.OpenFile)
+    )
 
 
 def object_of_file(file: Any, scratch: Scratch) -> StoredObject:

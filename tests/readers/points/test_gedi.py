@@ -31,6 +31,7 @@ def l1b(waveforms, padding=0, **changes):
         "geolocation/elevation_bin0": 100.0 * np.arange(count) + 9,
         "geolocation/elevation_lastbin": 100.0 * np.arange(count),
         "geolocation/degrade": np.zeros(count, "i1"),
+        "stale_return_flag": np.zeros(count, "u1"),
     }
     return {f"BEAM0101/{k}": changes.get(k.split("/")[-1], values) for k, values in arrays.items()}
 

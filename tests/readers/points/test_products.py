@@ -87,7 +87,7 @@ def test_a_filter_whose_flag_is_missing_never_lapses_silently(tmp_path):
     with pytest.warns(lc.LeafcubeWarning, match="has no degrade_flag.*keep_degraded=True"):
         heights(save(tmp_path / "c.h5", shots(degrade_flag=None)))
     with pytest.warns(lc.LeafcubeWarning, match="has no stale_return_flag"):
-        heights(waveforms)
+        heights(real("gedi/redwood_GEDI01_B*"), beam="BEAM0000")
     arrays = {name: values for name, values in photons().items() if "quality" not in name}
     with pytest.warns(lc.LeafcubeWarning, match="has no quality_ph.*keep_echoes=True"):
         heights(save(tmp_path / "d.h5", arrays))
@@ -110,13 +110,21 @@ def test_a_real_shot_lies_at_its_lowest_mode_except_for_zagg(patterns, options, 
     assert least <= len(digests(root, "rx_flux").keys() & theirs) <= most
 
 
-@pytest.mark.filterwarnings("ignore:.*has no stale_return_flag")
 def test_a_shot_may_slant_across_the_antimeridian(tmp_path):
     arrays = l1b([[200, 250, 200, 230, 240, 220, 200, 200, 200]], longitude_bin0=[179.9999])
     last = {"longitude_lastbin": [-179.9995], "latitude_lastbin": [20.0008]}
     arrays |= {f"BEAM0101/geolocation/{name}": value for name, value in last.items()}
     lc.ingest(save(tmp_path / "a.h5", arrays), root := {})
     assert list(digests(root, "rx_flux")) == [lc.morton.from_lonlat(-179.9998, 20.0004, 18)]
+
+
+def test_l2a_moves_no_shot_far_and_is_needed_only_in_the_area(tmp_path):
+    l2a = save(tmp_path / "2a.h5", shots(lon_lowestmode=[0.0005, 0, 0, 0, 0]))
+    near = save(tmp_path / "near.h5", l1b([[200, 250]] * 2))
+    other = {"shot_number": np.array([7], "u8"), "longitude_bin0": [100.0]}
+    far = save(tmp_path / "far.h5", l1b([[200, 250]], **other))
+    lc.ingest([near, far, l2a], root := {}, bbox=(-1, 19, 11, 21), keep_flagged=True)
+    assert set(digests(root, "rx_flux")) == set(lc.morton.from_lonlat([0.0005, 10], 20, 18))
 
 
 def test_real_values_are_nasas():
@@ -141,7 +149,7 @@ def test_real_values_are_nasas():
         (["gedi/GEDI02_B*"], {"value": "covers"}, "no variable 'covers'"),
         (["gedi/GEDI02_B*"], {"value": "cover_z"}, r"cover_z has shape \(16, 30\)"),
         (["gedi/GEDI04_A*", "las/Megaplot.laz"], {}, "cannot share a field"),
-        (["icesat2/atl03*", "icesat2/atl08*"], {"value": "h_canopy"}, "value= is for"),
+        (["icesat2/atl03*", "icesat2/atl08*"], {"value": "h_canopy"}, "ATL03 has none to choose"),
         (["gedi/GEDI04_A*"], {"value": "agbd", "z_unit": "ft"}, "does not go with z_unit="),
     ],
 )
@@ -170,7 +178,7 @@ def test_cloud_is_dropped_and_counted_but_a_cliff_stays(tmp_path):
     assert heights(path, keep_cloud=True) == sorted(cloudy)
 
 
-@pytest.mark.parametrize("start", [1e30])
+@pytest.mark.parametrize("start", [1_282_008_000, -1e9, 1.6e9, 1e30])
 def test_an_impossible_delta_time_is_refused(tmp_path, start):
     path = save(tmp_path / "a.h5", photons(start=start))
     with pytest.raises(lc.FormatError, match=r"a\.h5: its delta_time of .* times=False"):

@@ -183,11 +183,11 @@ def earthdata(server, monkeypatch):
 
 @pytest.fixture
 def earthaccess(monkeypatch):
-    """earthaccess as after a login, which would itself ask NASA."""
+    """earthaccess as after a login. Logging in, or making its store, would ask outside hosts."""
     module = needs.peer("earthaccess")
-    store = module.Store(SimpleNamespace(authenticated=False))
+    store = object.__new__(module.Store)
     store.auth = SimpleNamespace(authenticated=True, token={"access_token": TOKEN})
-    monkeypatch.setattr(module, "_store", store)
+    monkeypatch.setitem(vars(module), "__store__", store)
     return module
 
 
@@ -214,7 +214,7 @@ def test_search_results_and_opened_files_send_the_token_to_one_origin(
 
 
 def test_search_results_need_a_login(earthaccess, earthdata, monkeypatch):
-    monkeypatch.setattr(earthaccess, "_store", None)
+    monkeypatch.setitem(vars(earthaccess), "__store__", None)
     with pytest.raises(ValueError, match=r"earthaccess\.login\(\)"):
         cells(result(earthaccess, f"{earthdata.url}/a.h5"))
     assert not earthdata.requests
@@ -234,6 +234,9 @@ def test_a_token_from_the_environment_goes_only_to_earthdata(earthdata, wanted, 
         assert not locations.EARTHDATA.match(other)
     monkeypatch.setattr(locations, "EARTHDATA", re.compile(re.escape(f"{earthdata.url}/")))
     assert cells(f"{earthdata.url}/a.h5", bbox=BOX) == wanted
+    monkeypatch.setenv("EARTHDATA_TOKEN", "expired")
+    with pytest.raises(PermissionError, match="set EARTHDATA_TOKEN"):
+        cells(f"{earthdata.url}/a.h5")
 
 
 def test_a_login_page_is_not_taken_for_a_table(earthdata):

@@ -136,7 +136,8 @@ class Column:
     dtype: np.dtype[Any]
     fills: tuple[Any, ...]
     chunks: tuple[int, ...] | None
-    """None unless the chunks are of a kind that is inflated here."""
+    is_deflated: bool
+    """Whether its chunks are stored as NASA stores them. Any others are left to h5py."""
     is_shuffled: bool
 
     @classmethod
@@ -148,9 +149,9 @@ class Column:
         filters = [layout.get_filter(n)[0] for n in range(layout.get_nfilters())]
         is_plain = found.id.get_type() == _h5py().h5t.py_create(dtype)
         is_usual = is_plain and filters in ([_DEFLATE], [_SHUFFLE, _DEFLATE])
-        fills = tuple(np.ravel(found.attrs.get("_FillValue", ()))) if dtype.kind == "f" else ()
-        chunks = layout.get_chunk() if is_usual else None
-        return cls(found, f"/{path}", found.shape, dtype, fills, chunks, _SHUFFLE in filters)
+        fills = tuple(np.ravel(found.attrs.get("_FillValue", ())))
+        storage = found.chunks, is_usual, _SHUFFLE in filters
+        return cls(found, f"/{path}", found.shape, dtype, fills, *storage)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -212,7 +213,9 @@ def _parts(column: Column, rows: slice, out: NDArray[Any]) -> Iterable[_Part]:
     for cell in itertools.product(*axes):
         corner, region = zip(*cell, strict=True)
         into = slice(region[0].start - rows.start, region[0].stop - rows.start)
-        yield _Part(column, corner, region, out[(into, *region[1:])])
+        yield _Part(
+            column, corner if column.is_deflated else None, region, out[(into, *region[1:])]
+        )
 
 
 def _h5py() -> Any:
@@ -262,5 +265,10 @@ class Hdf5File:
         igzip = _checks.optional_module("isal.igzip_lib", *_PURPOSE)
         ends = np.cumsum([part.out.nbytes for part in parts]) // _BYTES_A_JOB
         jobs = np.split(np.arange(len(parts)), np.flatnonzero(np.diff(ends)) + 1)
-        pool.each(lambda job: [parts[n].inflate(igzip) for n in job], jobs, threads=self._threads)
+
+        def inflate(job: Iterable[int]) -> None:
+            for number in job:
+                parts[number].inflate(igzip)
+
+        pool.each(inflate, jobs, threads=self._threads)
         return arrays

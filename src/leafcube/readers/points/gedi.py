@@ -1,6 +1,5 @@
 """GEDI's filters, and its products with a row for each shot: L2A, L2B and L4A."""
 
-import copy
 import re
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, Self
@@ -14,7 +13,6 @@ from leafcube.readers.points.hdf5 import Beam
 from leafcube.readers.points.options import GEDI_BEAMS, ReadOptions
 from leafcube.readers.points.records import GEDI_FILL, Records
 from leafcube.readers.points.source import BATCH_POINTS, Input, Values
-from leafcube.readers.points.tally import Tally
 
 DEFAULT_SENSITIVITY = 0.9
 L2A_FLAGS = ("l2a_quality_flag_rel3", "quality_flag", "l2a_quality_flag_rel2")
@@ -112,8 +110,8 @@ class GediL2a(Shots):
 
     def lowest_modes(self) -> Self:
         """Return a source of one point for each of the shots that this one gives."""
-        ground = copy.copy(self)
-        ground.is_waveform, ground.tally = False, Tally(self.noun)
+        ground = self.fresh()
+        ground.is_waveform = False
         return ground
 
     @property

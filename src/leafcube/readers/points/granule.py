@@ -96,7 +96,8 @@ def apply_checks(tally: Tally, kept: Mask, checks: Iterable[Check], arrays: Arra
 
 def cloud_check(dem: Sequence[str], heights: NDArray[Any]) -> Check:
     def passes(ground: NDArray[Any]) -> Mask:
-        return ~((heights > ground + CLOUD_METRES) & (ground > -9000))  # GEDI's fill is -999999
+        is_known = ground > -9000  # GEDI's fill is -999999
+        return np.asarray(~(is_known & (heights > ground + CLOUD_METRES)))
 
     return Check(tuple(dem), passes, CLOUD, "keep_cloud=True", "note")
 
@@ -240,6 +241,17 @@ class Granule(PointSource, abc.ABC):
                     self.tally.skip(self._rows(beam) - sum(piece.size for piece in own), bounds)
         return self
 
+    def fresh(self) -> Self:
+        """Return a copy that reads the same pieces, and has counted nothing yet."""
+        other = copy.copy(self)
+        other.tally = Tally(self.noun)
+        return other
+
+    def meets_area(self) -> bool:
+        """Tell by the index whether any of its rows may lie in the area."""
+        with contextlib.closing(self.fresh()) as trial:
+            return self.area is None or bool(trial.prepare().pieces)
+
     def split(self, tile_order: int, order: int, latitude: str) -> dict[int, Self]:
         """Return a source for each cell of ``tile_order`` that it crosses, by the cell's word.
 
@@ -260,10 +272,10 @@ class Granule(PointSource, abc.ABC):
                     tiles[tile] += self._pieces(beam, index, chosen)
         whole, parts = self.area or Area(None, order, latitude), {}
         for tile, pieces in tiles.items():
-            parts[tile] = part = copy.copy(self)
+            parts[tile] = part = self.fresh()
             part.options = replace(self.options, area=replace(whole, tile=tile))
             part.file = replace(self.file, metadata={})
-            part.pieces, part.tally = pieces, Tally(self.noun)
+            part.pieces = pieces
         return parts
 
     def streams(self) -> Iterator[Stream]:

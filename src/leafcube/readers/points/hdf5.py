@@ -37,10 +37,9 @@ _VERSIONS = (
 )
 
 
-def names_in(root: Any, path: str) -> list[str] | None:
-    """Return what a group holds, or None if there is no such group."""
+def _names_in(root: Any, path: str) -> list[str]:
     found = root.get(path)
-    return list(found) if hasattr(found, "keys") else None
+    return list(found) if hasattr(found, "keys") else []
 
 
 def _version_texts(root: Any) -> list[str]:
@@ -65,21 +64,21 @@ def identify(file: Input) -> tuple[str, str | None]:
     own_name = re.split(r"[/\\]", file.name)[-1]
     with Hdf5File(file) as granule:
         root, groups = granule.root, ("/", *ICESAT2_BEAMS, *GEDI_BEAMS)
-        tasks = [functools.partial(names_in, root, name) for name in groups]
-        texts, top, *beams = granule.together([lambda: _version_texts(root), *tasks])
-        held = {name for beam in beams for name in beam or ()}
-        version = _version([*(texts or ()), own_name * own_name.endswith(".h5")])
+        tasks = [functools.partial(_names_in, root, name) for name in groups]
+        top, *beams, texts = granule.together([*tasks, functools.partial(_version_texts, root)])
+        held = {name for beam in beams for name in beam}
+        version = _version([*texts, own_name * own_name.endswith(".h5")])
         for kind, marks in _MARKS.items():
             if not held.isdisjoint(marks):
                 return kind, version
         called = text_attribute(root, "short_name") or ("" if held else own_name)
     if name := _PRODUCT_NAME.search(called):
         return name[1] or f"GEDI L{name[2]}{name[3]}", version
-    if not {*ICESAT2_BEAMS, "orbit_info"}.isdisjoint(top or ()) and held <= _BESIDE_PHOTONS:
+    if not {*ICESAT2_BEAMS, "orbit_info"}.isdisjoint(top) and held <= _BESIDE_PHOTONS:
         return "ATL03", version
     raise FormatError(
         "this HDF5 file is none of ATL03, ATL06, ATL08 and GEDI L1B, L2A, L2B and L4A; "
-        f"it holds {', '.join((top or [])[:12]) or 'nothing'}"
+        f"it holds {', '.join(top[:12]) or 'nothing'}"
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from leafcube import pool
 from leafcube._warnings import warn
 from leafcube.errors import FormatError
-from leafcube.readers.points import chunks, gedi, hdf5, las, parquet
+from leafcube.readers.points import chunks, gedi, hdf5, las, locations, parquet
 from leafcube.readers.points.atl03 import Atl03
 from leafcube.readers.points.options import ReadOptions, UsageError
 from leafcube.readers.points.segments import Atl06, Atl08
@@ -91,7 +91,14 @@ def _unpacked(file: Input, scratch: Scratch) -> Iterator[Input]:
 
 def _recognised(file: Input) -> Input:
     with naming(file.name, *hdf5.DAMAGE):
-        start = chunks.first_bytes(file)
+        try:
+            start = chunks.first_bytes(file)
+        except PermissionError as error:
+            if not locations.EARTHDATA.match(file.name):
+                raise
+            raise PermissionError(
+                f"{error}; call earthaccess.login(), or set EARTHDATA_TOKEN to a current token"
+            ) from None
         if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
             raise FormatError("this is a web page, not a file of points; does it ask for a login?")
         if (kind := _container(start)) != "HDF5":
@@ -115,7 +122,7 @@ def kinds_of_points(files: Sequence[Input], options: ReadOptions) -> list[str]:
     """Return the kinds of file that give the points. The others add to those, or are unused."""
     present = {file.kind for file in files}
     kinds = [kind for kind in SOURCES if kind in present]
-    companions = {SOURCES[kind].companion for kind in kinds}
+    companions = {SOURCES[kind].companion for kind in kinds if options.value is None}
     kinds = [kind for kind in kinds if kind not in companions]
     # A pattern often catches all of an orbit's products. The one with waveforms then counts.
     if options.value is None and (lowest := {"GEDI L1B", "GEDI L2A"}.intersection(kinds)):

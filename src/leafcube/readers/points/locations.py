@@ -27,7 +27,8 @@ _TOKEN = "EARTHDATA_TOKEN"
 def _earthaccess_session() -> Any:
     """Return the file system that sends earthaccess's token, if the user has logged in."""
     earthaccess = sys.modules.get("earthaccess")
-    if earthaccess is None or getattr(earthaccess.__store__, "auth", None) is None:
+    # Asking older releases for the attribute would make them try to log in.
+    if earthaccess is None or getattr(vars(earthaccess).get("__store__"), "auth", None) is None:
         return None
     return earthaccess.get_fsspec_https_session()
 

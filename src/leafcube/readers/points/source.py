@@ -114,6 +114,8 @@ class PointSource:
     is_waveform = False
     datum: str | None = None
     values: Values | None = None
+    has_companion = False
+    """Whether another file brings it filters."""
 
     def __init__(self, file: Input, options: ReadOptions) -> None:
         self.file, self.options = file, options

@@ -31,6 +31,8 @@ ZAGG_SIGMA = 4.492301303
 """One false alarm in a thousand shots, each of 284 independent samples."""
 
 _ZAGG_DEM_METRES = 200
+_MOST_SLANT = 0.001
+"""In degrees, about 100 m: how far a lowest mode can lie from its first sample."""
 _BATCH_SAMPLES = 2**21
 _GAP_SAMPLES = 2**16
 _NUMBERS, _STARTS, _COUNTS = "shot_number", "rx_sample_start_index", "rx_sample_count"
@@ -74,6 +76,10 @@ class _Numbers:
 
     def meets(self, other: "_Numbers") -> bool:
         return self.beam == other.beam and self.first <= other.last and self.last >= other.first
+
+
+def _eastward(start: Floats, stop: Floats) -> Floats:
+    return (stop - start + 180) % 360 - 180
 
 
 def _shot_numbers(beam: Beam, values: NDArray[Any]) -> NDArray[np.uint64]:
@@ -191,10 +197,10 @@ class GediL1b(Granule):
                 [n for n in theirs if any(map(n.meets, own))],
                 hdf5.release(source.file),
             )
+            source.has_companion = True
             source.l2a = [n for n in shared if hdf5.release(n.file) == release] or shared
             # One that lies outside the area needs none, and a search would not have found it.
-            if own and not shared and (source.area is None or source.prepare().pieces):
-                source.close()
+            if own and not shared and source.meets_area():
                 raise UsageError(
                     f"{source.file.name}: none of the L2A granules has its shots; add the one of "
                     f"orbit {own[0].first // 10**13}, or give none and go without their filters"
@@ -253,13 +259,15 @@ class GediL1b(Granule):
         if not self.is_zagg:
             last_lon, last_lat = (arrays.get(path, np.nan * lon) for path in _LAST_BIN)
             mode_lon, mode_lat = (arrays.get(path, np.nan * lon) for path in gedi.GediL2a.positions)
-            has_mode = is_placed(mode_lon, mode_lat)
+            # A shot that L2A could not process may have any position there.
+            aside = _eastward(lon, mode_lon) * np.cos(np.radians(lat)), mode_lat - lat
+            has_mode = is_placed(mode_lon, mode_lat) & (np.hypot(*aside) < _MOST_SLANT)
             slants = is_placed(last_lon, last_lat) & ~has_mode
             if not (has_mode.any() or slants.any()):
                 self.tally.remark(
                     "it has no position of a last sample, so shots lie at their first"
                 )
-            eastward = np.where(slants, (last_lon - lon + 180) % 360 - 180, 0)
+            eastward = np.where(slants, _eastward(lon, last_lon), 0)
             northward = np.where(slants, last_lat - lat, 0)
             lon, lat = np.where(has_mode, mode_lon, lon), np.where(has_mode, mode_lat, lat)
         return _Shots(start - 1, samples, *measures, lon, lat, eastward, northward)  # type: ignore[call-arg]

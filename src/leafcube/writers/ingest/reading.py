@@ -1,80 +1,108 @@
-"""Files of points as the hive writer's sources, with a note on each."""
+"""Files of points as the hive writer's sources."""
 
 import contextlib
-import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import dataclasses
+import itertools
+import re
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
-from tqdm import tqdm
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
 
 from leafcube import pool
-from leafcube.readers.hive.area import format_bounds
+from leafcube.formats.hive.datum import GROUND
 from leafcube.readers.points import Points
-from leafcube.readers.points.area import joined_bounds
-from leafcube.readers.points.source import PointSource
+from leafcube.readers.points.source import Input, PointSource, Stream
 from leafcube.writers.hive import Source
 
+S = TypeVar("S", bound=PointSource)
+R = TypeVar("R")
+Surface = Callable[[NDArray[Any], NDArray[Any]], NDArray[np.float64]]
+
 _FILES_AHEAD = 6
-_MOST_NAMED = 3
+_HASHED_WHOLE, _SAMPLES, _SAMPLE_BYTES = 2**28, 16, 2**14
+_NOT_FILTERS = ("area", "beam", "is_fill", "threads", "times")
 
 
-@dataclass(slots=True)
-class Notes:
-    """Collects the account of each file once it has been read."""
-
-    is_shown: bool
-    lines: list[str] = field(default_factory=list)
-
-    def add(self, source: PointSource) -> None:
-        source.tally.warn_of_filters(source.file.name)
-        self.lines.append(line := f"{source.file.name}: {source.tally}")
-        if self.is_shown:
-            # In a log, tqdm would draw a bar that is meant to stay hidden.
-            (tqdm.write if sys.stderr.isatty() else print)(line, file=sys.stderr)
-
-
-def refuse_if_all_miss(sources: Sequence[PointSource]) -> None:
-    """Say where the inputs lie, if none of them meets the area."""
-    missing = [source for source in sources if source.tally.total]
-    if not missing or not all(source.tally.misses for source in missing):
-        return
-    places = [
-        f"{source.file.name} lies within {format_bounds(bounds)}"
-        for source in missing[:_MOST_NAMED]
-        if (bounds := joined_bounds(source.tally.boxes))
-    ]
-    if rest := joined_bounds([b for source in missing[_MOST_NAMED:] for b in source.tally.boxes]):
-        places.append(f"the other {len(missing) - _MOST_NAMED:,} within {format_bounds(rest)}")
-    raise ValueError(
-        f"no input has points in the area: {'; '.join(places) or 'none has a position'}. "
-        "Boxes are (west, south, east, north), and an area holds the cells whose centres lie in it"
-    )
-
-
-def prepared(sources: Sequence[PointSource]) -> Iterator[PointSource]:
-    """Yield each source, while the next few remote ones read their indexes."""
+def ahead(work: Callable[[S], R], sources: Sequence[S]) -> Generator[R, None, None]:
+    """Yield the result for each source, while the next few remote ones are worked on."""
     waits = any(source.file.stored.waits for source in sources)
-    ahead = pool.ordered(
-        lambda source: source.prepare(), sources, threads=1, waits=waits, ahead=_FILES_AHEAD
-    )
     try:
-        with contextlib.closing(ahead):
-            yield from ahead
+        yield from pool.ordered(work, sources, threads=1, waits=waits, ahead=_FILES_AHEAD)
     finally:
         for source in sources:
             source.close()
 
 
-def _points(source: PointSource) -> Iterator[Points]:
-    for stream in source.streams():
-        yield from stream.batches
+def _hash_of(file: Input) -> str:
+    """Hash a file's bytes; those of a large or remote one, in samples from end to end."""
+    size, digest = file.size, xxhash.xxh3_128()
+    if size <= (_SAMPLES * _SAMPLE_BYTES if file.stored.waits else _HASHED_WHOLE):
+        with file.open() as stream:
+            while part := stream.read(2**22):
+                digest.update(part)
+    else:
+        starts = np.linspace(0, size - _SAMPLE_BYTES, _SAMPLES).astype(np.int64).tolist()
+        for sample in file.stored.read_ranges([(start, _SAMPLE_BYTES) for start in starts]):
+            digest.update(sample)
+    return f"{size} {digest.hexdigest()}"
+
+
+def _filters(source: PointSource) -> str:
+    """Spell out the options that decide which of a file's points are taken."""
+    options = source.options
+    names = [name for name in options.given() if name in source.takes and name not in _NOT_FILTERS]
+    spelled = [f"{name}={getattr(options, name)!s}" for name in names]
+    return " ".join([*spelled, *["with a companion"] * source.has_companion])
+
+
+def _above(surface: Surface, source: PointSource, batches: Iterable[Points]) -> Iterator[Points]:
+    """Subtract a surface, and leave out the points where it has no data."""
+    for points in batches:
+        # All samples of a shot share its position.
+        starts = slice(None) if points.counts is None else np.flatnonzero(points.counts)
+        under = np.asarray(surface(points.lon[starts], points.lat[starts]), np.float64)
+        fault = "without a height of the reference"
+        source.tally.apply(np.ones(under.size, bool), np.isfinite(under), fault, "reference=")
+        if not isinstance(starts, slice):
+            under = np.repeat(under, np.diff(starts, append=points.z.size))
+        z = np.where(source.options.is_fill(points.z), points.z, points.z - under)
+        yield dataclasses.replace(points, z=z).at(np.isfinite(under))
+
+
+def hive_source(source: PointSource, stream: Stream, surface: Surface | None = None) -> Source:
+    """Describe one of a file's streams, so that a hive knows it again."""
+    file, batches, content = source.file, stream.batches, _filters(source)
+    if stream.beam is None:
+        # A file that its header shows to miss the area is not read for its hash either.
+        first = list(itertools.islice(batches, 1))
+        batches = itertools.chain(first, batches)
+        content = f"{_hash_of(file)} {content}" if first else ""
+    area = source.area if source.area and source.area.outline else None
+    return Source(
+        re.split(r"[/\\]", file.name)[-1],
+        batches if surface is None else _above(surface, source, batches),
+        source.datum if surface is None else GROUND,
+        product=source.dataset,
+        version=file.version,
+        beam=stream.beam,
+        spans=stream.spans,
+        location=file.stored.name,
+        content=content if content or stream.beam else None,
+        area=area and dataclasses.replace(area, tile=None).holds,
+    )
 
 
 def hive_sources(
-    sources: Sequence[PointSource], datum: str | None, notes: Notes
-) -> Iterator[Source]:
-    """Yield what the writer takes. Each must be read before the next is asked for."""
-    for source in prepared(sources):
-        yield Source(source.file.name, _points(source), datum)
-        notes.add(source)
-    refuse_if_all_miss(sources)
+    sources: Sequence[PointSource],
+    surfaces: dict[str | None, Surface],
+    finished: Callable[[PointSource], object],
+) -> Generator[Source, None, None]:
+    """Yield each stream, which must be read before the next. ``surfaces`` go by datum."""
+    with contextlib.closing(ahead(lambda source: source.prepare(), sources)) as prepared:
+        for source in prepared:
+            for stream in source.streams():
+                yield hive_source(source, stream, surfaces.get(source.datum))
+            finished(source)
