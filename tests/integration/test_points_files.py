@@ -8,10 +8,11 @@ import geopandas
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyproj
 import pytest
 
 import leafcube as lc
-from tests.integration.test_ingest import ROWS, SPELLINGS
+from tests.integration.test_ingest import BODY, ROWS, SPELLINGS
 from tests.writers.support import run
 
 LON, LAT, Z = map(list, zip(*ROWS, strict=True))
@@ -42,6 +43,16 @@ def test_text_is_read_however_it_was_saved(hive, tmp_path, name):
         content if type(content) is bytes else content.encode()
     )
     assert measured(hive, path)["lat"].tolist() == LAT
+
+
+def test_columns_and_a_crs_are_named_as_for_ingest(hive, tmp_path):
+    (tmp_path / "a.dat").write_text(BODY)
+    assert measured(hive, tmp_path / "a.dat", "--lon", 1, "--lat", 2)["column 3"].tolist() == Z
+    x, y = pyproj.Transformer.from_crs(4326, 3035, always_xy=True).transform(LON, LAT)
+    pd.DataFrame({"Easting": x, "Northing": y}).to_csv(tmp_path / "b.csv", index=False)
+    assert measured(hive, tmp_path / "b.csv", "--crs", "EPSG:3035")[
+        "Easting"
+    ].tolist() == pytest.approx(x)
 
 
 def test_a_table_is_told_by_its_content(hive, tmp_path):
@@ -78,6 +89,17 @@ def test_a_point_without_a_position_keeps_its_row(hive, tmp_path):
     run("metrics", hive, "h_tdigest", "-m", "p50", "--points", path, "-o", tmp_path / "out.csv")
     table = pd.read_csv(tmp_path / "out.csv", index_col="id")
     assert table["p50"].isna().to_dict() == {"a": True, "b": True, "c": False}
+
+
+def test_each_time_of_a_point_has_its_columns(tmp_path):
+    days = pd.to_datetime(["2020-01-01", "2021-01-01", "2021-01-01"]).to_numpy()
+    lc.write_hive(
+        tmp_path / "hive", [1, 1, 2], [5] * 3, [10, 20, 30], times=days, orders=(6, 8, 10)
+    )
+    (path := tmp_path / "a.csv").write_text("id,lon,lat\nb,2,5\na,1,5\n")
+    out = tmp_path / "out.csv"
+    run("metrics", tmp_path / "hive", "-m", "p50", "--by", "year", "--points", path, "-o", out)
+    assert pd.read_csv(out)[["id", "p50"]].to_numpy().tolist() == [["b", 30], ["a", 10], ["a", 20]]
 
 
 def test_an_index_that_repeats_repeats_no_rows(hive, tmp_path):

@@ -63,9 +63,8 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
             except BrokenPipeError:
                 raise
-            except click.ClickException as error:
-                error.message = worded(error.message)
-                raise
+            except click.UsageError as error:
+                raise click.UsageError(worded(error.format_message()), error.ctx) from None
             except _EXPECTED as error:
                 message = error.args[0] if isinstance(error, KeyError) and error.args else error
                 raise click.ClickException(worded(message)) from None

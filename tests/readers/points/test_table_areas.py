@@ -13,9 +13,10 @@ import pyproj
 import pytest
 
 import leafcube as lc
-from tests.readers.points.support import digests, heights
+from tests.readers.points.support import COARSE, array_attributes, digests, heights
 from tests.readers.points.test_las import cloud
 from tests.support import needs
+from tests.support.webserver import WebServer
 
 ORDERS = (9, 12, 16)
 ROWS = 60_000
@@ -25,21 +26,16 @@ X, Y = pyproj.Transformer.from_crs(4326, 26917, always_xy=True).transform(LON, L
 BOX = (-81.01, 36, -80.99, 38)
 
 
-class Counted(io.BytesIO):
-    bytes_read = 0
-
-    def read(self, size=-1):
-        self.bytes_read += len(data := super().read(size))
-        return data
-
-    def readinto(self, buffer):
-        self.bytes_read += (size := super().readinto(buffer))
-        return size
-
-
 def cells(source, orders=ORDERS, **options):
     lc.ingest(source, root := {}, orders=orders, delta=1e6, **options)
     return {word: rows.tolist() for word, rows in digests(root).items()}
+
+
+def fetched(path, **options):
+    """Return the cells of a file that a server holds, and the share of its bytes that it sent."""
+    with WebServer(path.parent) as server:
+        found = cells(f"{server.url}/{path.name}", **options)
+    return found, server.bytes_sent / path.stat().st_size
 
 
 def within(whole, box):
@@ -71,12 +67,12 @@ PARQUETS = {
 
 
 @pytest.mark.parametrize("name", PARQUETS)
-def test_parquet_is_read_by_the_row_groups_near_an_area(expected, name):
+def test_parquet_is_read_by_the_row_groups_near_an_area(tmp_path, expected, name):
     make, saving, options = PARQUETS[name]
-    make().to_parquet(saved := io.BytesIO(), row_group_size=2000, **saving)
-    file = Counted(saved.getvalue())
-    assert cells(file, bbox=BOX, **options) == expected
-    assert file.bytes_read < 0.5 * len(saved.getvalue())
+    make().to_parquet(tmp_path / "a.parquet", row_group_size=2000, **saving)
+    found, share = fetched(tmp_path / "a.parquet", bbox=BOX, **options)
+    assert found == expected
+    assert share < 0.6
 
 
 @pytest.mark.parametrize("saving", [{"write_statistics": False}, {}])
@@ -135,13 +131,33 @@ def octree():
     return bytes(data), box, within({w: rows.tolist() for w, rows in digests(root).items()}, box)
 
 
-def test_copc_is_read_by_the_nodes_near_an_area(octree):
+def test_copc_is_read_by_the_nodes_near_an_area(tmp_path, octree):
     data, box, expected = octree
-    assert cells(file := Counted(data), bbox=box, crs=32612) == expected
-    assert file.bytes_read < 0.6 * len(data)
+    (tmp_path / "a.copc.laz").write_bytes(data)
+    found, share = fetched(tmp_path / "a.copc.laz", bbox=box, crs=32612)
+    assert found == expected
+    assert share < 0.75  # its octree has only three levels
     with multiprocessing.get_context("fork").Pool(1) as workers:
         job = workers.apply_async(cells, [io.BytesIO(data)], {"bbox": box, "crs": 32612})
         assert job.get(300) == expected
+
+
+@pytest.mark.parametrize(
+    ("header", "value", "field", "units"),
+    [
+        ("biomass (Mg/ha)\n", "biomass", "biomass", "Mg/ha"),
+        ("Basal area\n,,m2/ha\n", 3, "Basal_area", "m2/ha"),
+        ("dbh_cm\n", "dbh_cm", "dbh_cm", "cm"),
+        ("agbd\n", "agbd", "agbd", "Mg/ha"),
+        ("stems\n", "stems", "stems", ""),
+    ],
+)
+def test_a_column_of_values_keeps_its_numbers_and_units(header, value, field, units):
+    file = io.BytesIO(f"lon,lat,{header}1,2,30\n1,2,50\n".encode())
+    done = lc.ingest(file, root := {}, value=value, orders=COARSE)
+    assert done.field == field
+    assert [rows[:, 0].tolist() for rows in digests(root, field).values()] == [[30, 50]]
+    assert array_attributes(root, field).get("units") == units
 
 
 def test_parquet_states_units_in_its_schema_and_biomass_has_its_own_flag(tmp_path):

@@ -45,7 +45,7 @@ def _hash_of(file: Input) -> str:
                 digest.update(part)
     else:
         starts = np.linspace(0, size - _SAMPLE_BYTES, _SAMPLES).astype(np.int64).tolist()
-        for sample in file.stored.read_ranges([(start, _SAMPLE_BYTES) for start in starts]):
+        for sample in file.stored.read_ranges([(at, _SAMPLE_BYTES) for at in starts], gap=0):
             digest.update(sample)
     return f"{size} {digest.hexdigest()}"
 
