@@ -4,6 +4,7 @@ import functools
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -53,6 +54,26 @@ def _against_zagg():
     return lambda: write("photons"), {"mortie and a loop over zagg's build_tdigest": theirs}
 
 
+def _against_no_syncing():
+    """100 batches of a million points each, scattered over 36 leaves, on the inputs' disk."""
+    rng, size = np.random.default_rng(0), 1000 if harness.QUICK else 1_000_000
+    east, north, z = rng.uniform(0, 0.06, size), rng.uniform(0, 0.05, size), rng.normal(20, 8, size)
+    harness.INPUTS.mkdir(parents=True, exist_ok=True)
+
+    def ours(count=2 if harness.QUICK else 100):
+        tiles = (divmod(tile, 10) for tile in range(count))
+        batches = ((-76.9 + 0.06 * x + east, 38.6 + 0.05 * y + north, z) for x, y in tiles)
+        with tempfile.TemporaryDirectory(dir=harness.INPUTS) as root:
+            lc.write_hive(root, batches)
+
+    def unsynced():
+        with mock.patch("os.fsync"):
+            ours()
+
+    ours(1)
+    return ours, {"the same with no fsync": unsynced}
+
+
 def unsorted(shape):
     lon, lat, z = points(shape)
     return lc.morton.from_lonlat(lon, lat, 19), np.stack([z, z], axis=1).astype("f4")
@@ -71,6 +92,7 @@ def _sort_against_numpy(shape):
 
 COMPARISONS = (
     harness.Comparison("write_hive, a leaf of photons", _against_zagg, rounds=1),
+    harness.Comparison("write_hive, 100 million points, synced", _against_no_syncing, 1 / 1.15, 0),
     *(
         harness.Comparison(
             f"sort by cell, {shape}", functools.partial(_sort_against_numpy, shape), rounds=1

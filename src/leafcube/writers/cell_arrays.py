@@ -18,7 +18,6 @@ from leafcube.formats.zarr.nodes import Document
 
 _WORD_BYTES = 8
 """The size of a ragged row, and of the length that precedes a ragged cell when it is hashed."""
-_ZEROS = np.zeros(2**20, np.uint8)
 
 
 class EncodedArray(NamedTuple):
@@ -100,9 +99,7 @@ class ArrayBuilder:
     def _skip_to(self, slot: int) -> None:
         form, absent = self._form, slot - len(self._bodies)
         cell_bytes = _WORD_BYTES if form.is_ragged else form.meta.dtype.itemsize
-        nbytes = absent * form.chunk_cells * cell_bytes
-        for start in range(0, nbytes, _ZEROS.size):
-            self._hash.add_dense(_ZEROS[: nbytes - start])
+        self._hash.add_zeros(absent * form.chunk_cells * cell_bytes)
         self._bodies += [None] * absent
 
     def add(self, slot: int, chunk: Chunk) -> None:

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import warnings
+import zlib
 
 import google_crc32c
 import numpy as np
@@ -183,3 +184,18 @@ def test_zagg_builds_a_pyramid_that_an_append_keeps_fresh(tmp_path):
         assert lc.open_hive(root).select(order=2).variables(["count"])["count"].sum() == total
         if total == 2000:
             write(root, AGAIN, orders=orders, if_exists="append")
+
+
+@pytest.mark.parametrize("photons_a_pulse", [0.5, 4])
+def test_a_tracks_hive_is_little_larger_than_its_gzipped_photons(photons_a_pulse):
+    """A pair of beams for 25 km, over a dark forest and over snow."""
+    rng, pulses = np.random.default_rng(0), np.arange(36_000)
+    beams = [pulses.repeat(rng.poisson(photons_a_pulse * n, pulses.size)) for n in (0.25, 1)]
+    pulse, side = np.concatenate(beams), np.repeat([0, 0.001], list(map(len, beams)))
+    z = (300 + 20 * np.sin(pulse / 900) + rng.uniform(0, 25, pulse.size)).astype("f4")
+    along = 6.3e-6 * pulse + 4e-8 * z
+    lon, lat, seconds = -75 + side - 0.1 * along, 27 + along, 1e8 + 1e-4 * pulse
+    times = lc.times.to_datetime64(lc.times.from_delta_time(seconds))
+    lc.write_hive(store := {}, lon, lat, z, times=times)
+    gzipped = sum(len(zlib.compress(column.tobytes(), 6)) for column in (lon, lat, z, seconds))
+    assert sum(map(len, store.values())) <= 1.5 * gzipped

@@ -1,9 +1,20 @@
 """Keeping a write to a copy of a hive out of the original."""
 
+import contextlib
+import os
 from pathlib import Path
 
 from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.store import Store
+
+
+def _refuse_if_shared(link: Path, root: Path) -> None:
+    other = next((path for path in link.resolve().parents if (path / MANIFEST).exists()), root)
+    if not other.samefile(root):
+        raise PermissionError(
+            f"{link} is a link into the hive at {other}, which a write here would damage; "
+            "copy that folder in place of the link"
+        )
 
 
 def refuse_shared_folders(root: Store, leaf: Store) -> None:
@@ -13,16 +24,15 @@ def refuse_shared_folders(root: Store, leaf: Store) -> None:
     """
     if not root.is_local:
         return
-    top, folder = Path(root.name), Path(leaf.name)
-    depth = len(folder.parts) - len(top.parts)
-    for parent in [folder, *folder.parents[:depth]]:
-        # Of the branches of the tree, only those that lead to this leaf are changed.
-        for path in parent.iterdir() if parent.is_dir() else ():
-            is_changed = parent == folder or path.suffix == ".zarr" or folder.is_relative_to(path)
-            if is_changed and path.is_symlink() and path.is_dir():
-                other = next((p for p in path.resolve().parents if (p / MANIFEST).exists()), top)
-                if not other.samefile(top):
-                    raise PermissionError(
-                        f"{path} is a link into the hive at {other}, which a write here would "
-                        "damage; copy that folder in place of the link"
-                    )
+    folder, branches = root.name, leaf.name.removeprefix(root.name).strip("/").split("/")
+    for branch in [*branches, None]:
+        with (
+            contextlib.suppress(FileNotFoundError, NotADirectoryError),
+            os.scandir(folder) as paths,
+        ):
+            for path in paths:
+                # Of the tree's branches, only the one that leads to this leaf is changed.
+                is_changed = branch in (None, path.name) or path.name.endswith(".zarr")
+                if is_changed and path.is_symlink() and path.is_dir():
+                    _refuse_if_shared(Path(path), Path(root.name))
+        folder = f"{folder}/{branch}"

@@ -180,7 +180,8 @@ class Incoming:
                 filled += stop - start
                 owners.append(owner)
                 lengths.append(stop - start)
-        whose = np.repeat(np.array(owners, np.uint64), lengths)
         if len(set(owners)) > 1:
+            whose = np.repeat(np.array(owners, np.uint64), lengths)
             return dataclasses.replace(points, owners=whose).sorted(self.orders.cell)
+        whose = np.full(size, max(owners, default=0), np.uint64)
         return dataclasses.replace(points.sorted(self.orders.cell), owners=whose)
