@@ -73,7 +73,7 @@ def transformed(wkt: str, x: ArrayLike, y: ArrayLike, direction: str = "FORWARD"
     # Spare columns: pyproj takes a lone element for a scalar, and does not change it in place.
     points = np.zeros((2, x.size + 2))
     points[0, : x.size], points[1, : x.size] = x.ravel(), y.ravel()
-    transformer(DEGREES, wkt).transform(*points, direction=direction, inplace=True)
+    transformer(DEGREES, wkt).transform(points[0], points[1], direction=direction, inplace=True)
     return points[:, : x.size].reshape(2, *x.shape)
 
 

@@ -90,7 +90,9 @@ def _into(frame: int) -> str | None:
 
 
 def _grid_folders() -> tuple[str, ...]:
-    from pyproj import datadir
+    import pyproj
+
+    datadir: Any = pyproj.datadir
 
     lists = datadir.get_user_data_dir(), datadir.get_data_dir(), os.environ.get("PROJ_DATA", "")
     return tuple(folder for text in lists for folder in text.split(os.pathsep) if folder)
@@ -147,7 +149,7 @@ class ZeroLevel:
         places = np.zeros((4, lon.size + 1))
         places[0, 1:], places[1, 1:], places[3] = lon, lat, _EPOCH
         if (steps := _into(model.frame)) is not None:
-            pipeline(steps).transform(*places, inplace=True)
+            pipeline(steps).transform(places[0], places[1], places[2], places[3], inplace=True)
         places[2] *= -1  # it is now how far the frame's ellipsoid lies above WGS84's
         if model.grid is not None:
             if (grid := self._opened(model.grid)) is None:

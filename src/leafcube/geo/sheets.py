@@ -67,7 +67,8 @@ class Sheet:
         out = np.empty((len(self.bands), rows.size), np.result_type(dtype, np.float32))
 
         def fill(at: Indices, block: NDArray[Any], top: int, left: int) -> None:
-            out[:, at] = block[:, rows[at] - top, columns[at] - left]
+            places = (rows[at] - top) * block.shape[2] + (columns[at] - left)
+            out[:, at] = block.reshape(len(block), -1).take(places, axis=1)
 
         absent = []
         for at in _groups((down - down.min()) * (np.ptp(across) + 1) + across):
@@ -163,7 +164,10 @@ class FileSheet(Sheet):
     def read(self, windows: Sequence[Window]) -> list[NDArray[Any]]:
         def one(file: Any, window: Window) -> NDArray[Any]:
             bounds = tuple((side.start, side.stop) for side in window)
-            block = np.stack([file.read(at, window=bounds) for at in self.indexes])
+            if len(set(file.dtypes)) == 1:
+                block: NDArray[Any] = file.read(self.indexes, window=bounds)
+            else:
+                block = np.stack([file.read(at, window=bounds) for at in self.indexes])
             if not self.is_masked:
                 return block
             is_known = file.read_masks(self.indexes[0], window=bounds) > 0
@@ -204,7 +208,8 @@ def _edges(axis: Floats) -> Floats:
 class ArraySheet(Sheet):
     """A ``DataArray`` whose axes need not be evenly spaced. A large lazy one stays lazy."""
 
-    values: NDArray[Any] | xr.Variable
+    values: Any
+    """A NumPy array, or a lazy ``xarray.Variable``."""
     axes: tuple[Floats, Floats]
     process: int = field(default_factory=os.getpid)
 
@@ -273,5 +278,5 @@ class ArraySheet(Sheet):
                 f"{self.label} is a large lazy DataArray, whose open file a forked process cannot "
                 "share. Give the file's path instead, or load the array"
             )
-        blocks = (np.array(self.values[..., rows, columns]) for rows, columns in windows)
+        blocks = (np.array(self.values[..., rows, columns], order="C") for rows, columns in windows)
         return [block.reshape(-1, *block.shape[-2:]) for block in blocks]

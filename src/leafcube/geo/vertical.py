@@ -45,11 +45,12 @@ def of_crs(crs: Any) -> str | None:
 
 def of_epsg_datum(code: int) -> str | None:
     """Return the vertical datum that has an EPSG code of its own, such as 5103."""
-    import pyproj
+    from pyproj.crs import Datum  # type: ignore[attr-defined]
+    from pyproj.exceptions import CRSError
 
     try:
-        found = pyproj.crs.Datum.from_epsg(code)
-    except pyproj.exceptions.CRSError:
+        found = Datum.from_epsg(code)
+    except CRSError:
         return None
     return checked(found.name) if "Vertical" in found.type_name else None
 
