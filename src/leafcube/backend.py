@@ -80,7 +80,8 @@ class HiveBackend(BackendEntrypoint):
     ) -> xr.Dataset:
         """Return what the `Hive` method ``kind`` gives.
 
-        ``options`` go to that method, to `open_hive` or to `Hive.select`.
+        ``options`` go to that method, to `open_hive` or to `Hive.select`, and ``to_datum`` to
+        `Hive.to_datum`.
         """
         from leafcube.analysis.targets.grid.lazy import OnDemand
         from leafcube.hive import open_hive
@@ -91,6 +92,8 @@ class HiveBackend(BackendEntrypoint):
             for names in (_OPENING, _NARROWING, _NOTHING_TO_DECODE)
         )
         hive = open_hive(filename_or_obj, **opening).select(**narrowing)
+        if (datum := options.pop("to_datum", None)) is not None:
+            hive = hive.to_datum(datum)
         first = () if field is None else (field,)
         dataset: xr.Dataset = getattr(hive, method)(*first, chunks=OnDemand({}), **options)
         dataset = dataset.drop_vars(drop_variables or (), errors="ignore")

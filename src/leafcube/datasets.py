@@ -65,6 +65,8 @@ class CubeDataset(Patches):
         default ``"auto"``. Giving ``ground`` implies it, unless ``above_ground`` is False.
     targets
         Names of metrics or dense variables, as for `Hive.pixel_metrics`, with that ``ground``.
+    reference
+        A surface, as for `Hive.pixel_metrics`. It adds ``dh`` to the targets.
     min_fill
         The least share of a patch's cells that were observed. A patch always has one.
     bbox, geometry, ids
@@ -132,8 +134,8 @@ class PairDataset(Patches):
     Raises
     ------
     ValueError
-        As for `CubeDataset`, and if the latitude conventions differ. Absolute heights of
-        different vertical datums give a warning.
+        As for `CubeDataset`, and if the latitude conventions differ. The second's heights are
+        converted to the first's vertical datum, which fails as in `Hive.to_datum`.
 
     Examples
     --------
@@ -163,7 +165,11 @@ class PairDataset(Patches):
         above = own.get("above_ground", any(name.startswith("ground") for name in own))
         sensors = {
             end: Sensor(
-                *given, above, own.get(f"ground{end}", own.get("ground")), own.get(f"targets{end}")
+                *given,
+                above,
+                own.get(f"ground{end}", own.get("ground")),
+                own.get(f"targets{end}"),
+                own.get("reference"),
             )
             for end, given in sides.items()
         }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from leafcube.analysis import intersection
+from leafcube.analysis import datums, intersection
 from leafcube.analysis.arguments import (
     BoundingBox,
     CellKeywords,
@@ -68,7 +68,7 @@ class Hive:
 
     - ``crs``: None for the native grid, where a pixel is a cell and the map is sheared. For a
       north-up grid, ``"auto"`` (UTM or polar stereographic) or anything that pyproj takes. Heights
-      are never converted, so a vertical part is dropped.
+      are converted to the datum of a vertical part, as by `to_datum`.
     - ``pixel_size``: of a north-up grid, in its units. By default about one cell.
     - ``like``: a raster or its path, in place of those two. The result has exactly its pixels.
     - ``chunks``: ``"auto"``, a size in pixels, or sizes by dimension, for a lazy Dask result.
@@ -183,6 +183,34 @@ class Hive:
         period = None if when is None else Period.checked(when, straddling)
         area = self._catalog.select(bbox, geometry, ids)
         return Hive(self._catalog.narrowed(area, period, order))
+
+    def to_datum(self, datum: Any) -> "Hive":
+        """Return the hive with its heights above another vertical datum. No digest is read.
+
+        Whatever takes a hive takes the result. Each cell is shifted by the difference between the
+        datums at its centre, and heights stay in metres.
+
+        Parameters
+        ----------
+        datum
+            A name, such as ``"EGM2008"``, ``"EGM96"``, ``"NAVD88"`` or ``"ellipsoid"``, or a
+            vertical or compound CRS, such as ``"EPSG:5703"``.
+
+        Raises
+        ------
+        ValueError
+            The field's own datum is unknown, or PROJ's grid of a geoid is not installed; the
+            message says how to get it. A read of a place outside that grid raises too.
+
+        Examples
+        --------
+        >>> import leafcube as lc
+        >>> _ = lc.write_hive("pier", [-76.56], [38.89], [10.0], vertical_datum="ellipsoid")
+        >>> nad83 = lc.open_hive("pier").to_datum("EPSG:6319").quantiles(q=0.5)
+        >>> round(nad83.height.item(), 2), nad83.vertical_datum
+        (11.29, 'NAD83(2011) ellipsoid')
+        """
+        return Hive(datums.converted(self._catalog, datum))
 
     def leaves(
         self,
@@ -372,8 +400,12 @@ class Hive:
         ground
             ``"auto"``, the default, finds it by ``"waveform"`` or ``"photons"``, as the field's
             weights say. Or give a field of ground returns, a percentile of each cell's heights such
-            as ``"p5"``, or an outside surface: a number, a function of (lon, lat) arrays, the path
-            of a GeoTIFF, or a ``DataArray`` (a raster, or points with ``lon`` and ``lat``).
+            as ``"p5"``, or an outside surface: a number, a function of (lon, lat) arrays, a
+            raster's path or URL, a list of tiles, a ``DataArray`` (a raster, or points with ``lon``
+            and ``lat``), or a `Surface`, which says what a raster does not. It is converted to the
+            field's vertical datum; if that is known, a raster must state its own.
+        reference
+            An outside surface. It adds the metric ``dh``, which is ``ground`` less that surface.
         min_count
             A pixel with less ``weight`` than this keeps only its sums. It applies to the pixel, and
             not to each cell in it. Without a field it applies to the variable ``count``.
@@ -583,8 +615,8 @@ def pair(
     ``weight_b``, ``mask_a`` and so on. ``mask`` is the lesser of the two masks, so it is 2 where
     both have data. The cells are those of the coarser hive, and the finer one's are pooled into
     them. The options and errors are those of `Hive.cube`, and different latitude conventions are
-    a ``ValueError``. Vertical datums that are known to differ give a warning. `Hive.intersection`
-    finds the shared cells without reading a digest.
+    a ``ValueError``. The second's heights are converted to the first's vertical datum, if both
+    are known. `Hive.intersection` finds the shared cells without reading a digest.
 
     Examples
     --------

@@ -1,11 +1,11 @@
 """The types of the arguments that several of `Hive`'s methods take."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict, Union
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from leafcube.geo.vector import Geometry
 from leafcube.readers.hive.area import Selection
@@ -16,6 +16,8 @@ from leafcube.store import StorageOptions
 if TYPE_CHECKING:
     import pyproj
     import xarray as xr
+
+    from leafcube.geo.surface import SurfaceLike
 
 BoundingBox: TypeAlias = Sequence[float] | NDArray[np.floating[Any]]
 """(west, south, east, north) in WGS84 degrees."""
@@ -31,14 +33,7 @@ Raster: TypeAlias = Union[str, os.PathLike[str], "xr.DataArray", "xr.Dataset"]
 """A map with a reference system, or the path of one."""
 ChunkSizes: TypeAlias = Literal["auto"] | int | Sequence[int] | Mapping[str, int | Literal["auto"]]
 """A size in pixels, (y, x), or sizes by dimension."""
-GroundSource: TypeAlias = Union[
-    Literal["auto", "waveform", "photons"],
-    str,
-    float,
-    os.PathLike[str],
-    "xr.DataArray",
-    Callable[[NDArray[np.float64], NDArray[np.float64]], ArrayLike],
-]
+GroundSource: TypeAlias = Union[Literal["auto", "waveform", "photons"], "SurfaceLike"]
 """A finder, a field, a percentile, a height, a raster, points or a function of (lon, lat)."""
 Binning: TypeAlias = Literal["histogram", "cdf"]
 MAX_BYTES = 2 * 1024**3
@@ -94,6 +89,7 @@ class MetricKeywords(TypedDict, total=False):
     """The options that `Hive.pixel_metrics` shares with its siblings."""
 
     ground: GroundSource | None
+    reference: "SurfaceLike | None"
     max_ground_error: float | None
     min_count: float
     combine: Literal["pool", "mean"] | None
@@ -161,6 +157,7 @@ class OpeningKeywords(TypedDict, total=False):
 class _GroundKeywords(TypedDict, total=False):
     above_ground: bool | None
     ground: GroundSource | None
+    reference: "SurfaceLike | None"
 
 
 class SensorKeywords(_GroundKeywords, total=False):

@@ -10,7 +10,8 @@ import numpy as np
 from leafcube import _checks
 from leafcube._warnings import warn
 from leafcube.analysis.arguments import Binning, Fields, GroundSource, Names
-from leafcube.analysis.ground.source import Ground, described
+from leafcube.analysis.datums import in_one_datum
+from leafcube.analysis.ground.source import Ground, described, surface_under
 from leafcube.analysis.measures import Measure, Variable, listed_numbers, weight_variable
 from leafcube.analysis.measures.cube import Cube
 from leafcube.analysis.measures.dense import Dense
@@ -27,6 +28,7 @@ from leafcube.analysis.measures.vocabulary import (
 from leafcube.analysis.passes import PERIODS, Timeline
 from leafcube.analysis.summary import CELLS, COMBINED, DOUBT, ENDINGS, PASSES, Summary
 from leafcube.formats.hive.datum import GROUND
+from leafcube.geo.surface import Heights, SurfaceLike
 from leafcube.readers.hive.area import Selection
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.readers.hive.catalog import Catalog
@@ -138,9 +140,11 @@ def cubes(
     step, given = _checks.positive("resolution", resolution), checked_binning(binning)
     axis = None if z_range is None else Axis.fixed(z_range, step)
     coarsest = min(scan.catalog.manifest.cell_order for scan in scans.values())
-    datums, found = {scan.datum for scan in scans.values()}, {}
-    for suffix, scan in scans.items():
-        base = ground_under(scan, ground, coarsest) if above_ground or ground is not None else None
+    above_ground = above_ground or ground is not None
+    sides = in_one_datum(list(scans.values()), above_ground=above_ground)
+    datums, found = {scan.datum for scan in sides}, {}
+    for suffix, scan in zip(scans, sides, strict=True):
+        base = ground_under(scan, ground, coarsest) if above_ground else None
         datum = scan.datum if len(datums) == 1 else None
         cube = Cube(step, axis, binning_for(given, scan.weights), base, datum, _quantity(scan))
         found[suffix] = _request(scan, cube, Summary())
@@ -231,6 +235,28 @@ def _checked_summary(
     )
 
 
+def _subtracted(scan: Scan) -> str | None:
+    """Return the surface that `ingest` took off every point, if it did."""
+    return next((field.reference for field in described(scan)), None)
+
+
+def _reference(
+    scan: Scan, given: SurfaceLike | None, table: dict[str, Metric | None]
+) -> Heights | None:
+    if given is None:
+        if Metric("dh") in table.values() and _subtracted(scan) is None:
+            raise ValueError("dh is the ground less a surface; give that as reference=")
+        return None
+    if not scan.fields:
+        raise ValueError("reference= needs a t-digest field, from whose ground it is taken")
+    if (subtracted := _subtracted(scan)) is not None:
+        raise ValueError(
+            f"{subtracted} was taken off {scan.name} when it was ingested, so it gives dh "
+            "without reference="
+        )
+    return surface_under(scan, given, "reference")
+
+
 def _measured(
     scan: Scan,
     table: dict[str, Metric | None],
@@ -241,6 +267,7 @@ def _measured(
     rule: str = "linear",
     labels: dict[str, Any] | None = None,
     ground: GroundSource | None = None,
+    reference: SurfaceLike | None = None,
     max_ground_error: float | None = None,
     min_count: float = 0,
     combine: str | None = None,
@@ -254,6 +281,8 @@ def _measured(
     """
     own = {"combine": combine, "min_count": min_count, "interval": interval, "by": by}
     summary = _checked_summary(scan, in_zones=in_zones, **own)
+    if reference is not None and not any(own and own.row.takes_reference for own in table.values()):
+        table = table | {"dh": Metric("dh")}
     counted, tally = _counted(scan, table)
     table = table | ({counted: tally} if summary.min_count else {})
     table |= {PASSES: Metric(PASSES)} if summary.interval else {}
@@ -264,6 +293,7 @@ def _measured(
         table=table,
         quantity=_quantity(scan),
         ground=Ground.checked(ground, scan),
+        reference=_reference(scan, reference, table),
         dense=_dense(scan.catalog, stored, as_floats=as_floats or in_zones),
         rule=rule,
         labels=labels or {},
@@ -316,6 +346,7 @@ def metrics(
             raise ValueError(f"{first!r} is a metric and not a field; pass metrics as names=")
         scan = scan_of(catalog, field, selection)
         usual = DEFAULT_OF_VALUES if _quantity(scan).values else DEFAULT
+        usual += ("dh",) * (_subtracted(scan) is not None)
         return _measured(scan, _table(catalog, listed or usual), **options)
     if listed and needs_field:
         wrong = next(filter(is_metric, listed))

@@ -36,7 +36,8 @@ AnyField = Fields | EllipsisType | None
 
 def cube(catalog: Catalog, field: Fields | None, where: Where, options: Options) -> xr.Dataset:
     bins, grid = split(options, BinKeywords, GridKeywords)
-    checked, scan = GridOptions.checked(**grid), requests.scan_of(catalog, field, where.of(catalog))
+    checked = GridOptions.checked(**grid)
+    scan = requests.scan_of(checked.converted(catalog), field, where.of(catalog))
     return result(requests.cubes({"": scan}, **bins), checked)
 
 
@@ -49,7 +50,10 @@ def pair(
     if not len(listed) == len(words) == 2:
         raise ValueError(f"names must be two different words, such as ('a', 'b'), got {names!r}")
     checked, area = GridOptions.checked(**grid), common_selection(sides[0][0], sides[1][0], where)
-    scans = {f"_{name}": requests.scan_of(*side, area) for name, side in zip(names, sides)}  # noqa: B905
+    scans = {
+        f"_{name}": requests.scan_of(checked.converted(catalog), field, area)
+        for name, (catalog, field) in zip(names, sides, strict=True)
+    }
     return result(requests.cubes(scans, **bins), checked)
 
 
@@ -57,7 +61,7 @@ def quantiles(
     catalog: Catalog, field: Fields | None, q: Any, rule: str, where: Where, options: Options
 ) -> xr.Dataset:
     grid = GridOptions.checked(**split(options, GridKeywords)[0])
-    scan = requests.scan_of(catalog, field, where.of(catalog))
+    scan = requests.scan_of(grid.converted(catalog), field, where.of(catalog))
     return result({"": requests.quantiles(scan, q, rule, in_zones=grid.projected)}, grid)
 
 
@@ -65,7 +69,8 @@ def canopy(
     catalog: Catalog, field: Fields | None, levels: tuple[Any, Any], where: Where, options: Options
 ) -> xr.Dataset:
     own, grid = split(options, MetricKeywords, GridKeywords)
-    checked, scan = GridOptions.checked(**grid), requests.scan_of(catalog, field, where.of(catalog))
+    checked = GridOptions.checked(**grid)
+    scan = requests.scan_of(checked.converted(catalog), field, where.of(catalog))
     return result(
         {"": requests.canopy(scan, *levels, in_zones=checked.projected, **own)},
         checked,
@@ -78,6 +83,7 @@ def pixel_metrics(
 ) -> xr.Dataset:
     own, grid = split(options, MetricKeywords, GridKeywords)
     checked, area = GridOptions.checked(**grid), where.of(catalog)
+    catalog = checked.converted(catalog)
     request = requests.metrics(catalog, field, names, area, in_zones=checked.projected, **own)
     return result({"": request}, checked, is_framed=True)
 

@@ -87,7 +87,8 @@ def command(
         variables = ("canopy_height",)
     if output_options is None:
         output_options = outputs.inherited(store, output, storage_options)
-    hive = open_hive(store, storage_options=storage_options, **hive_options).select(**narrowing)
+    hive = open_hive(store, storage_options=storage_options, **hive_options)
+    hive = options.narrowed(hive, **narrowing)
 
     def encode(canopy: "xr.Dataset") -> "Content":
         outputs.require_data(canopy["mask"].size)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from leafcube.cli import options, outputs, points
+from leafcube.cli.surfaces import surface_options
 from leafcube.hive import open_hive
 from leafcube.store import StorageOptions
 
@@ -61,6 +62,7 @@ def _summary(result: "xr.Dataset | pd.DataFrame") -> str:
 @click.option("--radius", type=float, help="Measure a circle of these metres around each point.")
 @click.option("--polygons", metavar="FILE", help="A row for each polygon of a vector file.")
 @outputs.ground_option
+@surface_options("reference", "A height, or a raster's path or URL. dh is the ground less this.")
 @click.option("--min-count", type=float, help="A pixel or row with less weight gets no metrics.")
 @click.option(
     "--max-ground-error",
@@ -123,7 +125,8 @@ def command(
         given.setdefault("crs", "auto")
     if output_options is None:
         output_options = outputs.inherited(store, output, storage_options)
-    hive = open_hive(store, storage_options=storage_options, **hive_options).select(**narrowing)
+    hive = open_hive(store, storage_options=storage_options, **hive_options)
+    hive = options.narrowed(hive, **narrowing)
     method: Any = {
         "a map": hive.pixel_metrics,
         "a table of cells": hive.cell_metrics,

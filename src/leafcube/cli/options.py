@@ -4,9 +4,12 @@ import functools
 import json
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from leafcube.hive import Hive
 
 Callback = Callable[..., Any]
 
@@ -178,6 +181,15 @@ select_options = _gathered(
             help="Which merged centroids count for --when.",
         ),
         "order": click.option("--order", type=int, help="Read cells of this coarser order."),
+        "to_datum": click.option(
+            "--to-datum",
+            metavar="DATUM",
+            help="Convert the heights: to EGM2008, EGM96, NAVD88, ellipsoid, or such as EPSG:5701.",
+        ),
     },
 )
-"""The command receives ``narrowing``, the keywords of `Hive.select` besides the area."""
+"""The command receives ``narrowing``, the keywords of `narrowed`."""
+
+
+def narrowed(hive: "Hive", to_datum: str | None, **selection: Any) -> "Hive":
+    return (hive if to_datum is None else hive.to_datum(to_datum)).select(**selection)

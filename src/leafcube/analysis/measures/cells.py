@@ -10,6 +10,7 @@ from leafcube.analysis.ground.source import Ground
 from leafcube.analysis.measures.stand import Fractions, Stand
 from leafcube.analysis.once import once
 from leafcube.cells import Indices
+from leafcube.geo.surface import Heights
 from leafcube.readers.hive.batch import Batch
 from leafcube.tdigest import rules
 from leafcube.tdigest.batch import Digests, Floats
@@ -19,10 +20,18 @@ class CellStand(Stand):
     """``is_signal`` says that the digests hold nothing else, as GEDI L2A's relative heights do."""
 
     def __init__(
-        self, batch: Batch, source: Ground, rule: str, *, is_signal: bool, profiled: bool
+        self,
+        batch: Batch,
+        source: Ground,
+        rule: str,
+        reference: Heights | None,
+        *,
+        is_signal: bool,
+        profiled: bool,
     ) -> None:
         super().__init__(len(batch), batch.weights, profiled=profiled)
         self.batch, self.source, self._rule, self._is_signal = batch, source, rule, is_signal
+        self._reference = reference
 
     @once
     def _photons(self) -> Photons:
@@ -42,6 +51,12 @@ class CellStand(Stand):
     @property
     def ground(self) -> Floats:
         return self.found.height
+
+    @once
+    def difference(self) -> Floats:
+        """The ground less the reference, unless that was taken off every point already."""
+        base = 0 if self._reference is None else self._reference(*self.batch.lonlat())
+        return self.ground - base
 
     @property
     def _plane(self) -> Found | None:

@@ -20,6 +20,7 @@ from leafcube.analysis.measures.stand import LAYER
 from leafcube.analysis.measures.vocabulary import Metric, Quantity, RestsOn
 from leafcube.analysis.summary import CELLS, PASSES
 from leafcube.cells import Indices
+from leafcube.geo.surface import Heights
 from leafcube.kernels.foliage import METRES
 from leafcube.readers.hive.batch import Batch, Needs
 
@@ -32,6 +33,7 @@ class Metrics(Measure):
     """In the result's order. None stands for one of ``dense``."""
     quantity: Quantity
     ground: Ground
+    reference: Heights | None = None
     dense: Dense
     rule: str = "linear"
     labels: dict[str, Any] = field(default_factory=dict)
@@ -69,6 +71,8 @@ class Metrics(Measure):
         parts = [f"percentiles by the {self.rule} rule"] if self._metrics else []
         if self.needs_ground:
             parts.append(f"ground: {self.ground}")
+        if self.reference is not None:
+            parts.append(f"reference: {self.reference.description}, at cells' centres")
         if self.max_ground_error is not None:
             parts.append(f"cells with a ground_error over {self.max_ground_error:g} m are left out")
         if self._rests_on(RestsOn.SIGNAL):
@@ -93,7 +97,7 @@ class Metrics(Measure):
 
     def _stand(self, batch: Batch) -> CellStand:
         kinds = {"is_signal": self.quantity.is_signal, "profiled": self._rests_on(RestsOn.PROFILE)}
-        return CellStand(batch, self.ground, self.rule, **kinds)
+        return CellStand(batch, self.ground, self.rule, self.reference, **kinds)
 
     def _of_cells(self, stand: CellStand) -> tuple[Values, NDArray[np.bool_]]:
         """Return each cell's own values, and which cells take part in their zones."""

@@ -45,6 +45,7 @@ class Row(NamedTuple):
     """Whether pooled heights can give it. If not, ``value`` is only ever asked of cells."""
     follows_ground: bool = False
     """Whether it rises metre for metre with the ground."""
+    takes_reference: bool = False
 
 
 def _variable(long_name: str, units: str = "1", highest: float = np.inf, **attrs: str) -> Variable:
@@ -68,6 +69,14 @@ _NAMED = {
     "mean": Row(elevation_variable("mean of the heights"), _DIGESTS, lambda s, _: s.mean()),
     "ground": Row(
         elevation_variable("height of the ground"), _GROUND, lambda s, _: s.ground, False, True
+    ),
+    "dh": Row(
+        Variable({"long_name": "height of the ground above the reference"} | _HEIGHT),
+        _GROUND,
+        lambda s, _: s.difference,
+        is_pooled=False,
+        follows_ground=True,
+        takes_reference=True,
     ),
     "ground_error": Row(
         _variable("error of the ground", "m", **_DOUBT), _GROUND, lambda s, _: s.found.error, False

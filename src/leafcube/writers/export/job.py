@@ -11,6 +11,7 @@ from leafcube import morton
 from leafcube.errors import FormatError
 from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.zarr.nodes import DOCUMENT, Document
+from leafcube.geo import vertical
 from leafcube.readers.hive.base_scan import BaseScan
 from leafcube.readers.hive.catalog import Catalog
 from leafcube.readers.hive.commit import Commit
@@ -125,14 +126,15 @@ def find_origin(
     """Return the one leaf at ``store``, or the selected leaves of the hive there."""
     area, hive_options = _given(area), _given(hive_options)
     when, order = area.pop("when", None), area.pop("order", None)
-    straddling = area.pop("straddling", "overlaps")
+    straddling, datum = area.pop("straddling", "overlaps"), area.pop("to_datum", None)
     if isinstance(store, Catalog):
         if hive_options:
             name = next(iter(hive_options))
             raise ValueError(f"{name} goes to open_hive; the hive given here is already open")
     elif "product" not in hive_options and not _is_hive(store):
         Commit(store).refuse_if_no_leaf()
-        if names := [*area, *_given({"when": when, "order": order}), *hive_options]:
+        narrowing = _given({"when": when, "order": order, "to_datum": datum})
+        if names := [*area, *narrowing, *hive_options]:
             raise ValueError(
                 f"{names[0]} is for a hive's root, and {store.name} is one leaf; "
                 "subtree selects a part of a leaf"
@@ -147,6 +149,8 @@ def find_origin(
         raise ValueError(f"subtree and {next(iter(area))} each select an area; give only one")
     period = None if when is None else Period.checked(when, straddling)
     catalog = catalog.narrowed(catalog.select(), period, order)
+    if datum is not None:
+        catalog = catalog.changed(datum=vertical.checked(datum))
     selection = catalog.select(**(area if subtree is None else {"ids": [subtree]}))
     description: Document = {
         "source": catalog.store.name,

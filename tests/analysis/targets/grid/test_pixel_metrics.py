@@ -167,21 +167,13 @@ def test_two_periods_line_up_though_they_lie_either_side_of_a_seam(tmp_path, pla
         assert [change.min().item(), change.max().item()] == pytest.approx([1, 1])
 
 
-def test_a_vertical_datum_is_never_claimed_nor_mixed_in_silence(tmp_path):
+def test_a_vertical_datum_is_never_claimed_for_unknown_heights(tmp_path):
     points = scenes.cloud(PLACES["maryland"], 50, 100)
-    orbit, air, unknown = (
-        write(tmp_path / str(i), *points, vertical_datum=datum)
-        for i, datum in enumerate(["WGS84 ellipsoid", "NAVD88", None])
-    )
-    for hive in (orbit, unknown):
-        with pytest.warns(UserWarning, match="NAVD88, but heights are never converted"):
-            maps = hive.canopy(FIELD, crs="EPSG:6347+5703")
-        assert maps.crs == "EPSG:6347"
-        assert "NAVD" not in str(maps.spatial_ref.attrs) + str(maps.attrs)
-    assert air.quantiles(FIELD, crs="EPSG:6347+5703").vertical_datum == "NAVD88"
-    with pytest.warns(UserWarning, match="WGS84 ellipsoid.*NAVD88"):
-        lc.pair(orbit, FIELD, air, FIELD)
-    lc.pair(unknown, FIELD, air, FIELD)
+    with pytest.raises(ValueError, match="unknown vertical datum"):
+        write(tmp_path / "a", *points).canopy(FIELD, crs="EPSG:6347+5703")
+    air = write(tmp_path / "b", *points, vertical_datum="NAVD88")
+    maps = air.quantiles(FIELD, crs="EPSG:6347+5703")
+    assert (maps.crs, maps.vertical_datum) == ("EPSG:6347", "NAVD88")
 
 
 def test_like_a_saved_result(site, tmp_path):

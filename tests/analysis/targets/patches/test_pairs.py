@@ -178,7 +178,7 @@ def test_hives_that_do_not_go_together(tmp_path):
     lc.write_hive(tmp_path / "a", [-76.56], [38.89], [1.0], vertical_datum="ellipsoid")
     lc.write_hive(tmp_path / "b", [-76.56], [38.89], [1.0], vertical_datum="NAVD88")
     lc.write_hive(tmp_path / "far", [10.0], [38.89], [1.0])
-    with pytest.warns(UserWarning, match="NAVD88"):
+    with pytest.raises(ValueError, match="NAVD88"):
         lc.PairDataset(tmp_path / "a", FIELD, tmp_path / "b", FIELD)
     with pytest.warns(UserWarning, match="share no patch"):
         assert not len(lc.PairDataset(tmp_path / "a", FIELD, tmp_path / "far", FIELD))

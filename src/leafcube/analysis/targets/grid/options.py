@@ -9,6 +9,7 @@ from leafcube.analysis.targets.grid.lazy import Chunks
 from leafcube.analysis.targets.grid.template import Template
 from leafcube.geo import vertical
 from leafcube.geo.crs import checked_crs
+from leafcube.readers.hive.catalog import Catalog
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,8 +20,8 @@ class GridOptions:
     wkt: str | None
     pixel_size: float | None
     template: Template | None
-    named_datum: str | None
-    """The vertical datum in the caller's ``crs``, which is never applied."""
+    datum: str | None
+    """The vertical datum in the caller's ``crs``."""
     chunks: Chunks | None
     max_bytes: int
     threads: int
@@ -45,8 +46,12 @@ class GridOptions:
             wkt=checked_crs(crs) if chosen else None,
             pixel_size=None if pixel_size is None else _checks.positive("pixel_size", pixel_size),
             template=None if like is None else Template.checked(like),
-            named_datum=vertical.of_crs(crs) if chosen else None,
+            datum=vertical.of_crs(crs) if chosen else None,
             chunks=None if chunks is None else Chunks.checked(chunks),
             max_bytes=int(_checks.positive("max_bytes", max_bytes)),
             threads=pool.thread_count(threads),
         )
+
+    def converted(self, catalog: Catalog) -> Catalog:
+        """Return a hive in the vertical datum of ``crs``, if that has one."""
+        return catalog if self.datum is None else catalog.changed(datum=self.datum)

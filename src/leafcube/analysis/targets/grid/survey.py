@@ -22,7 +22,6 @@ from leafcube.analysis.targets.grid.projected import ProjectedPlane
 from leafcube.analysis.targets.grid.tile import make_tile
 from leafcube.analysis.targets.sweeps import HELD_BYTES, Opened
 from leafcube.cells import Indices, Ranges
-from leafcube.formats.hive import datum
 from leafcube.readers.hive.area import Outline, Selection
 from leafcube.readers.hive.batch import Batch
 from leafcube.readers.hive.scan import Scan
@@ -170,24 +169,6 @@ def _eager(layout: Layout, opened: list[Opened] | None, options: GridOptions) ->
     return labelled(layout, arrays | layout.grid.locate(everything, options.threads))
 
 
-def _warn_of_datums(layout: Layout, named: str | None) -> None:
-    first, last = (layout.surveys[at].scan for at in (0, -1))
-    if datum.known_to_differ(first.datum, last.datum):
-        warn(
-            f"the heights of {first.name} are above {first.datum}, and those of "
-            f"{last.name} above {last.datum}. Neither is converted, so their absolute heights "
-            "cannot be compared"
-        )
-    if named and any(
-        s.datum is None or datum.known_to_differ(s.datum, named) for s in (first, last)
-    ):
-        own = f"above {first.datum}" if first.datum and first.datum == last.datum else "as stored"
-        warn(
-            f"crs names the vertical datum {named}, but heights are never converted: they stay "
-            f"{own}, and the result has only the horizontal part of that crs"
-        )
-
-
 def result(
     requests: Mapping[str, Request], options: GridOptions, *, is_framed: bool = False
 ) -> xr.Dataset:
@@ -196,7 +177,6 @@ def result(
     If it ``is_framed``, every period of a hive gets the same grid.
     """
     layout, opened = _surveyed(requests, options, is_framed=is_framed)
-    _warn_of_datums(layout, options.named_datum)
     layout = _fitted(layout, opened, options.threads)
     if options.chunks is None:
         return _eager(layout, opened, options)

@@ -11,10 +11,10 @@ from leafcube import _checks, pool
 from leafcube._warnings import warn
 from leafcube.analysis import requests
 from leafcube.analysis.arguments import BoundingBox, Fields, GroundSource, Ids, Names
+from leafcube.analysis.datums import in_one_datum
 from leafcube.analysis.targets.patches.census import Choice, take_census
 from leafcube.analysis.targets.patches.reader import Measuring, Patch, PatchReader, window_start
 from leafcube.cells import id_and_centre
-from leafcube.formats.hive import datum
 from leafcube.geo.vector import Geometry
 from leafcube.readers.hive.area import Selection
 from leafcube.readers.hive.catalog import Catalog
@@ -30,28 +30,28 @@ class Sensor(NamedTuple):
     above_ground: bool | None = None
     ground: GroundSource | None = None
     targets: Names | None = None
+    reference: Any = None
+
+    @property
+    def is_above_ground(self) -> bool:
+        if self.above_ground not in (None, True, False):
+            raise TypeError(f"above_ground must be True or False, got {self.above_ground!r}")
+        return bool(self.ground is not None if self.above_ground is None else self.above_ground)
+
+    def scan(self) -> Scan:
+        return requests.scan_of(self.catalog, self.field, Selection(self.catalog.order))
 
     def measuring(self, order: int) -> Measuring:
         """Check what is to be measured, for pixels of ``order``."""
-        if self.above_ground not in (None, True, False):
-            raise TypeError(f"above_ground must be True or False, got {self.above_ground!r}")
-        cells, ground, targets = Selection(self.catalog.order), None, None
-        scan = requests.scan_of(self.catalog, self.field, cells)
-        if self.above_ground or (self.above_ground is None and self.ground is not None):
+        scan, ground, targets = self.scan(), None, None
+        if self.is_above_ground:
             ground = requests.ground_under(scan, self.ground, self.catalog.manifest.cell_order)
-        if self.targets is not None:
-            asked = self.catalog, scan.fields, self.targets, cells
-            targets = requests.metrics(*asked, ground=self.ground, as_floats=True)
+        if self.targets is not None or self.reference is not None:
+            names = "dh" if self.targets is None else self.targets
+            asked = self.catalog, scan.fields, names, scan.selection
+            surfaces = {"ground": self.ground, "reference": self.reference}
+            targets = requests.metrics(*asked, **surfaces, as_floats=True)
         return Measuring(self.catalog, scan.fields, order, ground, targets)
-
-
-def _warn_of_datums(scans: Sequence[Scan]) -> None:
-    if len(scans) > 1 and datum.known_to_differ(scans[0].datum, scans[1].datum):
-        first, second = (f"{scan.catalog.store.name} from {scan.datum}" for scan in scans)
-        warn(
-            f"heights are measured in {first}, and in {second}. Neither is converted, so their "
-            "bins do not line up; pass above_ground=True"
-        )
 
 
 class Patches:
@@ -95,10 +95,15 @@ class Patches:
         areas = first.select(bbox, geometry, ids, order).areas
         selection = Selection(order, areas + tuple(a for c in others for a in c.areas))
 
-        measurings = [sensor.measuring(pixel_order) for sensor in sensors.values()]
+        given = list(sensors.values())
+        plain = in_one_datum([one.scan() for one in given], above_ground=given[0].is_above_ground)
+        measurings = [
+            sensor._replace(catalog=scan.catalog).measuring(pixel_order)
+            for sensor, scan in zip(given, plain, strict=True)
+        ]
         scans = [measuring.scan(on_map=True) for measuring in measurings]
-        if measurings[0].ground is None:
-            _warn_of_datums(scans)
+        self.vertical_datum = scans[0].datum
+        """What the first field's heights are above, if that is known."""
         census = take_census(scans, selection, depth, options)
         self._patches = census.patches
         if census.patches.size:
