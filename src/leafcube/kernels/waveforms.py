@@ -406,9 +406,9 @@ def analyse(
     and its lowest mode. ``work`` is (2, BINS) and ``rows`` is (ROWS, WIDTH). The rows of ``signal``
     are means, weights and running weights. A digest of noise alone has no signal.
     """
-    filled = signal_offsets[0] = np.int64(0)
+    signal_offsets[0] = 0
     for d in range(offsets.size - 1):
-        start, stop = offsets[d], offsets[d + 1]
+        start, stop, filled = offsets[d], offsets[d + 1], signal_offsets[d]
         origin, size, noise, level, lowest, is_noise = survey(
             means[start:stop], weights[start:stop], clipped, c, work
         )
@@ -430,5 +430,5 @@ def analyse(
                 found[0, d], found[1, d] = origin + place * STEP, error
         elif given[d] < origin + place * STEP:
             place = (given[d] - origin) / STEP
-        filled = _append_signal(smooth, origin, place, hidden, noise, c, signal, filled)
-        signal_offsets[d + 1] = filled
+        end = _append_signal(smooth, origin, place, hidden, noise, c, signal, filled)
+        signal_offsets[d + 1] = end
