@@ -11,6 +11,7 @@ import xarray as xr
 from click.testing import CliRunner
 
 import leafcube as lc
+from benchmarks.races import make_older
 from leafcube.cli import main
 from leafcube.formats.hive import derived
 from leafcube.readers.hive import directory
@@ -95,11 +96,15 @@ def test_points_without_a_time_lie_in_no_period(tmp_path):
     assert table["doubtful_weight"].sum() == 0
 
 
-@pytest.mark.parametrize("pyramid", [False, True])
-def test_a_yearly_hive_that_has_lost_one_year(tmp_path, pyramid):
+@pytest.mark.parametrize("kind", ["with a pyramid", "format 2", "converted"])
+def test_a_yearly_hive_that_has_lost_one_year(tmp_path, kind):
     write(tmp_path, 10, when=["2019", "2020"], schedule="yearly")
+    if kind == "converted":
+        make_older(tmp_path)
     write(tmp_path, 1, [1], when=["2021"], schedule="yearly")
-    if pyramid:
+    if kind == "format 2":
+        make_older(tmp_path)
+    if kind == "with a pyramid":
         lc.build_overviews(tmp_path)
     lost = lc.open_hive(tmp_path, window=2020).leaves()[0].path
     shutil.rmtree(tmp_path / lost)
@@ -116,6 +121,20 @@ def test_a_yearly_hive_that_has_lost_one_year(tmp_path, pyramid):
     assert run("info", tmp_path).exit_code == 0
 
 
+@pytest.mark.parametrize("schedule", [None, "yearly"])
+def test_a_removed_leaf_is_not_lost_and_leaves_nothing_in_the_pyramid(tmp_path, schedule):
+    write(tmp_path, 10, [0], when=["2019"], schedule=schedule, source="kept")
+    write(tmp_path, 3, [1], when=["2020"], source="removed")
+    lc.build_overviews(tmp_path)
+    earlier = lc.open_hive(tmp_path, window=(window := schedule and "all"))
+    folder = (tmp_path / earlier.leaves()[1].path).parent
+    lc.remove(tmp_path, ["removed"])
+    assert earlier.cell_metrics(FIELD, "weight")["weight"].sum() == 10
+    assert totals(tmp_path, window) == {10}
+    assert not list(folder.rglob("c"))
+    assert run("validate", tmp_path).exit_code == 0
+
+
 def _incomplete(leaf):
     for path in (leaf / "zarr.json", *leaf.glob("run-*/zarr.json")):
         edit(path, lambda group: group["attributes"]["morton_hive_commit"].update(complete=False))
@@ -126,6 +145,7 @@ DAMAGE = {
     "incomplete": _incomplete,
     "unstamped": lambda leaf: edit(leaf / "zarr.json", lambda group: group.update(attributes={})),
     "no version": lambda leaf: shutil.rmtree(next(leaf.glob("run-*"))),
+    "no array": lambda leaf: shutil.rmtree(next(leaf.glob(f"run-*/7/{FIELD}"))),
     "no chunks": lambda leaf: next(leaf.glob(f"run-*/*/{FIELD}/c/0")).unlink(),
 }
 

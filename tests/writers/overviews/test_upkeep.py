@@ -150,6 +150,20 @@ def test_a_killed_write_leaves_nothing_stale(root, monkeypatch):
         assert hashes(root) == new
 
 
+@pytest.mark.parametrize("moment", ["all.pyramid.zarr/5/other/zarr.json", "all.zarr/2/other/c/0"])
+def test_a_stopped_write_of_a_new_field_is_mended_by_a_rerun(root, monkeypatch, moment):
+    def kill(_, name):
+        if name.endswith(moment):
+            raise Killed
+
+    with monkeypatch.context() as patch:
+        on_write(patch, kill)
+        with pytest.raises(Killed):
+            write(root, 0, 3, field="other", threads=1)
+    write(root, 0, 3, field="other")
+    assert hashes(root) == rebuilt(root)
+
+
 @pytest.mark.parametrize("moment", ["all.pyramid.zarr/5/count/c/0", "4/all.zarr/2/count/c/0"])
 def test_a_leaf_that_changes_under_a_builder(root, monkeypatch, moment):
     """The other writer knows nothing of pyramids, so only the builder's own checks can tell."""

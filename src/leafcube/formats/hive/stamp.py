@@ -86,12 +86,19 @@ def _hash_of_nothing(blank: bytes, length: int) -> str:
     return digest.hexdigest()
 
 
+@functools.lru_cache(64)
+def _near_miss(present: tuple[str, ...], keys: tuple[str, ...]) -> tuple[str, str] | None:
+    for key in keys:
+        for found in () if key in present else present:
+            if len(found) == len(key) and sum(map(str.__ne__, found, key)) == 1:
+                return found, key
+    return None
+
+
 def _refuse_near_misses(record: dict[str, Any], keys: Iterable[str], name: str) -> None:
     """A key that is one letter off, as a flipped bit leaves it, would otherwise read as absent."""
-    for key in keys:
-        for found in () if key in record else record:
-            if len(found) == len(key) and sum(map(str.__ne__, found, key)) == 1:
-                raise FormatError(f"{name}: the key {found!r} is a damaged {key!r}")
+    if miss := _near_miss(tuple(record), tuple(keys)):
+        raise FormatError(f"{name}: the key {miss[0]!r} is a damaged {miss[1]!r}")
 
 
 def _is_one_name(value: Any) -> bool:

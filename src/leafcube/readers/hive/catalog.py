@@ -16,7 +16,7 @@ from leafcube.errors import FormatError, NoListingError
 from leafcube.formats.hive.manifest import ALL_TIME, Manifest
 from leafcube.formats.hive.pyramid import Pyramid
 from leafcube.readers.hive.area import Area, Bounds, Selection, bounds, format_bounds, select
-from leafcube.readers.hive.commit import Commit, Pointer, in_one_version
+from leafcube.readers.hive.commit import Commit, MissingObjectError, Pointer, in_one_version
 from leafcube.readers.hive.directory import (
     BATCH,
     MOST_TO_SURVEY,
@@ -24,7 +24,6 @@ from leafcube.readers.hive.directory import (
     HiveLeaf,
     nested_indices,
 )
-from leafcube.readers.hive.latitude import LATITUDES as LATITUDES
 from leafcube.readers.hive.latitude import SPHERICAL, declared_latitude
 from leafcube.readers.hive.naming import checked_name
 from leafcube.readers.hive.period import Period, window_span
@@ -291,14 +290,27 @@ class Catalog:
         # In a window that few shards have, the search widens so that its requests overlap.
         for shards in self.directory.shard_batches(self.everything, 1):
             if (waiting := np.append(waiting, shards)).size >= wanted:
-                if found := self._committed(waiting):
-                    return found[0]
+                if found := next(filter(self._is_usable, self._committed(waiting)), None):
+                    return found
                 waiting, wanted = waiting[:0], min(4 * wanted, BATCH)
-        return next(iter(self._committed(waiting)), None)
+        return next(filter(self._is_usable, self._committed(waiting)), None)
+
+    def _is_usable(self, leaf: HiveLeaf) -> bool:
+        """Pass over a leaf that has lost a document, if the caller chose to skip such leaves."""
+
+        def has_documents(commit: Commit) -> bool:
+            listed = [f"{path}/zarr.json" for path in commit.stamp.hashes] if commit.stamp else []
+            commit.read(f"{self.manifest.cell_order}/zarr.json")
+            return None not in self.store.overlap(commit.read, listed)
+
+        try:
+            return self.missing == "raise" or in_one_version(leaf.store, has_documents)
+        except MissingObjectError:
+            return False
 
     @functools.cached_property
     def _stored_schema(self) -> Schema:
-        first = self.first_leaf and self.first_leaf.store
+        first = self.first_leaf.store if self.first_leaf else None
         return Schema(self.store.name, self.manifest, self.root, first)
 
     @property
@@ -313,7 +325,11 @@ class Catalog:
         if self.first_leaf is None:
             return None
         group = str(self.manifest.cell_order)
-        return in_one_version(self.first_leaf.store, lambda leaf: declared_latitude(leaf, group))
+        try:
+            return in_one_version(self.first_leaf.store, lambda x: declared_latitude(x, group))
+        except MissingObjectError as error:
+            self.refuse_missing([str(error)])
+            raise
 
     @property
     def latitude(self) -> str:

@@ -244,9 +244,9 @@ class Schema:
 
     @staticmethod
     def _with_record(stored: Field | None, declared: Field) -> Field:
-        if stored is None or not stored.is_digest:
+        if stored is None or not (stored.is_digest or stored.fault):
             return stored or declared
-        kept = ("element", "shape", "chunk_cells", "document")
+        kept = ("element", "shape", "chunk_cells", "document", "description", "fault")
         return replace(declared, **{name: getattr(stored, name) for name in kept})
 
     @property
@@ -286,6 +286,9 @@ class Schema:
 
     def only_digest_field(self) -> str:
         """Return the name of the one t-digest field, not counting another's default ground."""
+        for array in self.fields.values():
+            if array.fault and not array.is_digest:  # it may well be one
+                raise FormatError(array.fault)
         grounds = {array.ground for array in self.digests.values()}
         names = [name for name in self.digests if name not in grounds]
         if len(names) != 1:

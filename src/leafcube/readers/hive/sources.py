@@ -14,8 +14,9 @@ from leafcube.formats.hive.checksums import CRC_KEY
 from leafcube.formats.hive.fields import FieldRecord
 from leafcube.formats.hive.sources import SOURCES, Entry
 from leafcube.formats.hive.timeline import LEAF_TIMES, parse_leaf_times
-from leafcube.readers.hive.catalog import Catalog, HiveLeaf
+from leafcube.readers.hive.catalog import Catalog
 from leafcube.readers.hive.commit import Commit, in_one_version
+from leafcube.readers.hive.directory import HiveLeaf
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,8 +11,8 @@ def stored_chunks(
 ) -> tuple[CellArray, dict[int, memoryview]]:
     """Return one array of a version, and its checked chunks as they are stored, by number."""
     paths = (f"{order}/{name}",)
-    arrays = (paths, ()) if is_ragged else ((), paths)
-    opened = LeafScan(commit.root, *arrays, as_rows=True, level=order).open_version(commit)
+    fields, dense = (paths, ()) if is_ragged else ((), paths)
+    opened = LeafScan(commit.root, fields, dense, as_rows=True, level=order).open_version(commit)
     (array,), chunks = opened.leaves[0].arrays, [c for p in opened.pieces for c in p.chunks]
     bodies = {number: body for (_, number), body in visit.bodies_of(chunks).items()}
     array.check_all(bodies)

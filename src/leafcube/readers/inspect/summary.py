@@ -34,7 +34,7 @@ def _printable(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Description:
     """A title, some labelled facts, and a table of fields."""
 
     title: str
@@ -167,7 +167,7 @@ def _leaves(catalog: Catalog) -> str:
     return f"{'' if checked else 'up to '}{ranges.size(shards):,}, from the {source}"
 
 
-def hive_summary(catalog: Catalog, *, forgiving: bool = False) -> Summary:
+def hive_summary(catalog: Catalog, *, forgiving: bool = False) -> Description:
     """Describe a hive. If ``forgiving``, as a repr is, a failed read is shown and not raised."""
     manifest = catalog.manifest
     facts = {"dataset": source} if (source := _dataset(catalog)) else {}
@@ -197,7 +197,7 @@ def hive_summary(catalog: Catalog, *, forgiving: bool = False) -> Summary:
             raise
         found = {"unreadable": str(error)}
     facts |= _geometry(manifest.shard_order, manifest.cell_order, fields)
-    return Summary(f"Hive {catalog.store.name}", facts | found, fields)
+    return Description(f"Hive {catalog.store.name}", facts | found, fields)
 
 
 def is_leaf(commit: Commit) -> bool:
@@ -207,7 +207,7 @@ def is_leaf(commit: Commit) -> bool:
     return any(posixpath.basename(path) == "morton" for path in naming.array_paths(commit))
 
 
-def leaf_summary(commit: Commit, latitude: str | None = None) -> Summary:
+def leaf_summary(commit: Commit, latitude: str | None = None) -> Description:
     """Describe one leaf or flat store, committed or not."""
     fields, stamp = fields_of_leaf(commit), commit.stamp
     facts: dict[str, str] = {}
@@ -227,7 +227,7 @@ def leaf_summary(commit: Commit, latitude: str | None = None) -> Summary:
         facts |= {"role": stamp.role} if stamp.role else {}
     if commit.store is not commit.root:
         facts["version"] = commit.store.split()[1]
-    return Summary(f"Leaf {commit.root.name}", facts, fields)
+    return Description(f"Leaf {commit.root.name}", facts, fields)
 
 
 def _a_cell(commit: Commit, folder: str, length: int) -> tuple[int, int, int] | None:

@@ -7,7 +7,7 @@ from typing import Any
 from leafcube.errors import FormatError, NoListingError
 from leafcube.formats.zarr import v2
 from leafcube.readers.inspect.groups import arrays_under
-from leafcube.readers.inspect.summary import Summary
+from leafcube.readers.inspect.summary import Description
 from leafcube.readers.zarr.documents import parse_array
 from leafcube.store import Store
 
@@ -46,8 +46,8 @@ def _facts(document: Any, name: str) -> dict[str, str]:
     return {label: str(fact) for label, fact in facts.items() if fact is not None}
 
 
-def array_summary(store: Store, document: Any) -> Summary:
-    return Summary(f"Zarr array {store.name}", _facts(document, store.name))
+def array_summary(store: Store, document: Any) -> Description:
+    return Description(f"Zarr array {store.name}", _facts(document, store.name))
 
 
 def _row(path: str, document: Any) -> tuple[str, ...]:
@@ -60,7 +60,7 @@ def _row(path: str, document: Any) -> tuple[str, ...]:
     return path, facts["data type"], facts["shape"], facts["chunks"], facts["codecs"]
 
 
-def group_summary(store: Store, document: dict[str, Any]) -> Summary:
+def group_summary(store: Store, document: dict[str, Any]) -> Description:
     """Describe a group, and the arrays at any depth under it."""
     facts = {"format": "Zarr 2"} if v2.is_v2(document) else {}
     if isinstance(attributes := document.get("attributes"), dict) and attributes:
@@ -73,4 +73,4 @@ def group_summary(store: Store, document: dict[str, Any]) -> Summary:
         arrays, facts["arrays"] = [], "cannot be listed, and the metadata is not consolidated"
     rows = [_row(*array) for array in arrays[:_MOST_ARRAYS]]
     headings = ("array", "data type", "shape", "chunks", "codecs")
-    return Summary(f"Zarr group {store.name}", facts, rows=[headings, *rows] if rows else [])
+    return Description(f"Zarr group {store.name}", facts, rows=[headings, *rows] if rows else [])

@@ -171,7 +171,7 @@ def overview(
         (slab,) = slabs.folded(together, folds, [depth])
     shared = shared_traits(parts, traits)
     encoded = encode(place.node, {order: slab}, folds, shared, role="overview", threads=threads)
-    stamp = _stamp(encoded, place.window, sources) | {"run_id": run_id}
+    stamp: Document = _stamp(encoded, place.window, sources) | {"run_id": run_id}
     below = [source.attributes or {} for source in sources]
     if (leaves := derived.of_leaves(below)) is not None:
         stamp[OWN_KEY][derived.LEAVES_KEY] = leaves

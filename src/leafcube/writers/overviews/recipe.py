@@ -26,6 +26,7 @@ from leafcube.formats.zarr.nodes import Document, dumped
 from leafcube.readers.hive.commit import Commit
 from leafcube.readers.hive.schema import Field, fields_of_leaf
 from leafcube.store import Store
+from leafcube.writers import racing
 
 MAX_DEPTH = 12
 """A level has at most 4**12 cells in one node, since each of its arrays is held whole."""
@@ -33,7 +34,6 @@ MAX_DEPTH = 12
 _DELTAS = {"counts": 128, "flux": 512}
 _LEAF_DELTA = 4096
 _ENDINGS = {"count": "sum", "sum": "sum", "min": "min", "max": "max"}
-_ATTEMPTS = 100
 
 
 def ladder(orders: Sequence[int], shard_order: int) -> dict[int, int]:
@@ -235,17 +235,17 @@ def undeclared_fields(recipe: Recipe) -> set[str]:
 
 def redeclare(store: Store, change: Callable[[Recipe], Recipe]) -> Recipe:
     """Store ``change`` of the manifest, unless it gives the same recipe back, and return it."""
-    for _ in range(_ATTEMPTS):
+    for _ in racing.attempts(store.child(MANIFEST)):
         data, version = store.read_versioned(MANIFEST)
         old = Recipe.parse(store, data)
         if (new := change(old)) is old:
             return old
         try:
-            with store.lock(MANIFEST):
-                store.write(MANIFEST, dumped(new.document), if_version=version)
+            with racing.turn(store, MANIFEST):
+                racing.write_if(store, MANIFEST, dumped(new.document), version)
         except ConflictError:
             continue
         if "multiscales" in old.document:
             store.delete("multiscales")
-        return new
-    raise ConflictError(f"other writers keep changing {store.object(MANIFEST).name}")
+        break
+    return new
