@@ -1,6 +1,7 @@
 """The training dataset: random 32 x 32 x 128 patches from a local hive."""
 
 import functools
+import itertools
 import multiprocessing
 import time
 
@@ -66,6 +67,20 @@ def _timed_reads(patches, seed, barrier, times) -> None:
     times.put((start, time.monotonic()))
 
 
+def _rate_on_two_workers(patches, method) -> float:
+    """From when both workers have started."""
+    context = multiprocessing.get_context(method)
+    barrier, times = context.Barrier(2), context.Queue()
+    jobs = [(patches, seed, barrier, times) for seed in range(2)]
+    workers = [context.Process(target=_timed_reads, args=job) for job in jobs]
+    for worker in workers:
+        worker.start()
+    starts, ends = zip(*(times.get(timeout=300) for _ in workers), strict=True)
+    for worker in workers:
+        worker.join()
+    return 2 * PATCHES / (max(ends) - min(starts))
+
+
 class PairedPatches:
     """ICESat-2 at order 19 beside GEDI: at the same order, and at its own order of 18."""
 
@@ -84,17 +99,44 @@ class PairedPatches:
         self.patches[0]
 
     def track_rate_on_two_workers(self, method, order):
-        """From when both workers have started."""
-        context = multiprocessing.get_context(method)
-        barrier, times = context.Barrier(2), context.Queue()
-        jobs = [(self.patches, seed, barrier, times) for seed in range(2)]
-        workers = [context.Process(target=_timed_reads, args=job) for job in jobs]
-        for worker in workers:
-            worker.start()
-        starts, ends = zip(*(times.get(timeout=300) for _ in workers), strict=True)
-        for worker in workers:
-            worker.join()
-        return 2 * PATCHES / (max(ends) - min(starts))
+        return _rate_on_two_workers(self.patches, method)
+
+    track_rate_on_two_workers.unit = "patches a second"
+
+
+def _write_image(root, path) -> None:
+    """Four bands of 10 m under the whole hive, tiled and deflated as Sentinel-2's are."""
+    rasterio, pyproj = harness.peer("rasterio"), harness.peer("pyproj")
+    parts = list(map("".join, itertools.product("1234", repeat=5)))
+    ids = [leaf.id + part for leaf in lc.open_hive(root).leaves() for part in parts]
+    lon, lat = lc.morton.to_lonlat(lc.morton.from_decimal(ids))
+    crs = 32601 + int((lon.mean() + 180) // 6)
+    x, y = pyproj.Transformer.from_crs(4326, crs, always_xy=True).transform(lon, lat)
+    width, height = (int(np.ptp(axis) / 10) + 100 for axis in (x, y))
+    transform = rasterio.Affine(10, 0, x.min() - 500, 0, -10, y.max() + 500)
+    profile = {"tiled": True, "compress": "deflate", "crs": crs, "transform": transform}
+    with rasterio.open(path, "w", "GTiff", width, height, 4, dtype="uint16", **profile) as file:
+        for band in range(4):
+            noise = np.random.default_rng(band).integers(1000, 1256, (height, width), "u2")
+            file.write(noise, band + 1)
+
+
+class PatchesWithImagery:
+    """The image of one leaf fits a worker's cache of blocks, and that of 16 is far larger."""
+
+    params = (["fork"], [1]) if harness.QUICK else (["fork", "spawn"], [1, LEAVES])
+    param_names = ("workers", "leaves")
+    timeout = 600
+
+    def setup(self, method, leaves):
+        root = harness.synthetic_hive("atl03", leaves)
+        image = harness.generated(f"four-bands-{leaves}.tif", functools.partial(_write_image, root))
+        self.patches = lc.CubeDataset(
+            root, FIELD, 32, cache_bytes=SMALL_CACHE, rasters={"s2": image}
+        )
+
+    def track_rate_on_two_workers(self, method, leaves):
+        return _rate_on_two_workers(self.patches, method)
 
     track_rate_on_two_workers.unit = "patches a second"
 
@@ -138,3 +180,9 @@ COMPARISONS = (harness.Comparison("dataset: random 64 x 64 patches", _random_chu
 
 class DatasetRatios(harness.Ratios):
     comparisons = COMPARISONS
+
+
+if __name__ == "__main__":
+    for case in itertools.product(*PatchesWithImagery.params):
+        (benchmark := PatchesWithImagery()).setup(*case)
+        print(*case, f"{benchmark.track_rate_on_two_workers(*case):.0f} patches a second")

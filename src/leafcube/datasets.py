@@ -44,6 +44,8 @@ class CubeDataset(Patches):
     - ``id``, ``lon``, ``lat``: the patch's decimal morton id, and its centre in degrees.
     - ``ground``, only above the ground: (side, side) float32 heights, NaN where there is none.
     - ``targets``, only if asked for: a (side, side) float32 map by name, NaN without a value.
+    - ``rasters``, only if asked for: by name, float32 (side, side, bands), or (bands, side, side).
+    - ``cell_lon``, ``cell_lat``, only with ``positions``: (side, side) centres in degrees.
     - ``doubtful_weight``, only with ``when=``: the weight that straddles a bound of the period.
 
     Parameters
@@ -67,6 +69,12 @@ class CubeDataset(Patches):
         Names of metrics or dense variables, as for `Hive.pixel_metrics`, with that ``ground``.
     reference
         A surface, as for `Hive.pixel_metrics`. It adds ``dh`` to the targets.
+    rasters, resampling
+        Images by name, such as ``{"s2": "image.tif"}``, in any CRS; NaN where they have no data.
+        A cell takes its centre's ``"nearest"`` pixel (the default for whole numbers), the
+        ``"bilinear"`` value there (for others), or its ``"mean"``. A dict chooses by name.
+    positions
+        Give each cell's longitude and latitude.
     min_fill
         The least share of a patch's cells that were observed. A patch always has one.
     bbox, geometry, ids
@@ -109,9 +117,9 @@ class CubeDataset(Patches):
 class PairDataset(Patches):
     """Aligned patches of two fields, on one grid and one height axis, for ``DataLoader``.
 
-    The grid is that of the hive with the coarser cells. ``dataset[i]`` has ``z0``, ``id``, ``lon``
-    and ``lat`` once, and every other key of a `CubeDataset` patch for each side: ``weight_a``,
-    ``weight_b``, ``mask_a``, ``mask_b``, ``clipped_weight_a`` and so on. The arguments that are
+    The grid is that of the hive with the coarser cells. ``dataset[i]`` has ``z0``, ``id``, the
+    positions and ``rasters`` once, and every other key of a `CubeDataset` patch for each side:
+    ``weight_a``, ``weight_b``, ``mask_a``, ``mask_b`` and so on. The arguments that are
     not listed are those of `CubeDataset`, and the same ones give the same splits.
 
     Parameters

@@ -473,7 +473,8 @@ class Hive:
 
         The arguments and errors are those of `pixel_metrics`. A table costs what its cells cost,
         however far apart they lie. A metric with an axis has a column for each step, such as
-        ``pavd_0`` and ``pavd_5``. ``attrs`` says how the values were defined.
+        ``pavd_0`` and ``pavd_5``. ``attrs`` says how the values were defined. ``rasters`` and
+        ``resampling``, as for `CubeDataset`, add a column for each band, such as ``s2_nir``.
 
         Examples
         --------

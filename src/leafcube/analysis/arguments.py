@@ -31,6 +31,13 @@ Crs: TypeAlias = Union[str, int, "pyproj.CRS"]
 """``"auto"``, or anything that pyproj takes."""
 Raster: TypeAlias = Union[str, os.PathLike[str], "xr.DataArray", "xr.Dataset"]
 """A map with a reference system, or the path of one."""
+Rasters: TypeAlias = Mapping[
+    str, Union[str, os.PathLike[str], "xr.DataArray", Sequence[str | os.PathLike[str]]]
+]
+"""Images by name: each a path, a URL, an array, or a list of tiles."""
+_Method: TypeAlias = Literal["nearest", "bilinear", "mean"]
+Resampling: TypeAlias = _Method | Mapping[str, _Method]
+"""How rasters are sampled on a cell: one way for all, or by name."""
 ChunkSizes: TypeAlias = Literal["auto"] | int | Sequence[int] | Mapping[str, int | Literal["auto"]]
 """A size in pixels, (y, x), or sizes by dimension."""
 GroundSource: TypeAlias = Union[Literal["auto", "waveform", "photons"], "SurfaceLike"]
@@ -97,13 +104,18 @@ class MetricKeywords(TypedDict, total=False):
     by: Literal["pass", "month", "year"] | None
 
 
+class RasterKeywords(TypedDict, total=False):
+    rasters: Rasters | None
+    resampling: Resampling | None
+
+
 class CubeKeywords(BinKeywords, GridKeywords): ...
 
 
 class PixelKeywords(MetricKeywords, GridKeywords): ...
 
 
-class CellKeywords(MetricKeywords, LimitKeywords): ...
+class CellKeywords(MetricKeywords, LimitKeywords, RasterKeywords): ...
 
 
 class ZoneKeywords(MetricKeywords, ThreadKeywords): ...
@@ -128,7 +140,7 @@ class TensorKeywords(_WindowKeywords, ThreadKeywords, total=False):
     out: NDArray[Any] | None
 
 
-class PatchKeywords(_WindowKeywords, total=False):
+class PatchKeywords(_WindowKeywords, RasterKeywords, total=False):
     """The options of both datasets, which `CubeDataset` describes."""
 
     z_axis: Literal["first", "last"]
@@ -140,6 +152,7 @@ class PatchKeywords(_WindowKeywords, total=False):
     fractions: Sequence[float]
     seed: int
     split_order: int | None
+    positions: bool
     cache_bytes: int
 
 

@@ -10,12 +10,14 @@ from numpy.typing import ArrayLike
 
 from leafcube.analysis import requests
 from leafcube.analysis.arguments import (
+    MAX_BYTES,
     BinKeywords,
     Fields,
     GridKeywords,
     LimitKeywords,
     MetricKeywords,
     Names,
+    RasterKeywords,
     ThreadKeywords,
     Where,
     split,
@@ -23,6 +25,7 @@ from leafcube.analysis.arguments import (
 from leafcube.analysis.intersection import common_selection
 from leafcube.analysis.targets.grid.options import GridOptions
 from leafcube.analysis.targets.grid.survey import result
+from leafcube.analysis.targets.imagery import Imagery
 from leafcube.analysis.targets.table import rows
 from leafcube.geo.vector import Geometry
 from leafcube.readers.hive.catalog import Catalog
@@ -91,10 +94,11 @@ def pixel_metrics(
 def cell_metrics(
     catalog: Catalog, field: AnyField, names: Names | None, where: Where, options: Options
 ) -> pd.DataFrame:
-    own, limits = split(options, MetricKeywords, LimitKeywords)
-    return rows.of_cells(
-        requests.metrics(catalog, field, names, where.of(catalog), **own), **limits
-    )
+    own, limits, images = split(options, MetricKeywords, LimitKeywords, RasterKeywords)
+    request = requests.metrics(catalog, field, names, where.of(catalog), **own)
+    imagery = Imagery.checked(request.scan.order, catalog.latitude, **images)
+    table = rows.of_cells(request, **limits)
+    return table if imagery is None else imagery.added_to(table, limits.get("max_bytes", MAX_BYTES))
 
 
 def point_metrics(

@@ -1,5 +1,6 @@
 """A list of square patches, each read from one sensor or from several."""
 
+import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,14 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from leafcube import _checks, pool
+from leafcube import _checks, morton, pool
 from leafcube._warnings import warn
 from leafcube.analysis import requests
-from leafcube.analysis.arguments import BoundingBox, Fields, GroundSource, Ids, Names
+from leafcube.analysis.arguments import (
+    BoundingBox,
+    Fields,
+    GroundSource,
+    Ids,
+    Names,
+    Rasters,
+    Resampling,
+)
 from leafcube.analysis.datums import in_one_datum
+from leafcube.analysis.targets.imagery import Imagery, centres
 from leafcube.analysis.targets.patches.census import Choice, take_census
 from leafcube.analysis.targets.patches.reader import Measuring, Patch, PatchReader, window_start
-from leafcube.cells import id_and_centre
+from leafcube.cells import Indices, id_and_centre
 from leafcube.geo.vector import Geometry
 from leafcube.readers.hive.area import Selection
 from leafcube.readers.hive.catalog import Catalog
@@ -54,6 +64,13 @@ class Sensor(NamedTuple):
         return Measuring(self.catalog, scan.fields, order, ground, targets)
 
 
+@functools.lru_cache(4)
+def _ranks(depth: int) -> Indices:
+    """Return the rank of the cell at each row and column of a patch."""
+    rows, columns = np.indices((2**depth, 2**depth))
+    return np.asarray(morton.rowcol_to_rank(rows, columns, depth), np.int64)
+
+
 class Patches:
     """A map-style dataset. ``sensors`` go by the ending of their keys in a patch."""
 
@@ -72,6 +89,9 @@ class Patches:
         fractions: Sequence[float] = (0.8, 0.1, 0.1),
         seed: int = 0,
         split_order: int | None = None,
+        rasters: Rasters | None = None,
+        resampling: Resampling | None = None,
+        positions: bool = False,
         cache_bytes: int = 256 * 2**20,
         dtype: DTypeLike = "float32",
         **bins: Any,
@@ -91,6 +111,13 @@ class Patches:
         first, *others = catalogs = [sensor.catalog for sensor in sensors.values()]
         self._order = order = pixel_order - depth
         self._latitude, self._waits = first.latitude, any(c.store.waits for c in catalogs)
+        if positions not in (True, False):
+            raise TypeError(f"positions must be True or False, got {positions!r}")
+        self._depth, self._has_positions = depth, positions
+        self._imagery = Imagery.checked(pixel_order, self._latitude, rasters, resampling)
+        if self._imagery is not None:
+            options.check_size((side, side, self._imagery.band_count), np.dtype("float32"))
+            self._waits |= self._imagery.waits
         area_order = choice.area_order(order, min(c.manifest.shard_order for c in catalogs))
         areas = first.select(bbox, geometry, ids, order).areas
         selection = Selection(order, areas + tuple(a for c in others for a in c.areas))
@@ -149,4 +176,17 @@ class Patches:
         for (ending, reader), cells in zip(self._readers.items(), sides, strict=True):
             own = reader.patch(cells, z0, z_first=self._z_first)
             found |= {key + ending: value for key, value in own.items()}
-        return found | {"z0": z0, "id": name, "lon": lon, "lat": lat}
+        found |= {"z0": z0, "id": name, "lon": lon, "lat": lat}
+        return found | self._by_place(patch) if self._imagery or self._has_positions else found
+
+    def _by_place(self, patch: int) -> Patch:
+        """Return what depends only on where a patch's cells lie."""
+        cells = (patch << 2 * self._depth) + _ranks(self._depth)
+        lon, lat = centres(cells, self._order + self._depth, self._latitude)
+        found: Patch = {"cell_lon": lon, "cell_lat": lat} if self._has_positions else {}
+        if self._imagery is not None:
+            found["rasters"] = {
+                name: bands if self._z_first else np.moveaxis(bands, 0, -1).copy()
+                for name, bands in self._imagery.on(cells, lon, lat).items()
+            }
+        return found
