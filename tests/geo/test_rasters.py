@@ -164,6 +164,21 @@ def test_threads_forks_and_copies_read_alike(sources, remote):
     np.testing.assert_allclose(found, [places(seed)[2] for seed in range(4)] * 2, atol=0.02)
 
 
+def test_a_fork_shares_a_large_array_only_if_it_is_loaded(huge):
+    with rioxarray.open_rasterio(huge) as lazy:
+        part = lazy[:, :4200, :4200]
+        _inherited["raster"] = Raster.open(part, "dem")
+        with (
+            multiprocessing.get_context("fork").Pool(1) as fork,
+            pytest.raises(ValueError, match="path"),
+        ):
+            fork.apply_async(_sampled, [0]).get(60)
+        _inherited["raster"] = Raster.open(part.load(), "dem")
+    with multiprocessing.get_context("fork").Pool(1) as fork:
+        np.testing.assert_allclose(fork.apply_async(_sampled, [0]).get(60), places(0)[2], atol=0.02)
+    _inherited.clear()
+
+
 def test_what_cannot_be_read_is_named(sources, tmp_path):
     lon, lat, _ = places(2)
     with pytest.raises(FileNotFoundError, match="dem: .*absent.tif"):

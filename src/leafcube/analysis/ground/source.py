@@ -10,7 +10,6 @@ import numpy as np
 from leafcube.analysis.ground import classified, photons, waveforms
 from leafcube.analysis.ground.sites import Found
 from leafcube.cells import cell_size
-from leafcube.formats.hive.datum import GROUND
 from leafcube.geo.surface import Heights, heights_of
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.readers.hive.scan import Scan
@@ -31,9 +30,7 @@ def described(scan: Scan) -> list[Field]:
 
 def surface_under(scan: Scan, surface: Any, name: str) -> Heights:
     """Check the outside surface of the argument ``name``, in the datum of a scan's heights."""
-    is_relative = any(field.reference for field in described(scan))
-    datum = GROUND if is_relative else scan.datum
-    return heights_of(surface, datum, name, scan.order, scan.latitude)
+    return heights_of(surface, scan.datum, name, scan.order, scan.latitude)
 
 
 @dataclass(frozen=True, slots=True)
