@@ -46,6 +46,7 @@ def test_a_second_field_takes_neither_the_datum_nor_the_product_of_the_first(tmp
     first, second = (hive.cube(field, resolution=2).attrs for field in ("h_tdigest", "survey"))
     assert first["vertical_datum"] == "WGS84 ellipsoid"
     assert "vertical_datum" not in second
+    assert (first["dataset"], second.get("dataset")) == ("ATL03", None)
 
 
 def test_heights_of_no_datum_never_join_others_silently(tmp_path):

@@ -100,6 +100,16 @@ def test_a_conversion_cut_off_at_any_step_loses_nothing_and_is_finished_by_a_rer
             assert json.loads(resumed[key])[part] == json.loads(unbroken[key])[part]
 
 
+def test_a_format_1_field_keeps_the_large_delta_that_it_never_recorded():
+    write(store := {}, (np.full(9000, 10), np.full(9000, 20), np.arange(9000) / 9), delta=1e5)
+    manifest = json.loads(older(store, 1)["morton_hive.json"])
+    del manifest["leafcube"]["deltas"]
+    store["morton_hive.json"] = json.dumps(manifest).encode()
+    write(store, ([10], [20], [1]), if_exists="append")
+    ((_, rows),) = lc.read_ragged(lc.open_hive(store).leaves()[0].store, "h_tdigest")
+    assert len(rows) == 9001
+
+
 def table(name, points, **facts):
     return Source(name, [Points(*points)], location=name, content=name, **facts)
 

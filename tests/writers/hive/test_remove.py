@@ -1,6 +1,7 @@
 """Taking sources out, and putting others in their place."""
 
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -128,6 +129,27 @@ def test_files_of_one_name_are_told_apart_by_their_folders(tmp_path):
         lc.remove(store, "tile.laz")
     assert lc.remove(store, second).points == 7
     assert list(lc.open_hive(store).sources.name) == ["tile.laz"]
+
+
+def test_a_file_read_with_other_filters_adds_only_other_points():
+    def add(rows, if_exists="append"):
+        points = [Points(*np.array(GOOD)[:, rows])]
+        source = Source("a.las", points, location="a.las", content="1", filters=str(rows))
+        write_sources(store, [source], WriteOptions(orders=SMALL, if_exists=if_exists))
+        return lc.open_hive(store).sources.points.tolist()
+
+    store = {}
+    assert (add(slice(50)), add(slice(50, 90))) == ([50], [90])
+    with pytest.raises(ValueError, match="read with other options, and some would count twice"):
+        add(slice(None))
+    assert add(slice(None), "replace") == [200]
+
+
+def test_an_archive_is_removed_by_its_path(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("trees.csv", "lon,lat,z\n10,20,3\n")
+    lc.ingest(tmp_path / "a.zip", store := {}, orders=SMALL)
+    assert lc.remove(store, tmp_path / "a.zip").sources == ("trees.csv",)
 
 
 def test_what_is_not_there_is_not_removed(tmp_path):

@@ -41,7 +41,9 @@ class Entry:
     location: str | None = None
     """A `token` of the file's path or URL."""
     content: str | None = None
-    """A `token` of the filters that it was read with and, unless it is a granule, of its bytes."""
+    """A `token` of the file's bytes, unless it is known by its pass."""
+    filters: str | None = None
+    """A `token` of the options that chose its points."""
     is_cut: bool = False
     """Whether only an area of it was read."""
     is_counted: bool = False
@@ -145,8 +147,8 @@ def families(entries: Sequence[Entry]) -> list[int]:
     """Give the same number to entries that may have been offered the same points."""
     groups = _Groups(entries)
     groups.join_passes("beam", slack=_SECOND // 100)
-    cut = {entry.content for entry in entries if entry.is_cut}
-    groups.join_equal(e.content if e.content in cut and not e.is_pass else None for e in entries)
+    cut = {entry.content for entry in entries if entry.is_cut} - {None}
+    groups.join_equal((e.content, e.filters) if e.content in cut else None for e in entries)
     return list(map(groups.root, range(len(entries))))
 
 
@@ -160,7 +162,7 @@ def labels(entries: Sequence[Entry]) -> list[str]:
     groups.join_passes("beam", slack=None)
     groups.join_passes("name", slack=_ORBIT)
     groups.join_equal(None if e.is_pass else (e.name, e.location) for e in entries)
-    groups.join_equal(None if e.is_pass else e.content for e in entries)
+    groups.join_equal(entry.content for entry in entries)
     roots = list(map(groups.root, range(len(entries))))
     firsts: dict[int, tuple[str, str]] = {}
     for root, entry in zip(roots, entries, strict=True):

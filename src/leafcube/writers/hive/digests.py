@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from leafcube import cells as ranges
 from leafcube import morton, pool
 from leafcube.formats.hive import owners, time_words
-from leafcube.formats.hive.fields import FieldRecord
+from leafcube.formats.hive.fields import DEFAULT_DELTA, FieldRecord
 from leafcube.formats.hive.leaf_documents import Orders
 from leafcube.formats.hive.owners import MIXED
 from leafcube.formats.hive.sources import UNNAMED, Entry
@@ -100,9 +100,16 @@ class FieldWrite:
     """The work of encoding one field of one leaf."""
 
     def __init__(
-        self, field: FieldRecord, plan: Plan, incoming: Incoming, old: StoredField | None
+        self,
+        field: FieldRecord,
+        plan: Plan,
+        incoming: Incoming,
+        old: StoredField | None,
+        where: str,
     ) -> None:
         self.field, self.plan, self.incoming, self.old = field, plan, incoming, old
+        self.where = where
+        """Names the field and the leaf, for messages."""
         self.orders: Orders = incoming.orders
         self.formats = field_formats(self.orders, field)
         self.added = {entry.number: entry for _, entry in plan.added}
@@ -151,9 +158,18 @@ class FieldWrite:
         offsets = boundaries(points.words)
         ranks = nested(points.words[offsets[:-1]], orders.cell) % orders.leaf_cells
         runs = Runs(ranks, offsets, points.pairs, points.owners, points.times)
-        if not ranks.size or (points.counts is None and not self.sifted | self.plan.doubtful):
+        is_compared = self.sifted or self.plan.doubtful or self.plan.earlier_readings
+        if not ranks.size or (points.counts is None and not is_compared):
             return Owned(runs)
         rows, counts = Rows.of(runs), points.counts
+        if self.plan.earlier_readings and (
+            n := repeats.read_twice(self.plan, self.entries, old, rows)
+        ):
+            raise ValueError(
+                f"{self.where} has points of {self.entries[n].name} that were read with other "
+                'options, and some would count twice; give if_exists="replace" and the options '
+                "that take all that you want"
+            )
         if self.plan.doubtful:
             done.met, done.cleared = repeats.evidence(self.plan, self.entries, old, rows)
         has_weight, kept = rows.pairs[:, 1] > 0, np.ones(len(points), bool)
@@ -182,6 +198,14 @@ class FieldWrite:
             receipts["count"] = np.maximum(receipts["count"], 1)
         return Owned(rows.at(kept & has_weight).runs(), receipts)
 
+    def _delta(self, old: Owned) -> float:
+        """Format 1 recorded no delta, but an unusually large digest shows a greater one."""
+        if all(entry.older_format != 1 for entry in self.entries.values()):
+            return self.field.delta
+        largest = int(np.diff(old.runs.offsets).max(initial=0))
+        is_unknown = self.field.delta == DEFAULT_DELTA and largest > 1.5 * DEFAULT_DELTA
+        return 2.0 * largest if is_unknown else self.field.delta
+
     def _encode(self, slots: range) -> _Done:
         plan, size = self.plan, self.orders.chunk_cells
         old = (self.old and self.old.read(slots)) or StoredField.nothing(self.field)
@@ -190,7 +214,7 @@ class FieldWrite:
             old, cells = self._reduced(old, done)
             changed = set(np.unique(cells // size).tolist())
         new = self._offered(slots, old, done)
-        held = owned.with_points(old, new, self.entries, self.added, self.field.delta)
+        held = owned.with_points(old, new, self.entries, self.added, self._delta(old))
         runs, receipts = held.runs, held.receipts[np.argsort(held.receipts["cell"], kind="stable")]
         done.after, done.has_receipts = self._tally(held), bool(receipts.size)
         columns: list[NDArray[Any]] = [runs.pairs.astype(np.float32, copy=False)]
@@ -261,8 +285,8 @@ class FieldWrite:
             budget=_POINTS_IN_HAND,
         )
 
-    def run(self, where: str, threads: int) -> FieldWritten:
-        """Encode the field. A plan that cannot be kept is a ``ValueError`` about ``where``."""
+    def run(self, threads: int) -> FieldWritten:
+        """Encode the field. A plan that cannot be kept is a ``ValueError``."""
         builders, groups = [ArrayBuilder(form) for form in self.formats.values()], []
         try:
             for done in self._groups(threads):
@@ -273,14 +297,15 @@ class FieldWrite:
                 groups.append(done)
         except InseparableError as error:
             raise ValueError(
-                f"points of {self.entries[error.args[0]].name} were merged with others in {where}, "
-                "in a cell that had more than its digest keeps, and cannot be told apart; remove "
-                "all of those sources together, or write the field anew with a larger delta="
+                f"points of {self.entries[error.args[0]].name} were merged with others in "
+                f"{self.where}, in a cell that had more than its digest keeps, and cannot be told "
+                "apart; remove all of those sources together, or write the field anew with a "
+                "larger delta="
             ) from None
         met = {number for done in groups for number in done.met}
         if unclear := met.difference(*(done.cleared for done in groups)):
             raise ValueError(
-                f"{where} has points from before hives recorded their sources, and those of "
+                f"{self.where} has points from before hives recorded their sources, and those of "
                 f"{self.entries[min(unclear)].name} may be among them; write to another field= or "
                 f"hive, or remove the source {UNNAMED!r} and ingest all its files again"
             )

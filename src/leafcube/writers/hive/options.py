@@ -55,7 +55,9 @@ class Source:
     location: str | None = None
     """The file's full path or URL, of which only a hash is stored."""
     content: str | None = None
-    """Differs between readings with other filters and, except for granules, with other bytes."""
+    """A hash of the bytes of a file that is not a granule."""
+    filters: str | None = None
+    """Spells out the options, other than the area, that chose its points."""
     area: Area | None = None
     """Tells the positions that were kept, if not all were. It must take or leave whole cells."""
 

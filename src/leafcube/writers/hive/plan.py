@@ -42,6 +42,8 @@ class Plan:
     """Entries of one family may have the same points, which must count once."""
     doubtful: set[int] = field(default_factory=set)
     """The added entries whose points an older hive format may have stored without their name."""
+    earlier_readings: dict[int, list[int]] = field(default_factory=dict)
+    """For an added entry, the stored ones that took points from its file by other options."""
     replaces: bool = False
     spared: int = 0
     """The points that were not added because a newer release has them."""
@@ -57,8 +59,8 @@ class Plan:
     @property
     def needs_centroids(self) -> bool:
         """Whether only the stored digests can tell what it changes, and if it can be done."""
-        sifts = self.dropped or self.cuts or self.outdated or self.families or self.doubtful
-        return bool(sifts) and not self.starts_afresh
+        sifts = self.dropped, self.cuts, self.outdated, self.families, self.doubtful
+        return any((*sifts, self.earlier_readings)) and not self.starts_afresh
 
 
 def entry_of(source: Source) -> Entry:
@@ -67,7 +69,7 @@ def entry_of(source: Source) -> Entry:
     first, last = time_words.to_internal(utc).astype(np.int64).T
     content = source.content and sources.token(source.content)
     if source.beam is not None and not first.size:  # a granule with no times is a mere file
-        content = sources.token(source.content, source.beam, source.location)
+        content = sources.token(source.beam, source.location)
     return Entry(
         name=source.name or UNNAMED,
         product=source.product,
@@ -76,6 +78,7 @@ def entry_of(source: Source) -> Entry:
         spans=ranges.merged(first, last + 1),
         location=source.location and sources.token(source.location),
         content=content,
+        filters=sources.token(source.filters) if source.filters else None,
         is_cut=source.area is not None,
     )
 
@@ -268,6 +271,17 @@ class Planner:
         for entry, family in zip(entries, families, strict=True):
             if sizes[family] > 1 and family in new:
                 plan.families[entry.number] = family
+        by_file = defaultdict(list)
+        for entry, family in zip(kept, families, strict=False):
+            by_file[entry.content or family].append((entry, family))
+        for entry, family in zip(added, families[len(kept) :], strict=True):
+            # Other options may put a shot in another cell, where it would not be recognised.
+            if others := [
+                old.number
+                for old, its in by_file.get(entry.content or family, ())
+                if its != family or (entry.is_counted and old.filters != entry.filters)
+            ]:
+                plan.earlier_readings[entry.number] = others
         for old in (entry for entry in kept if entry.older_format):
             is_summed = old.older_format == 1  # whose fingerprints may stand for several files
             plan.doubtful |= {

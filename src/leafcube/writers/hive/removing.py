@@ -1,5 +1,6 @@
 """Taking sources out of a hive."""
 
+import functools
 import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -45,15 +46,21 @@ class Removed:
 def _identity(entry: Entry) -> tuple[object, ...]:
     """Return what is the same for the entries that one reading made in all leaves."""
     days = entry.period[0] >> 46 if entry.is_pass else None
-    return entry.name, entry.location, entry.content, entry.version, entry.beam, days
+    return entry.name, entry.location, entry.content, entry.filters, entry.version, entry.beam, days
 
 
 def _meant(name: str, labelled: Sequence[tuple[Entry, str]]) -> set[str]:
     """Return the labels that a label, a file's path or a file's name may stand for."""
     address = name.partition("?")[0] if "://" in name else str(Path(name).expanduser().resolve())
-    place, base = sources.token(address), Path(name.partition("?")[0]).name
+    base = Path(name.partition("?")[0]).name
+
+    @functools.cache
+    def is_there(file: str, location: str | None) -> bool:
+        """An archive stands for the file in it."""
+        return location in map(sources.token, (address, f"{address}/{file}", f"{name}/{file}"))
+
     named = {label for entry, label in labelled if entry.name == name}
-    placed = {label for entry, label in labelled if entry.location == place}
+    placed = {label for entry, label in labelled if is_there(entry.name, entry.location)}
     if any(label == name for _, label in labelled):
         return {name}
     return named or placed or {label for entry, label in labelled if entry.name == base}

@@ -92,7 +92,7 @@ def _in_merged(plan: Plan, entries: Mapping[int, Entry], old: Owned, new: Offere
         for other in np.unique(rows.owners).tolist():
             found = np.bincount(places[inside & (rows.owners == other)], minlength=own.size)
             # Other filters keep other photons, and more photons cannot all be there.
-            if entries[other].content != entry.content or (found > own["points"]).any():
+            if entries[other].filters != entry.filters or (found > own["points"]).any():
                 raise InseparableError(number)
         held[at[inside]] = True
     return held
@@ -126,6 +126,22 @@ def sifted(plan: Plan, entries: Mapping[int, Entry], old: Owned, new: Offered) -
         own = new.rows.owners == number
         is_spared[own] |= within(spans, new.rows.at(own).instants)
     return ~(is_stored | is_spared), is_spared
+
+
+def read_twice(plan: Plan, entries: Mapping[int, Entry], old: Owned, new: Rows) -> int | None:
+    """Return an added entry that may share points with a reading of its file by other options."""
+    rows = Rows.of(old.runs)
+    for number, earlier in plan.earlier_readings.items():
+        own, theirs = new.at(new.owners == number), rows.at(np.isin(rows.owners, earlier))
+        receipts = old.receipts[np.isin(old.receipts["owner"], earlier)]
+        if any(entries[n].timeline is None for n in (number, *earlier)):
+            own, theirs = own._replace(times=None), theirs._replace(times=None)
+        if (
+            np.isin(own.cells, receipts["cell"]).any()
+            or np.isin(hashed(own.cells, own.keys()), hashed(theirs.cells, theirs.keys())).any()
+        ):
+            return number
+    return None
 
 
 def evidence(

@@ -72,7 +72,7 @@ class Version:
         shares = [(share, entry.number) for share, entry in plan.added]
         incoming = Incoming(root.options, self.key, shares, timed=field.timed)
         where = f"field {field.name!r} of {root.leaf(self.key).name}"
-        written = FieldWrite(field, plan, incoming, stored).run(where, threads)
+        written = FieldWrite(field, plan, incoming, stored, where).run(threads)
         self._arrays |= written.arrays
         if written.entries:
             self.entries[field.name] = written.entries

@@ -74,12 +74,12 @@ def _above(surface: Surface, source: PointSource, batches: Iterable[Points]) -> 
 
 def hive_source(source: PointSource, stream: Stream, surface: Surface | None = None) -> Source:
     """Describe one of a file's streams, so that a hive knows it again."""
-    file, batches, content = source.file, stream.batches, _filters(source)
+    file, batches, content = source.file, stream.batches, None
     if stream.beam is None:
         # A file that its header shows to miss the area is not read for its hash either.
         first = list(itertools.islice(batches, 1))
         batches = itertools.chain(first, batches)
-        content = f"{_hash_of(file)} {content}" if first else ""
+        content = _hash_of(file) if first else None
     area = source.area if source.area and source.area.outline else None
     return Source(
         re.split(r"[/\\]", file.name)[-1],
@@ -90,7 +90,8 @@ def hive_source(source: PointSource, stream: Stream, surface: Surface | None = N
         beam=stream.beam,
         spans=stream.spans,
         location=file.stored.name,
-        content=content if content or stream.beam else None,
+        content=content,
+        filters=_filters(source),
         area=area and dataclasses.replace(area, tile=None).holds,
     )
 
