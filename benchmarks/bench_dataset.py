@@ -131,9 +131,7 @@ class PatchesWithImagery:
     def setup(self, method, leaves):
         root = harness.synthetic_hive("atl03", leaves)
         image = harness.generated(f"four-bands-{leaves}.tif", functools.partial(_write_image, root))
-        self.patches = lc.CubeDataset(
-            root, FIELD, 32, cache_bytes=SMALL_CACHE, rasters={"s2": image}
-        )
+        self.patches = lc.CubeDataset(root, FIELD, 32, rasters={"s2": image})
 
     def track_rate_on_two_workers(self, method, leaves):
         return _rate_on_two_workers(self.patches, method)

@@ -44,6 +44,11 @@ class Cache(Generic[V]):
                 self._entries[key] = value, (cost := min(cost, self._budget))
                 self._charge(cost - old)
 
+    def grow(self, budget: int) -> None:
+        """Raise the budget, if it is lower."""
+        with self._lock:
+            self._budget = max(self._budget, budget)
+
     def _charge(self, cost: int) -> None:
         self._held += cost
         while self._held > self._budget:

@@ -85,7 +85,8 @@ class CubeDataset(Patches):
     split_order
         The order of those areas. By default three below a leaf's, or the patches' if coarser.
     cache_bytes
-        The most that each process keeps of opened leaves and decoded chunks.
+        The most that each process keeps of opened leaves and decoded chunks. With ``rasters``,
+        half of it, and at least 64 MiB, is for their blocks.
 
     Raises
     ------

@@ -9,6 +9,8 @@ import rasterio
 import rioxarray
 
 import leafcube as lc
+from leafcube._cache import Cache
+from leafcube.geo import gdal
 
 WEST, NORTH, PIXELS = 364_000, 4_307_000, 600
 TO_UTM = pyproj.Transformer.from_crs(4326, 32618, always_xy=True).transform
@@ -89,6 +91,14 @@ def test_classes_are_not_blended_unless_asked(site):
     blended, means = (read(resampling=r)["rasters"]["c"] for r in ("bilinear", {"c": "mean"}))
     assert np.nanmean(means) == pytest.approx(45, abs=2)
     assert np.nanstd(means) < np.nanstd(blended) < np.nanstd(patch["rasters"]["c"])
+
+
+def test_a_second_epoch_reads_no_block_again_if_the_cache_has_room(site, monkeypatch):
+    monkeypatch.setattr(gdal, "_cache", Cache(0))
+    dataset = lc.CubeDataset(site / "fine", rasters={"r": site / "ramps.tif"}, cache_bytes=2**24)
+    first = [patch["rasters"] for patch in dataset]
+    monkeypatch.delattr(rasterio, "open")
+    np.testing.assert_equal([patch["rasters"] for patch in dataset], first)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -25,6 +25,7 @@ from leafcube.analysis.targets.imagery import Imagery, centres
 from leafcube.analysis.targets.patches.census import Choice, take_census
 from leafcube.analysis.targets.patches.reader import Measuring, Patch, PatchReader, window_start
 from leafcube.cells import Indices, id_and_centre
+from leafcube.geo import gdal
 from leafcube.geo.vector import Geometry
 from leafcube.readers.hive.area import Selection
 from leafcube.readers.hive.catalog import Catalog
@@ -99,7 +100,9 @@ class Patches:
         # A loader's workers already share out the cores.
         options = TensorOptions.checked(**bins, dtype=dtype, threads=1)
         choice = Choice.checked(min_fill, split, fractions, seed, split_order)
-        cache_bytes = _checks.integer("cache_bytes", cache_bytes, 0) // len(sensors)
+        cache_bytes = _checks.integer("cache_bytes", cache_bytes, 0)
+        self._raster_bytes = cache_bytes // 2 if rasters else 0
+        cache_bytes = (cache_bytes - self._raster_bytes) // len(sensors)
         side, n_bins = _checks.integer("side", side, 1), options.rule.n_bins
         if side != 2 ** (depth := side.bit_length() - 1):
             raise ValueError(f"side must be a power of two, got {side}")
@@ -185,6 +188,7 @@ class Patches:
         lon, lat = centres(cells, self._order + self._depth, self._latitude)
         found: Patch = {"cell_lon": lon, "cell_lat": lat} if self._has_positions else {}
         if self._imagery is not None:
+            gdal.cache().grow(self._raster_bytes)  # here, since each worker has its own
             found["rasters"] = {
                 name: bands if self._z_first else np.moveaxis(bands, 0, -1).copy()
                 for name, bands in self._imagery.on(cells, lon, lat).items()
