@@ -3,11 +3,12 @@
 import h5py
 import numpy as np
 import pytest
+import shapely
 
 import leafcube as lc
 from tests.readers.points import tracks
 from tests.readers.points.support import array_attributes, digests
-from tests.readers.points.test_products import real
+from tests.readers.points.test_products import nasa, real
 from tests.support.webserver import WebServer
 from tests.writers.support import files, run
 
@@ -89,6 +90,34 @@ def test_a_version_is_found_wherever_a_subset_keeps_it(tmp_path, arrays, name, a
         file.attrs.update(attributes)
     lc.ingest(tmp_path / name, root := {}, orders=SMALL)
     assert lc.open_hive(root).sources["version"].dropna().tolist() == [version][: bool(version)]
+
+
+@pytest.mark.parametrize("pattern", ["gedi/redwood_GEDI02_A*", "gedi/GEDI02_A*"])
+def test_l2a_alone_gives_nasas_ground_and_heights(pattern):
+    names = "lon_lowestmode", "lat_lowestmode", "elev_lowestmode", "rh", "quality_flag"
+    *columns, flags = nasa(pattern, *names)
+    lon, lat, ground, rh = (column[flags == 1] for column in columns)
+    lc.ingest(real(pattern), root := {})
+    hive = lc.open_hive(root)
+    found = hive.point_metrics(lon=lon, lat=lat)
+    np.testing.assert_allclose(found["ground"], ground, atol=0.005)
+    np.testing.assert_allclose(found["canopy_height"], rh[:, 98], atol=0.005)
+    each = hive.cell_metrics(names=["rh25", "rh50", "rh98", "rh100"])
+    assert len(each) == lon.size
+    for percent in (25, 50, 98, 100):
+        np.testing.assert_allclose(
+            np.sort(each[f"rh{percent}"]), np.sort(rh[:, percent]), atol=0.005
+        )
+
+
+def test_biomass_for_a_polygon_is_two_calls():
+    lc.ingest(real("gedi/GEDI04_A*"), root := {})
+    hive, world = lc.open_hive(root), [shapely.box(-179, -60, 0, 60), shapely.box(0, -60, 179, 60)]
+    assert hive.polygon_metrics(polygons=world)["mean"].max() == pytest.approx(35.476, abs=1e-3)
+    assert array_attributes(root, "agbd")["units"] == "Mg/ha"
+    assert hive.sources[["product", "version"]].to_numpy().tolist() == [["GEDI04_A", "002_002_01"]]
+    with pytest.raises(ValueError, match="agbd"):
+        hive.cell_metrics(names=["canopy_height"])
 
 
 def test_a_reference_is_taken_off_each_point_and_recorded(tmp_path, arrays):

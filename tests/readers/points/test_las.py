@@ -112,7 +112,7 @@ def test_points_far_from_their_crs_are_refused_until_it_is_confirmed(tmp_path, p
 
 def test_datums_that_differ_are_not_mixed(tmp_path):
     paths = [cloud(tmp_path / f"{code}.las", f"EPSG:26917+{code}") for code in (5703, 3855)]
-    with pytest.raises(ValueError, match="over NAVD88, and .* over EGM2008"):
+    with pytest.raises(ValueError, match="3855.las: converting heights .* needs PROJ.s grid"):
         heights(paths)
 
 
