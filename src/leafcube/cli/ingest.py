@@ -4,8 +4,7 @@ from typing import Any
 
 import click
 
-from leafcube.cli.options import _bbox as parse_bbox
-from leafcube.cli.options import storage_options
+from leafcube.cli.options import parse_bbox, storage_options
 from leafcube.cli.surfaces import surface_options
 from leafcube.geo import units
 from leafcube.readers.hive.latitude import LATITUDES

@@ -80,7 +80,7 @@ class AreaCommand(click.Command):
         return super().parse_args(ctx, with_boxes_joined(args))
 
 
-def _bbox(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
+def parse_bbox(ctx: click.Context, option: click.Parameter, text: str | None) -> Any:
     if text is not None and len(_numbers(text)) != 4:
         raise click.BadParameter(f"expected WEST,SOUTH,EAST,NORTH in degrees, got {text!r}")
     return text and _numbers(text)
@@ -151,7 +151,10 @@ area_options = _gathered(
     "area",
     {
         "bbox": click.option(
-            "--bbox", metavar="W,S,E,N", callback=_bbox, help="A box, in degrees, longitude first."
+            "--bbox",
+            metavar="W,S,E,N",
+            callback=parse_bbox,
+            help="A box, in degrees, longitude first.",
         ),
         "geometry": click.option("--geometry", metavar="FILE", help="Polygons in a vector file."),
         "ids": click.option(

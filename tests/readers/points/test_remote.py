@@ -114,6 +114,14 @@ def test_a_damaged_or_truncated_granule_is_named(granule, tmp_path):
             cells(f"{server.url}/short.h5")
 
 
+def test_a_granule_that_claims_too_many_rows_is_refused_at_once(tmp_path):
+    with h5py.File(tracks.save_chunked(tmp_path / "a.h5", tracks.atl03(metres=200)), "r+") as file:
+        for array in file["gt1l/heights"].values():
+            array.resize(2**50, axis=0)
+    with pytest.raises(lc.FormatError, match="claims more values"):
+        cells(tmp_path / "a.h5")
+
+
 def test_open_files_of_every_kind(granule, wanted, server):
     url, packed = f"{server.url}/a.h5", io.BytesIO(gzip.compress(granule.read_bytes(), 0))
     with granule.open("rb") as local, fsspec.open(url) as remote, gzip.open(packed) as stream:

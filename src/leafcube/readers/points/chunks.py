@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube import _checks, pool
+from leafcube.errors import FormatError
 from leafcube.readers.points.source import Input
 from leafcube.store.inputs import Seekable
 
@@ -33,6 +34,7 @@ _FIRST_BLOCK = 0, _BLOCK
 _METADATA_BLOCKS = 4
 _LARGEST_METADATA = 2**13
 _DEFLATE, _SHUFFLE = 1, 2
+_MOST_DEFLATION = 1032
 _BYTES_A_JOB = 2**18
 _PURPOSE = "hdf5", "Reading ICESat-2 and GEDI granules"
 
@@ -191,7 +193,7 @@ class _Part:
         except igzip.IsalError:
             data = np.empty(0, np.uint8)
         if data.size != size or not stream.eof:
-            raise ValueError(f"the chunk of {column.path} at row {self.corner[0]:,} is damaged")
+            raise FormatError(f"the chunk of {column.path} at row {self.corner[0]:,} is damaged")
         if column.is_shuffled and width > 1:
             data = np.stack(list(data.reshape(width, -1)), axis=1)
         inner = zip(self.region, self.corner, strict=True)
@@ -226,7 +228,7 @@ class Hdf5File:
     """An open granule. Any thread may read it."""
 
     def __init__(self, file: Input, threads: int | None = None) -> None:
-        self._threads = threads
+        self._threads, self._size = threads, file.size
         self._remote = None if file.local else _BlockFile(file)
         source = file.local or self._remote
         (self.root,) = self.together([lambda: _h5py().File(source, "r")])
@@ -250,6 +252,9 @@ class Hdf5File:
         """Return those of ``paths`` that are arrays of numbers."""
         wanted = list(dict.fromkeys(paths))
         found = self.together([functools.partial(Column.at, self.root, path) for path in wanted])
+        for column in found:
+            if column is not None and math.prod(column.shape) > _MOST_DEFLATION * self._size:
+                raise FormatError(f"{column.path} claims more values than the file could hold")
         return {p: column for p, column in zip(wanted, found, strict=True) if column is not None}
 
     def read(self, wanted: Mapping[R, tuple[Column, slice]]) -> dict[R, NDArray[Any]]:

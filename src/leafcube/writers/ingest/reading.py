@@ -22,7 +22,7 @@ R = TypeVar("R")
 Surface = Callable[[NDArray[Any], NDArray[Any]], NDArray[np.float64]]
 
 _FILES_AHEAD = 6
-_HASHED_WHOLE, _SAMPLES, _SAMPLE_BYTES = 2**28, 16, 2**14
+_SAMPLES, _SAMPLE_BYTES = 16, 2**12
 _NOT_FILTERS = ("area", "beam", "is_fill", "threads", "times")
 
 
@@ -37,9 +37,9 @@ def ahead(work: Callable[[S], R], sources: Sequence[S]) -> Generator[R, None, No
 
 
 def _hash_of(file: Input) -> str:
-    """Hash a file's bytes; those of a large or remote one, in samples from end to end."""
+    """Hash a file's bytes: a local table's all, and otherwise samples from end to end."""
     size, digest = file.size, xxhash.xxh3_128()
-    if size <= (_SAMPLES * _SAMPLE_BYTES if file.stored.waits else _HASHED_WHOLE):
+    if size <= _SAMPLES * _SAMPLE_BYTES or (file.kind == "CSV" and not file.stored.waits):
         with file.open() as stream:
             while part := stream.read(2**22):
                 digest.update(part)
