@@ -39,6 +39,7 @@ nav:
       - hives.md
       - heights.md
       - metrics.md
+      - change.md
       - cubes.md
       - tensors.md
       - plots.md

@@ -191,7 +191,7 @@ def wyoming(confidence):
     return pd.DataFrame({"ours": found.canopy_height, "h_canopy": theirs})
 
 
-def _table(header, rows):
+def print_table(header, rows):
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(f"{v:.2f}" if isinstance(v, float) else str(v) for v in row) + " |")
     print(flush=True)
@@ -209,7 +209,7 @@ def print_beams(**options):
         errors = found - [height, area, height, height]
         cells = [f"{a:+.1f} / {c:+.1f} / {d:+.1f}; {b:+.2f}" for a, b, c, d in errors]
         rows.append([name, f"{height:.1f}; {area:.2f}", *cells])
-    _table(["Forest", "True height; PAI", *labels], rows)
+    print_table(["Forest", "True height; PAI", *labels], rows)
 
 
 def print_plots():
@@ -219,13 +219,13 @@ def print_plots():
     for name in ("bcts_1", "bcts_2", "Megaplot", "Topography", "autzen_trim"):
         whole, thin = (plots(Cloud.read(name), per_cell) for per_cell in (None, 8))
         rows.append([name, whole.size, np.nanmean(whole), np.nanstd(whole), np.nanmean(thin)])
-    _table(["Survey", "Plots", "Mean error", "Its deviation", "At 8 points a cell"], rows)
+    print_table(["Survey", "Plots", "Mean error", "Its deviation", "At 8 points a cell"], rows)
 
 
 def print_wyoming():
     found = {"all": wyoming(-2), "confidence 2 and over": wyoming(2)}
     rows = [[k, *t.mean(), float((t.ours - t.h_canopy).abs().median())] for k, t in found.items()]
-    _table(["Photons", "Mean", "Mean `h_canopy`", "Median absolute error"], rows)
+    print_table(["Photons", "Mean", "Mean `h_canopy`", "Median absolute error"], rows)
 
 
 def print_intervals():
@@ -236,7 +236,7 @@ def print_intervals():
             same, felled = (significant(FORESTS[name], count, loss) for loss in (0, 5))
             shares = [f"{a:.0%}; {b:.0%}" for a, b in found]
             rows.append([name, count, *shares, *(f"{m:+.1f}; {s:.0%}" for m, s in (same, felled))])
-    _table(["Forest", "Passes", "Strong", "Weak", "No change", "A loss of 5 m"], rows)
+    print_table(["Forest", "Passes", "Strong", "Weak", "No change", "A loss of 5 m"], rows)
 
 
 def main(*words):

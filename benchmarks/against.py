@@ -1,7 +1,8 @@
 """Time this checkout beside another: ``python -m benchmarks.against CHECKOUT [WORD ...]``.
 
 Each runs leafcube's side of the comparisons that both have, in a process of its own, on the same
-inputs. They take turns, so that noise hits both alike.
+inputs. They take turns, so that noise hits both alike. A job of `bench_metrics` that the other
+checkout lacks is run on its source from here.
 """
 
 import contextlib
@@ -14,16 +15,16 @@ from pathlib import Path
 
 from benchmarks import harness
 
-SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 12, 7, 60
-"""Each job is given about this long, within these numbers of turns."""
+ROUNDS = 5
 
 # The other checkout may be older than this file, so the script goes with the call.
 _SERVE = """
-import contextlib, functools, json, sys
+import contextlib, functools, importlib, json, sys
 from benchmarks import harness
+only = {name: importlib.import_module("benchmarks." + name) for name in sys.argv[1:]}
 found = {
     comparison.name: (module_name, comparison)
-    for module_name, module in harness.modules().items()
+    for module_name, module in (only or harness.modules()).items()
     for comparison in getattr(module, "COMPARISONS", ())
 }
 print(json.dumps({name: module_name for name, (module_name, _) in found.items()}), flush=True)
@@ -35,15 +36,16 @@ for line in sys.stdin:
 """
 
 
-def _start(checkout):
+def _start(checkout, *modules):
     environment = os.environ | {
         "PYTHONPATH": str(Path(checkout, "src").absolute()),
         "LEAFCUBE_BENCHMARK_DATA": str(harness.INPUTS),
         "LEAFCUBE_TEST_DATA": str(harness.DATA),
     }
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    command = [sys.executable, "-c", _SERVE]
-    return subprocess.Popen(command, cwd=checkout, env=environment, text=True, **pipes)
+    command = [sys.executable, "-c", _SERVE, *modules]
+    folder = harness.REPOSITORY if modules else checkout
+    return subprocess.Popen(command, cwd=folder, env=environment, text=True, **pipes)
 
 
 def _timed(process, name):
@@ -56,23 +58,27 @@ def _rounds(processes, name):
         return [_timed(process, name) for process in processes]
 
     one_round()  # compiles
-    count = min(max(int(SECONDS / sum(one_round())), FEWEST_ROUNDS), MOST_ROUNDS)
-    return [one_round() for _ in range(count)]
+    return [one_round() for _ in range(ROUNDS)]
 
 
 def main(other, *words):
     with contextlib.ExitStack() as stack:
-        both = [stack.enter_context(_start(path)) for path in (harness.REPOSITORY, other)]
-        modules, shared = (json.loads(process.stdout.readline()) for process in both)
-        print("| Job | This checkout | The other | Ratio | Median of the turns' ratios |")
-        print("| --- | ---: | ---: | ---: | ---: |")
+        starts = _start(harness.REPOSITORY), _start(other), _start(other, "bench_metrics")
+        ours, *theirs = map(stack.enter_context, starts)
+        modules, *known = (json.loads(process.stdout.readline()) for process in (ours, *theirs))
+        print("| Job | This checkout | The other | Median of the turns' ratios |")
+        print("| --- | ---: | ---: | ---: |")
         for name, module in modules.items():
-            if name in shared and (not words or any(w in f"{module} {name}" for w in words)):
-                rounds = _rounds(both, name)
-                new, old = map(min, zip(*rounds, strict=True))
-                usual = statistics.median(theirs / ours for ours, theirs in rounds)
-                times = f"{new * 1e3:.1f} ms | {old * 1e3:.1f} ms"
-                print(f"| {name} | {times} | {old / new:.2f}x | {usual:.2f}x |", flush=True)
+            able = [process for process, own in zip(theirs, known, strict=True) if name in own]
+            is_wanted = not words or any(word in f"{module} {name}" for word in words)
+            if able and is_wanted and "interval" not in name:  # the option may be too new for it
+                rounds = _rounds((ours, able[0]), name)
+                new, old = map(statistics.median, zip(*rounds, strict=True))
+                usual = statistics.median(before / now for now, before in rounds)
+                print(
+                    f"| {name} | {new * 1e3:.1f} ms | {old * 1e3:.1f} ms | {usual:.2f}x |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

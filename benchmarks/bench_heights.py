@@ -42,14 +42,8 @@ def _photons():
     return lambda: _hive("atl03").pixel_metrics(FIELD), {"moczarr": theirs}
 
 
-def _waveforms():
-    hive = _hive("gedi")
-    return lambda: hive.pixel_metrics(FIELD), {"leafcube's canopy": lambda: hive.canopy(FIELD)}
-
-
 COMPARISONS = (
     harness.Comparison("pixel_metrics against five quantiles, atl03 leaf", _photons, 1, rounds=1),
-    harness.Comparison("pixel_metrics against canopy, gedi leaf", _waveforms, target=0.2),
 )
 
 

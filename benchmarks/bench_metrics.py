@@ -1,5 +1,7 @@
 """Metrics by pixel, cell, point and polygon, on production-sized leaves."""
 
+import functools
+
 import numpy as np
 
 import leafcube as lc
@@ -51,4 +53,64 @@ class Targets:
         self.make()
 
     def peakmem_one_leaf(self, target):
+        self.make()
+
+
+def _timed_hive():
+    """Return the atl03 leaf's photons, with eight passes over each pixel of 100 m."""
+
+    def write(path):
+        words, digests = zip(*lc.read_ragged(_hive().leaves()[0], FIELD), strict=True)
+        kept = 2000 if harness.QUICK else None
+        words, sizes = np.array(words[:kept], np.uint64), list(map(len, digests[:kept]))
+        days = np.random.default_rng(0).integers(0, 8, words.size) * np.timedelta64(91, "D")
+        lon, lat, times = (np.repeat(own, sizes) for own in (*lc.morton.to_lonlat(words), days))
+        heights = np.concatenate(digests[:kept])[:, 0]
+        lc.write_hive(path, lon, lat, heights, times=np.datetime64("2019-01-01") + times)
+
+    return lc.open_hive(harness.generated("hive-timed" + "-quick" * harness.QUICK, write))
+
+
+def _beside_a_sweep(kind, target):
+    hive = _hive(kind)
+    return _job(hive, target), {"five quantiles": lambda: hive.quantiles(FIELD)}
+
+
+def _with_intervals():
+    plain = functools.partial(_timed_hive().pixel_metrics, FIELD, pixel_size=100)
+    return functools.partial(plain, interval=0.95), {"without them": plain}
+
+
+COMPARISONS = (
+    *(
+        harness.Comparison(
+            f"default metrics, {target}, {kind} leaf",
+            functools.partial(_beside_a_sweep, kind, target),
+        )
+        for kind, target in (
+            ("atl03", "100 m pixels"),
+            ("atl03", "50 m circles"),
+            ("atl03", "polygons"),
+            ("gedi", "100 m pixels"),
+        )
+    ),
+    harness.Comparison("100 m metrics with intervals, atl03 leaf", _with_intervals, target=1 / 1.5),
+)
+
+
+class MetricRatios(harness.Ratios):
+    comparisons = COMPARISONS
+
+
+class Times:
+    params = (("by year", "by pass", "trend"),)
+    param_names = ("result",)
+    timeout = 600
+
+    def setup(self, result):
+        options = {"names": "trend"} if result == "trend" else {"by": result.removeprefix("by ")}
+        self.make = functools.partial(_timed_hive().pixel_metrics, pixel_size=200, **options)
+        self.make()
+
+    def time_one_leaf(self, result):
         self.make()

@@ -4,6 +4,7 @@ import gc
 import importlib
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -117,18 +118,18 @@ class Comparison:
     rounds: int = 5
 
     def measure(self) -> Result:
-        """Take turns, so that noise hits all alike, and keep each contender's best warm time."""
+        """Take turns, so that noise hits all alike, and give each contender's median warm time."""
         ours, peers = self.prepare()
         jobs = {"": ours, **peers}
-        best = {name: seconds(job) for name, job in jobs.items()}
+        first = {name: seconds(job) for name, job in jobs.items()}
+        turns: dict[str, list[float]] = {name: [] for name in jobs}
         for done in range(0 if QUICK else self.rounds):
             for name, job in jobs.items():
-                if name and (done + 1) * best[name] > _PEER_SECONDS:
-                    continue
-                repeats = max(1, min(5, int(0.3 / best[name])))
-                best[name] = min(best[name], *(seconds(job) for _ in range(repeats)))
-        fastest = min(peers, key=best.__getitem__)
-        return Result(best[""], best[fastest], fastest)
+                if not name or (done + 1) * first[name] <= _PEER_SECONDS:
+                    turns[name].append(seconds(job))
+        usual = {name: statistics.median(own or [first[name]]) for name, own in turns.items()}
+        fastest = min(peers, key=usual.__getitem__)
+        return Result(usual[""], usual[fastest], fastest)
 
 
 class Ratios:

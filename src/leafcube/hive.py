@@ -383,20 +383,22 @@ class Hive:
     ) -> "xr.Dataset":
         """Return maps of the ground, the canopy and other metrics.
 
-        Each cell is measured first. On a north-up grid the cells' values are then averaged, with
-        ``{name}_sd``, their standard deviation, and ``n_cells``; ``weight`` is summed. A pixel at
-        least two cells wide takes the cells whose centres it holds, and a finer one takes each cell
-        by the area that they share. Every window and period of a hive gives the same grid.
+        A north-up pixel is a *zone* that several cells make. It has ``n_cells``, the summed
+        ``weight``, and ``{name}_sd``, the deviation among its cells' own values. A cell of counts
+        that its edge cuts takes part by its share of area; a GEDI shot goes whole to one zone.
+        Every window and period of a hive gives the same grid.
 
         Parameters
         ----------
         field
             As for any method, except that None asks for dense variables alone.
         names
-            Any of ``weight``, ``ground``, ``ground_quality``, ``top``, ``canopy_height``,
-            ``cover`` (these are the default), ``pai``, ``pavd``, ``fhd``, a percentile such as
-            ``p50``, a height above the ground such as ``rh75``, and the hive's dense variables.
-            Heights are in metres, and NaN is no value.
+            Any of ``weight``, ``ground``, ``ground_error``, ``ground_quality``, ``top``,
+            ``canopy_height``, ``cover`` (these are the default), ``pai``, ``pavd``, ``fhd``,
+            ``mean``, a percentile such as ``p50``, a height above the ground such as ``rh75``,
+            ``dh``, ``trend``, ``n_passes``, ``n_shots``, and the hive's dense variables. Heights
+            are in metres, ``trend`` in metres a year, and NaN is no value. A field of values, such
+            as biomass, gives only ``weight``, ``mean`` and percentiles.
         ground
             ``"auto"``, the default, finds it by ``"waveform"`` or ``"photons"``, as the field's
             weights say. Or give a field of ground returns, a percentile of each cell's heights such
@@ -406,20 +408,32 @@ class Hive:
             field's vertical datum; if that is known, a raster must state its own.
         reference
             An outside surface. It adds the metric ``dh``, which is ``ground`` less that surface.
+        combine
+            ``"pool"``, the default for counts, takes each cell's ground off, pools a zone's heights
+            and measures those. ``"mean"``, the default for waveforms, averages the cells' values.
+        interval
+            A level such as 0.95. It adds ``{name}_se``, ``{name}_low``, ``{name}_high`` and
+            ``n_passes``, from leaving out one overflight at a time. One pass gives NaN.
+        by
+            ``"pass"``, ``"month"`` or ``"year"`` adds the dimension ``time``; in a table, a row for
+            each time at which a zone has data.
+        max_ground_error
+            In metres. Cells with a greater ``ground_error``, or no ground, are left out.
         min_count
-            A pixel with less ``weight`` than this keeps only its sums. It applies to the pixel, and
-            not to each cell in it. Without a field it applies to the variable ``count``.
+            A zone with less ``weight`` than this keeps only its sums. For waveforms it counts
+            shots, and without a field it applies to the variable ``count``.
 
         Raises
         ------
         ValueError
-            An unknown name; or a metric that needs a ground, of cells that `select` has pooled.
+            An unknown name; a metric that needs a ground, of cells that `select` has pooled; or
+            ``interval``, ``by`` or ``trend`` for a field without times.
 
         Examples
         --------
         >>> import leafcube as lc
         >>> _ = lc.write_hive("slope", [-76.5600, -76.5605], [38.89] * 2, [10.0, 14.0])
-        >>> maps = lc.open_hive("slope").pixel_metrics("h_tdigest", "p50", pixel_size=1000)
+        >>> maps = lc.open_hive("slope").pixel_metrics(names="p50", pixel_size=1000)
         >>> maps.p50.item(), maps.p50_sd.item(), maps.n_cells.item()
         (12.0, 2.0, 2)
         """
@@ -511,8 +525,7 @@ class Hive:
             WGS84 degrees. If ``lon`` is a pandas Series, the result has its index.
         radius
             In metres, one for all or one for each. Without it a point has its own cell's values.
-            With it, that cell and those whose centres lie within the radius are averaged, with
-            ``{name}_sd`` and ``n_cells``, and ``min_count`` applies to them together.
+            With it, the circle is a zone, as a pixel is.
 
         Examples
         --------
@@ -540,10 +553,8 @@ class Hive:
         """Return the polygons' own table, with its index, columns and CRS, and then the metrics.
 
         ``polygons`` is anything that ``geometry`` takes, and they may overlap. They may stand first
-        if the field is left out. The cells whose
-        centres lie in one are averaged, with ``{name}_sd`` and ``n_cells``, and ``min_count``
-        applies to them together. A polygon without data has NaN. Each chunk is read once. The other
-        arguments are those of `pixel_metrics`. It needs geopandas.
+        if the field is left out. Each is a zone, as a pixel is, and one without data has NaN. Each
+        chunk is read once. The other arguments are those of `pixel_metrics`. It needs geopandas.
 
         Examples
         --------

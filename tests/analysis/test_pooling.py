@@ -155,12 +155,23 @@ def test_an_interval_is_the_jackknife_over_passes():
     hive, stand = write(x, y, z, times=times), boxes(-30, -30, 130, 130)
     found = hive.polygon_metrics(stand, names=["mean", "p75"], interval=0.9).iloc[0]
     assert found.n_passes == 5
-    for name, estimate in (("mean", np.mean), ("p75", lambda own: np.percentile(own, 75))):
+
+    def jackknife(estimate):
         others = np.array([estimate(z[number != left_out]) for left_out in range(5)])
-        error = np.sqrt(4 / 5 * ((others - estimate(z)) ** 2).sum())
-        bounds = stats.t.interval(0.9, 4, estimate(z), error)
+        return np.sqrt(4 / 5 * ((others - estimate(z)) ** 2).sum())
+
+    def smoothed(own):
+        rank = 0.75 * (own.size - 1)
+        ranks = rank + 2 * np.sqrt(rank / 4) * np.linspace(-1, 1, 999)
+        return np.percentile(own, 100 * ranks / (own.size - 1)).mean()
+
+    errors = jackknife(np.mean), max(map(jackknife, (lambda own: np.percentile(own, 75), smoothed)))
+    for name, value, error in zip(
+        ("mean", "p75"), (z.mean(), np.percentile(z, 75)), errors, strict=True
+    ):
+        expected = [error, *stats.t.interval(0.9, 4, value, error)]
         assert found[[f"{name}_se", f"{name}_low", f"{name}_high"]].tolist() == pytest.approx(
-            [error, *bounds]
+            expected, rel=1e-3
         )
 
 

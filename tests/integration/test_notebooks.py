@@ -14,7 +14,9 @@ NOTEBOOKS = [
     "3_pair_two_sensors",
     "4_change_between_periods",
     "5_tracks_to_a_map",
+    "6_ice_snow_and_lakes",
 ]
+LEFT = {"changing_forest", "wall_to_wall", "ice", "snow", "lake"}
 
 
 def test_every_notebook_is_run():
@@ -38,4 +40,4 @@ def test_a_notebook_runs_and_draws_without_warnings_or_leftovers(name, tmp_path,
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert sum("image/png" in output.get("data", ()) for output in outputs) >= 2
     assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
-    assert {path.name for path in folder.iterdir()} <= {"wall_to_wall"}  # a map to take away
+    assert {path.name for path in folder.iterdir()} <= LEFT

@@ -21,6 +21,7 @@ from leafcube.analysis.measures.vocabulary import (
     DEFAULT,
     DEFAULT_OF_VALUES,
     NAMES,
+    TREND,
     Metric,
     Quantity,
     is_metric,
@@ -312,6 +313,11 @@ def _refuse_impossible(scan: Scan, measure: Metrics, summary: Summary) -> None:
             raise ValueError("max_ground_error= needs a t-digest field, whose ground it judges")
         _refuse_values(scan)
         _refuse_pooled(scan, own_order, "metrics that need a ground (all but weight, mean and pNN)")
+    if TREND in measure.table and (measure.ground.surface or measure.ground.needs.dense):
+        raise ValueError(
+            "trend is the rate of the ground that each pass shows, and this ground= never moves; "
+            "pass an elevation model as reference="
+        )
     if "n_shots" in measure.table and (scan.weights != "flux" or scan.order < own_order):
         raise ValueError(
             "n_shots, to which min_count= applies for flux, counts waveforms in cells of the "
@@ -319,9 +325,9 @@ def _refuse_impossible(scan: Scan, measure: Metrics, summary: Summary) -> None:
         )
     if (measure.by_pass or summary.by) and not measure.quantity.has_times:
         raise ValueError(
-            f"interval=, by= and {PASSES} tell passes apart by each point's time, and {scan.name} "
-            f"of {scan.catalog.store.name} has none. Ingest it with its times, or pass times= to "
-            "write_hive"
+            f"interval=, by=, trend and {PASSES} tell passes apart by each point's time, and "
+            f"{scan.name} of {scan.catalog.store.name} has none. Ingest it with its times, or "
+            "pass times= to write_hive"
         )
     if summary.by and measure.dense.arrays:
         raise ValueError(f"by= cannot split {', '.join(measure.dense.arrays)}, which has no times")

@@ -20,6 +20,7 @@ _CELLS = Variable(
 )
 _SPREAD = {"sd": "standard deviation among cells of"}
 _INTERVAL = {"se": "standard error of", "low": "lower bound of", "high": "upper bound of"}
+_ESTIMATES = ("mean", "zone")
 ENDINGS = tuple(f"_{ending}" for ending in _SPREAD | _INTERVAL)
 
 
@@ -49,10 +50,12 @@ class Summary:
 
     def variables(self, own: Mapping[str, Variable]) -> dict[str, Variable]:
         """Return a measure's variables with those that are added."""
-        added, found = (_SPREAD if self.spread else {}) | (_INTERVAL if self.interval else {}), {}
+        found = {}
         for name, variable in own.items():
             found[name] = variable
-            for ending, words in added.items() if variable.combine == "mean" else ():
+            added = _SPREAD if self.spread and variable.combine == "mean" else {}
+            added = added | (_INTERVAL if self.interval and variable.combine in _ESTIMATES else {})
+            for ending, words in added.items():
                 attrs = {"long_name": f"{words} {variable.attrs['long_name']}", ROLE: UNCERTAINTY}
                 attrs |= {key: variable.attrs[key] for key in variable.attrs.keys() & {"units"}}
                 found[f"{name}_{ending}"] = Variable(attrs, "mean", variable.axis, variable.length)

@@ -25,17 +25,20 @@ def _first_over(running: Floats, start: int, stop: int, weight: float) -> int:
 
 @kernel
 def between_ranks(
-    offsets: Counts, means: Reals, running: Floats, fractions: Floats, out: Floats
+    offsets: Counts, means: Reals, running: Floats, fractions: Floats, smoothing: float, out: Floats
 ) -> None:
     """Fill ``out[k, d]`` as NumPy would from each mean repeated by its weight.
 
-    That is the average height of one unit of weight, so it serves fractional weights too.
+    That is the average height of one unit of weight, so it serves fractional weights too. The
+    unit is widened either way by ``smoothing`` times the standard error of its rank.
     """
     for d in range(offsets.size - 1):
         start, stop = offsets[d], offsets[d + 1]
-        unit = min(running[stop - 1], 1.0)
+        last = max(running[stop - 1] - 1.0, 0.0)
         for k in range(fractions.size):
-            rank = (running[stop - 1] - unit) * fractions[k]
+            rank = last * fractions[k]
+            wider = min(smoothing * math.sqrt(rank * (1 - fractions[k])), rank, last - rank)
+            rank, unit = rank - wider, min(running[stop - 1], 1.0) + 2 * wider
             i = _first_over(running, start, stop, rank)
             height = np.float64(means[i])
             while i < stop - 1 and running[i] < rank + unit:

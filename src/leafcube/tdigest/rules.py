@@ -9,16 +9,22 @@ from leafcube.tdigest.batch import Digests, Floats, checked_fractions
 RULES = ("linear", "reference")
 
 
-def quantiles(digests: Digests, q: ArrayLike, weights: str, rule: str = "linear") -> Floats:
+def quantiles(
+    digests: Digests, q: ArrayLike, weights: str, rule: str = "linear", smoothing: float = 0
+) -> Floats:
     """Return (len(q), digests) heights at fractions in 0..1 of ``"counts"`` or ``"flux"``.
 
     The reference rule takes a weight of 1 for one photon. So does the linear rule for counts; flux
-    has no such unit, so there it inverts the digest's CDF.
+    has no such unit, so there it inverts the digest's CDF. With ``smoothing``, counts give the
+    mean height over that many standard errors of the rank, either way.
     """
     if rule == "reference":
         return digests.quantiles(q, clamp=False)
     fractions = checked_fractions(q)
     out = np.empty((fractions.size, len(digests)))
-    fill = kernels.by_share if weights == "flux" else kernels.between_ranks
-    fill(digests.offsets, digests.means, digests.running, fractions, out)
+    given = digests.offsets, digests.means, digests.running, fractions
+    if weights == "flux":
+        kernels.by_share(*given, out)
+    else:
+        kernels.between_ranks(*given, float(smoothing), out)
     return out

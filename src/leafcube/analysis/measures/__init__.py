@@ -25,8 +25,8 @@ class Variable:
     """One value, or one along each step of ``axis``, for each cell."""
 
     attrs: dict[str, Any]
-    combine: Literal["mean", "sum", "min", "max"] = "mean"
-    """How the values of several cells make one."""
+    combine: Literal["mean", "sum", "min", "max", "zone"] = "mean"
+    """How the values of several cells make one; ``"zone"`` if only `Measure.of_zones` gives it."""
     axis: str | None = None
     length: int = 1
     dtype: type[np.generic] = np.float64

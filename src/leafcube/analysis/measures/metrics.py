@@ -1,5 +1,6 @@
 """The one measure under the metrics, `canopy` and `quantiles`."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,21 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leafcube.analysis.estimates import jackknife
-from leafcube.analysis.ground import photons
+from leafcube.analysis.ground import photons, sites
 from leafcube.analysis.ground.source import Ground
-from leafcube.analysis.measures import Measure, Values, Variable
+from leafcube.analysis.measures import Measure, Values, Variable, trend
 from leafcube.analysis.measures.cells import CellStand
 from leafcube.analysis.measures.dense import Dense
-from leafcube.analysis.measures.pooled import Zones
+from leafcube.analysis.measures.pooled import POOLING, Zones
 from leafcube.analysis.measures.sample import SQUARES, WEIGHT, Sample
 from leafcube.analysis.measures.sampling import Sampler
 from leafcube.analysis.measures.stand import LAYER
-from leafcube.analysis.measures.vocabulary import Metric, Quantity, RestsOn
+from leafcube.analysis.measures.vocabulary import TREND, Metric, Quantity, RestsOn
 from leafcube.analysis.summary import CELLS, PASSES
 from leafcube.cells import Indices
 from leafcube.geo.surface import Heights
 from leafcube.kernels.foliage import METRES
 from leafcube.readers.hive.batch import Batch, Needs
+from leafcube.tdigest.batch import Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,13 +58,15 @@ class Metrics(Measure):
 
     @property
     def by_pass(self) -> bool:
-        return PASSES in self._metrics
+        return PASSES in self._metrics or TREND in self._metrics
 
     @property
     def needs(self) -> Needs:
         needs = self.dense.needs | (self.ground.needs if self.needs_ground else Needs())
         if self._rests_on(RestsOn.SIGNAL) and self.ground.weights != "flux":
             needs |= Needs(photons.signal_halo(self.ground.order))
+        if TREND in self._metrics:
+            needs |= Needs(sites.halo(trend.TREND.track_radius, self.ground.order))
         counts_shots = self.quantity.has_times and Metric("n_shots") in self.table.values()
         return needs | Needs(times=self.by_pass or counts_shots)
 
@@ -99,13 +103,22 @@ class Metrics(Measure):
         kinds = {"is_signal": self.quantity.is_signal, "profiled": self._rests_on(RestsOn.PROFILE)}
         return CellStand(batch, self.ground, self.rule, self.reference, **kinds)
 
+    def _kept(self, stand: CellStand) -> NDArray[np.bool_]:
+        if self.max_ground_error is None:
+            return np.ones(stand.size, bool)
+        return np.asarray(~(np.isnan(stand.ground) | (stand.found.error > self.max_ground_error)))
+
+    def _surface(self, batch: Batch) -> Floats:
+        """Return what ``trend`` is the rate of."""
+        return np.where(self._kept(stand := self._stand(batch)), stand.difference, np.nan)
+
     def _of_cells(self, stand: CellStand) -> tuple[Values, NDArray[np.bool_]]:
         """Return each cell's own values, and which cells take part in their zones."""
-        values = {name: own.value(stand) for name, own in self._metrics.items() if name != PASSES}
+        own = {name: m for name, m in self._metrics.items() if name not in (PASSES, TREND)}
+        values = {name: metric.value(stand) for name, metric in own.items()}
         values |= self.dense.compute(stand.batch)
-        if self.max_ground_error is None:
-            return values, np.ones(stand.size, bool)
-        kept = ~(np.isnan(stand.ground) | (stand.found.error > self.max_ground_error))
+        if (kept := self._kept(stand)).all():
+            return values, kept
         variables = self.variables(stand.weights)
         return {
             name: np.where(kept, own, variables[name].fill) for name, own in values.items()
@@ -131,6 +144,8 @@ class Metrics(Measure):
             sampler.add_heights()
         if any(metric.kind == "mean" for metric in pooled):
             sampler.add_weighted_mean()
+        if TREND in self._metrics:
+            sampler.sample.spots = trend.spots_of(stand.batch, self._surface)
         averaged = {name: values[name] for name in self._averaged_names(pools=pools)}
         if averaged and stand.weights == "flux":
             shots = sampler.by_shot(averaged, lambda own: self._of_cells(self._stand(own))[0])
@@ -157,22 +172,33 @@ class Metrics(Measure):
             return values | {CELLS: kept}, None
         return values | {CELLS: kept}, self._sample(stand, values, kept, pools=self.pools)
 
-    def of_zones(self, sample: Sample) -> tuple[Indices, Values]:
-        zones, weights = Zones(sample, by_pass=self.with_errors), self.ground.weights
+    def _cases(self, zones: Zones) -> dict[str, list[Floats]]:
+        """Return each metric's (steps, cases) values; for a percentile, smoothed ones too."""
         pooled = self._pooled_names(pools=self.pools)
-        parts: dict[str, list[NDArray[Any]]] = {
-            name: [] for name in pooled + self._averaged_names(pools=self.pools)
-        }
-        for stand in zones.stands(weights, profiled=self._rests_on(RestsOn.PROFILE)):
-            for name, own in parts.items():
-                value = self._metrics[name].value(stand) if name in pooled else stand.mean_of(name)
-                own.append(np.atleast_2d(value))
-        found: Values = {PASSES: zones.n_passes} if self.by_pass else {}
-        for name, own in parts.items():
-            cases, has_axis = np.concatenate(own, axis=1), self.variables(weights)[name].axis
-            rows = slice(None) if has_axis else 0
-            if self.pools and name in pooled:
-                found[name] = cases[rows, : zones.ids.size]
+        parts: dict[str, dict[float, list[Floats]]] = defaultdict(lambda: defaultdict(list))
+        for stand in zones.stands(self.ground.weights, profiled=self._rests_on(RestsOn.PROFILE)):
+            for name in self._averaged_names(pools=self.pools):
+                parts[name][0].append(stand.mean_of(name))
+            for stand.smoothing in (0, POOLING.smoothing) if self.with_errors else (0,):
+                for name in pooled:
+                    value = self._metrics[name].value(stand)
+                    parts[name][stand.smoothing].append(np.atleast_2d(value))
+        found = {name: [np.hstack(own) for own in ways.values()] for name, ways in parts.items()}
+        return found | ({TREND: [trend.rates(zones)[None]]} if TREND in self._metrics else {})
+
+    def of_zones(self, sample: Sample) -> tuple[Indices, Values]:
+        zones, variables = (
+            Zones(sample, by_pass=self.with_errors),
+            self.variables(self.ground.weights),
+        )
+        replaced = [TREND, *(self._pooled_names(pools=True) if self.pools else ())]
+        found: Values = {PASSES: zones.n_passes} if PASSES in variables else {}
+        for name, ways in self._cases(zones).items():
+            steps = slice(None) if variables[name].axis else 0
+            if name in replaced:
+                found[name] = ways[0][steps, : zones.ids.size]
             if self.with_errors:
-                found[f"{name}_se"] = jackknife(cases, zones.owners, zones.ids.size)[rows]
+                # A percentile moves in jumps, so its own jackknife is often too small.
+                errors = [jackknife(cases, zones.owners, zones.ids.size) for cases in ways]
+                found[f"{name}_se"] = np.max(errors, axis=0)[steps]
         return zones.ids, found

@@ -9,11 +9,11 @@ import numpy as np
 from leafcube.analysis import passes
 from leafcube.analysis.ground.constants import as_record
 from leafcube.analysis.ground.photons import signal_digests
-from leafcube.analysis.measures.sample import SQUARES, WEIGHT, Sample, Tally
+from leafcube.analysis.measures.sample import SQUARES, WEIGHT, Sample
 from leafcube.analysis.measures.stand import Fractions, Stand
+from leafcube.analysis.once import once
 from leafcube.cells import Indices
 from leafcube.kernels import zones as kernels
-from leafcube.tdigest import rules
 from leafcube.tdigest.batch import Digests, Floats
 
 HEIGHTS, PROFILE = "heights", "profile"
@@ -32,6 +32,7 @@ class PoolingConstants:
     contrast_power: float = 0.5
     ceiling_evidence: float = 4.0  # the log-likelihood that it takes to pass the cells' ceilings
     ground_band: float = 1.5  # metres around the ground in which a pass's photons show its offset
+    smoothing: float = 2.0  # standard errors of a rank, over which a percentile's is averaged
 
 
 POOLING: Final = PoolingConstants()
@@ -51,28 +52,29 @@ class Zones:
         self.of_pass = zones
         is_behind = np.bincount(begins.cumsum() - 1, tally.amounts[1], zones.size) > 0
         self.n_passes = np.bincount(zones[is_behind], minlength=self.ids.size)
-        self._left_out = np.flatnonzero((counts[zones] > 1) & by_pass)
-        self.owners = np.append(np.arange(self.ids.size), zones[self._left_out])
+        self.left_out = np.flatnonzero((counts[zones] > 1) & by_pass)
+        self.owners = np.append(np.arange(self.ids.size), zones[self.left_out])
         """The zone of each case."""
         spans = np.stack([tally.minutes[begins], tally.minutes[np.roll(begins, -1)]], axis=1)
-        self.spans = np.concatenate([np.full((self.ids.size, 2), -1), spans[self._left_out]])
+        self.spans = np.concatenate([np.full((self.ids.size, 2), -1), spans[self.left_out]])
         """The first and last minute that each case leaves out."""
         self._sums: dict[str, Floats] = {}
         self._minutes: dict[str, Indices] = {}
 
-    def by_pass(self, tally: Tally) -> Floats:
-        """Return (quantities, passes): a tally's sums over each pass of each zone."""
-        keys = tally.owners << passes.MINUTE_BITS | tally.minutes
-        owners = self._keys[self._begins].searchsorted(keys, "right") - 1
-        return np.stack([np.bincount(owners, own, self.of_pass.size) for own in tally.amounts])
+    def passes_of(self, owners: Indices, minutes: Indices) -> Indices:
+        """Return the number of each pass, counting through all the zones."""
+        keys = owners << passes.MINUTE_BITS | minutes
+        return np.asarray(self._keys[self._begins].searchsorted(keys, "right") - 1)
 
     def sums(self, name: str) -> Floats:
         """Return (quantities, cases): the sums of one of the sample's tallies."""
         if name not in self._sums:
-            each = self.by_pass(self.sample.tallies[name])
+            owners, minutes, amounts = self.sample.tallies[name]
+            numbers = self.passes_of(owners, minutes)
+            each = np.stack([np.bincount(numbers, own, self.of_pass.size) for own in amounts])
             totals = np.stack([np.bincount(self.of_pass, own, self.ids.size) for own in each])
             whole = totals[:, self.owners[self.ids.size :]]
-            rest = whole - each[:, self._left_out]
+            rest = whole - each[:, self.left_out]
             rest[np.abs(rest) <= 1e-12 * np.abs(whole)] = 0  # only rounding is left
             self._sums[name] = np.concatenate([totals, rest], axis=1)
         return self._sums[name]
@@ -153,10 +155,11 @@ class PooledStand(Stand):
         return signal.cells, signal
 
     def percentiles(self, fractions: Fractions) -> Floats:
-        digests = signal_digests(np.arange(self.size), *self._selected(HEIGHTS))
-        out = np.full((len(fractions), self.size), np.nan)
-        out[:, digests.cells] = rules.quantiles(digests, fractions, self.weights)
-        return out
+        return self._quantiles(self._heights.cells, self._heights, fractions)
+
+    @once
+    def _heights(self) -> Digests:
+        return signal_digests(np.arange(self.size), *self._selected(HEIGHTS))
 
     def mean(self) -> Floats:
         return self.mean_of(MEAN)

@@ -15,6 +15,12 @@ WEIGHT, SQUARES = "weight", "squared shares"
 """Two tallies: the weight, and the weight times its cell's share of the zone once more."""
 
 
+def _rows_of(owners: Indices, cells: Indices) -> tuple[Indices, Indices]:
+    """Return the rows that each of ``cells`` owns, back to back, and how many each has."""
+    runs = owners.searchsorted(np.stack([cells, cells + 1], axis=1))
+    return ranges.expanded(runs), runs[:, 1] - runs[:, 0]
+
+
 class Tally(NamedTuple):
     """Amounts by owner and by the minute of their pass. An owner is a cell or a zone."""
 
@@ -37,9 +43,38 @@ class Tally(NamedTuple):
         return Tally(self.owners[chosen], self.minutes[chosen], self.amounts[:, chosen])
 
     def shared(self, cells: Indices, zones: Indices, shares: Floats) -> "Tally":
-        runs = self.owners.searchsorted(np.stack([cells, cells + 1], axis=1))
-        own, sizes = self.take(ranges.expanded(runs)), runs[:, 1] - runs[:, 0]
+        rows, sizes = _rows_of(self.owners, cells)
+        own = self.take(rows)
         return Tally(zones.repeat(sizes), own.minutes, own.amounts * shares.repeat(sizes))
+
+
+class Spots(NamedTuple):
+    """Single heights, each of one cell in one pass, which a zone keeps apart for a robust fit."""
+
+    owners: Indices
+    cells: Indices
+    minutes: Indices
+    shares: Floats
+    facts: Floats
+    """(5, spots): a place in space, a time in years, and a height."""
+
+    @classmethod
+    def none(cls) -> Self:
+        empty = np.empty(0, np.int64)
+        return cls(empty, empty, empty, np.empty(0), np.empty((5, 0)))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Spots"]) -> "Spots":
+        """Return them by owner, ascending."""
+        whole = cls(*(np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)))
+        return whole.take(whole.owners.argsort(kind="stable"))
+
+    def take(self, chosen: np.ndarray) -> "Spots":
+        return Spots(*(own[..., chosen] for own in self))
+
+    def shared(self, cells: Indices, zones: Indices, shares: Floats) -> "Spots":
+        rows, sizes = _rows_of(self.owners, cells)
+        return self.take(rows)._replace(owners=zones.repeat(sizes), shares=shares.repeat(sizes))
 
 
 @dataclass(slots=True)
@@ -48,6 +83,7 @@ class Sample:
 
     tallies: dict[str, Tally] = field(default_factory=dict)
     digests: dict[str, Digests] = field(default_factory=dict)
+    spots: Spots | None = None
 
     def shared(self, cells: Indices, zones: Indices, shares: Floats) -> "Sample":
         """Give each of ``zones`` its share of one of ``cells``. Its digests await pooling."""
@@ -60,4 +96,4 @@ class Sample:
             own = digests.take(rows[known])
             weights = own.centroids[1] * shares[known].astype(np.float32).repeat(own.sizes)
             found[name] = replace(own, cells=zones[known], weights=weights)
-        return Sample(tallies, found)
+        return Sample(tallies, found, self.spots and self.spots.shared(cells, zones, shares))

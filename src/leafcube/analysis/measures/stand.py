@@ -30,6 +30,8 @@ class Stand(ABC):
 
     def __init__(self, size: int, weights: str, *, profiled: bool) -> None:
         self.size, self.weights = size, weights
+        self.smoothing = 0.0
+        """See `rules.quantiles`."""
         self._metres = foliage.METRES + 1 if profiled else 1
 
     @property
@@ -54,11 +56,14 @@ class Stand(ABC):
         """Those that have signal, and their digests without the noise."""
         return self._find_signal()
 
+    def _quantiles(self, rows: Indices, digests: Digests, fractions: Fractions) -> Floats:
+        out = np.full((len(fractions), self.size), np.nan)
+        out[:, rows] = rules.quantiles(digests, fractions, self.weights, smoothing=self.smoothing)
+        return out
+
     def relative_heights(self, fractions: Fractions) -> Floats:
-        (rows, signal), out = self.signal, np.full((len(fractions), self.size), np.nan)
-        out[:, rows] = rules.quantiles(signal, fractions, self.weights)
         ground, relief = self.base()
-        return flattened(out - ground, relief)
+        return flattened(self._quantiles(*self.signal, fractions) - ground, relief)
 
     def tops(self, fractions: Fractions) -> Floats:
         return self.ground + self.relative_heights(fractions)

@@ -25,6 +25,7 @@ from leafcube.tdigest.batch import Floats
 DEFAULT = ("weight", "ground", "ground_error", "ground_quality", "top", "canopy_height", "cover")
 DEFAULT_OF_VALUES = ("weight", "mean", "p25", "p50", "p75")
 """For a field that holds something other than heights, such as biomass."""
+TREND = "trend"
 
 
 class RestsOn(enum.IntEnum):
@@ -40,7 +41,10 @@ class Row(NamedTuple):
     variable: Variable
     rests_on: RestsOn
     value: Callable[[Any, Fractions], Floats]
-    """Takes a stand, and the fractions of the weight at which heights are wanted."""
+    """Takes a stand, and the fractions of the weight at which heights are wanted.
+
+    A metric of passes has none, since no cell has a value of its own.
+    """
     is_pooled: bool = True
     """Whether pooled heights can give it. If not, ``value`` is only ever asked of cells."""
     follows_ground: bool = False
@@ -76,6 +80,13 @@ _NAMED = {
         lambda s, _: s.difference,
         is_pooled=False,
         follows_ground=True,
+        takes_reference=True,
+    ),
+    TREND: Row(
+        Variable({"long_name": "rate of the ground's height", "units": "m yr-1"}, "zone"),
+        _GROUND,
+        NotImplemented,
+        is_pooled=False,
         takes_reference=True,
     ),
     "ground_error": Row(

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from leafcube.analysis import passes
 from leafcube.analysis.measures.pooled import HEIGHTS, PROFILE
-from leafcube.analysis.measures.sample import Sample, Tally
+from leafcube.analysis.measures.sample import Sample, Spots, Tally
 from leafcube.cells import Indices
 from leafcube.tdigest.batch import Digests, Reals, offsets_of
 
-_ROWS_AT_ONCE = 2**19
+_ROWS_AT_ONCE, _MOST_SPOTS = 2**19, 2**15
 
 
 def _to_17_bits(heights: Reals) -> Reals:
@@ -43,12 +43,20 @@ def _merged(digests: Digests, rounded: Reals) -> Digests:
     return replace(merged, cells=digests.cells, times=None if words is None else words[firsts])
 
 
+def _thinned(spots: Spots) -> Spots:
+    """Keep the spots of a fixed, scattered choice of cells, as many as a zone's fit can use."""
+    draws = spots.cells.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    spots = spots.take(np.lexsort((spots.minutes, draws, spots.owners)))
+    return spots.take(np.arange(draws.size) - spots.owners.searchsorted(spots.owners) < _MOST_SPOTS)
+
+
 class Pool:
     """Takes the shared samples of ``count`` zones, in the order of their cells."""
 
     def __init__(self, count: int) -> None:
         self._tallies: dict[str, list[Tally]] = defaultdict(list)
         self._digests: dict[str, list[Digests]] = defaultdict(list)
+        self._spots: list[Spots] = []
         self._is_rounded = {name: np.zeros(count, bool) for name in _ROUNDING}
         self._new_rows = self._kept_rows = 0
 
@@ -59,6 +67,9 @@ class Pool:
         for name, digests in sample.digests.items():
             self._digests[name].append(digests)
             self._new_rows += digests.centroids[0].size
+        if sample.spots is not None:
+            self._spots.append(sample.spots)
+            self._new_rows += 4 * sample.spots.owners.size
 
     @property
     def is_full(self) -> bool:
@@ -86,4 +97,8 @@ class Pool:
             chosen = is_complete((digests := self._pooled(name)).cells)
             done.digests[name], parts[:] = digests.picked(chosen), [digests.take(~chosen)]
             self._kept_rows += parts[0].centroids[0].size
+        if self._spots:
+            chosen = is_complete((spots := _thinned(Spots.joined(self._spots))).owners)
+            done.spots, self._spots = spots.take(chosen), [spots.take(~chosen)]
+            self._kept_rows += 4 * self._spots[0].owners.size
         return done
