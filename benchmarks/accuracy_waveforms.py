@@ -17,7 +17,16 @@ from benchmarks import harness, train_waveforms
 from benchmarks.train_waveforms import CLIPS, GRANULES, SPACING
 from leafcube.analysis.ground import waveforms
 
-METRICS = ["ground", "ground_quality", "canopy_height", "cover", "pai", "pavd", "fhd"]
+METRICS = [
+    "ground",
+    "ground_error",
+    "ground_quality",
+    "canopy_height",
+    "cover",
+    "pai",
+    "pavd",
+    "fhd",
+]
 
 
 def _ids(lon, lat):
@@ -26,7 +35,6 @@ def _ids(lon, lat):
 
 def _measured(store):
     cells = lc.open_hive(store).cell_metrics("rx_flux", METRICS).set_index("id")
-    cells["ground_error"] = 2 * np.sqrt(1 / cells.ground_quality - 1)
     return cells
 
 

@@ -17,7 +17,7 @@ from leafcube.writers.demo import demo_surfaces
 from tests.support import needs
 
 pytestmark = pytest.mark.kernels
-NAMES = ["ground", "ground_quality", "canopy_height", "cover", "pai"]
+NAMES = ["ground", "ground_error", "ground_quality", "canopy_height", "cover", "pai"]
 GROUND = 100.0
 
 
@@ -28,7 +28,6 @@ def measured(*digests, names=NAMES, **options):
     flux = None if weights[0] is None else np.concatenate(weights)
     lc.write_hive(store := {}, 0 * lat + 20, lat + 10, np.concatenate(heights), flux, field="h")
     cells = lc.open_hive(store).cell_metrics("h", names, **options).sort_values("lat")
-    cells["ground_error"] = 2 * np.sqrt(1 / cells.ground_quality - 1)
     return cells.reset_index()
 
 
@@ -187,7 +186,7 @@ def test_the_demos_ground_lies_within_its_error(scene, limit):
     cells = lc.open_hive(store).cell_metrics(demo.field, NAMES)
     off = abs(cells.ground - demo_surfaces(cells.lon, cells.lat, scene)[0])
     assert off.median() < limit
-    assert (off <= 2 * np.sqrt(1 / cells.ground_quality - 1)).mean() > 0.8
+    assert (off <= cells.ground_error).mean() > 0.8
 
 
 @pytest.fixture(scope="module")

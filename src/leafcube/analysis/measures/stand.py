@@ -75,7 +75,7 @@ class Stand(ABC):
         ground, relief = (own[rows] for own in self.base())
         step = STEP if self.weights == "flux" else 0.0
         found = np.zeros((len(signal), self._metres))
-        means = np.asarray(signal.means, np.float64)
+        means = np.asarray(signal.means[: signal.offsets[-1]], np.float64)
         foliage.cover_above(signal.offsets, means, signal.running, ground, relief, step, found)
         out, known = np.full((self.size, self._metres), np.nan), ~np.isnan(ground)
         out[rows[known]] = found[known]
