@@ -34,8 +34,7 @@ def _ids(lon, lat):
 
 
 def _measured(store):
-    cells = lc.open_hive(store).cell_metrics("rx_flux", METRICS).set_index("id")
-    return cells
+    return lc.open_hive(store).cell_metrics("rx_flux", METRICS).set_index("id")
 
 
 def _shots(site, product, columns):

@@ -1,4 +1,4 @@
-"""The pooled heights of zones: leaving a pass out, and telling signal from noise."""
+"""Zones' heights: taking the ground off, leaving a pass out, and telling signal from noise."""
 
 import math
 
@@ -10,6 +10,26 @@ from leafcube.kernels import kernel
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
 Singles = NDArray[np.float32]
+
+
+@kernel
+def above(
+    offsets: Counts, means: Floats, cells: Floats, out_offsets: Counts, out: Singles, rows: Counts
+) -> None:
+    """Copy each digest's heights between two limits, above its ground and as `stand.flattened`.
+
+    The rows of ``cells`` are the ground, the relief and the limits; NaN copies nothing. ``rows``
+    tells where each height came from.
+    """
+    filled = out_offsets[0] = 0
+    for d in range(offsets.size - 1):
+        ground, relief, low, high = cells[0, d], cells[1, d], cells[2, d], cells[3, d]
+        for i in range(offsets[d], offsets[d if math.isnan(ground) else d + 1]):
+            height = means[i] - ground
+            out[filled] = height - relief * relief / height if abs(height) > relief else 0.0
+            rows[filled] = i
+            filled += (low <= means[i]) & (means[i] <= high)
+        out_offsets[d + 1] = filled
 
 
 @kernel

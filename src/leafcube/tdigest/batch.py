@@ -184,14 +184,14 @@ class Digests:
         return cls.from_bytes(flat, _FIRST, np.array([flat.nbytes], np.int64))
 
     @classmethod
-    def pooled(cls, batches: Sequence["Digests"]) -> Self:
-        """Join the digests that share a cell, sorted by mean and then weight, uncompressed."""
+    def pooled(cls, batches: Sequence["Digests"], *, sort_ties: bool = True) -> Self:
+        """Join the digests that share a cell, uncompressed, sorted by mean and ties by weight."""
         labels = np.concatenate([batch.cells for batch in batches])
         sizes = np.concatenate([batch.sizes for batch in batches])
         order = np.argsort(labels, kind="stable")
         boundaries = offsets_of(sizes[order])
         if batches[0].times is not None:
-            return cls.joined(batches)._pooled_with_times(order, boundaries)
+            return cls.joined(batches)._pooled_with_times(order, boundaries, sort_ties)
         targets = np.empty_like(order)
         targets[order] = boundaries[:-1]
         pairs = np.empty((boundaries[-1], 2), np.result_type(*(b.means for b in batches)))
@@ -206,12 +206,12 @@ class Digests:
         flat = pairs.reshape(-1)
         pooling.interleave(flat, boundaries, np.append(opens, labels.size), np.empty_like(flat))
         pooled = cls.from_runs(pairs, offsets)
-        if not pooled.ties_are_sorted:
+        if sort_ties and not pooled.ties_are_sorted:
             pooled = cls.from_runs(sorted_runs(pairs, offsets), offsets)
         pooled.cells = labels[opens]
         return pooled
 
-    def _pooled_with_times(self, order: Counts, boundaries: Counts) -> Self:
+    def _pooled_with_times(self, order: Counts, boundaries: Counts, sort_ties: bool) -> Self:
         """Do as `pooled`, given the order of the digests by cell and their offsets in it."""
         assert self.times is not None
         labels, sizes = self.cells[order], self.sizes[order]
@@ -224,9 +224,10 @@ class Digests:
         flat = pairs.reshape(-1)
         pooling.interleave(flat, boundaries, opens, np.empty_like(flat))
         rows, offsets = indices.astype(np.int64), boundaries[opens]
-        is_new = np.ones(rows.size + 1, bool)
-        is_new[1:-1], is_new[offsets] = pairs[1:, 0] != pairs[:-1, 0], True
-        if (tied := np.flatnonzero(~(is_new[:-1] & is_new[1:]))).size:
+        if sort_ties:
+            is_new = np.ones(rows.size + 1, bool)
+            is_new[1:-1], is_new[offsets] = pairs[1:, 0] != pairs[:-1, 0], True
+            tied = np.flatnonzero(~(is_new[:-1] & is_new[1:]))
             rows[tied] = rows[tied[np.lexsort((self.weights[rows[tied]], is_new[tied].cumsum()))]]
         pairs[:, 1] = self.weights[rows]
         pooled = self.from_runs(pairs, offsets)

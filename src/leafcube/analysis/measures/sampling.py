@@ -13,6 +13,8 @@ from leafcube.analysis.measures.pooled import BASE, HEIGHTS, MEAN, NOISE, POOLIN
 from leafcube.analysis.measures.sample import WEIGHT, Sample, Tally
 from leafcube.analysis.measures.stand import flattened
 from leafcube.analysis.once import once
+from leafcube.cells import Indices
+from leafcube.kernels import zones as kernels
 from leafcube.readers.hive.batch import Batch
 from leafcube.tdigest.batch import Digests, Floats
 
@@ -27,10 +29,9 @@ class Sampler:
         self._stand, self._kept, self._by_pass = stand, kept, by_pass
         self._digests = digests = stand.batch.digests
         self.owners, self.minutes = np.arange(stand.size), np.zeros(stand.size, np.int64)
-        self._of_centroid = self._cells
         if by_pass:
             keys = self._cells << passes.MINUTE_BITS | passes.checked_minutes(digests)
-            keys, self._of_centroid = np.unique(keys, return_inverse=True)
+            keys, self._sightings = np.unique(keys, return_inverse=True)
             self.owners, self.minutes = np.divmod(keys, 2**passes.MINUTE_BITS)
         self._weights = self._sums(1.0) if by_pass else digests.totals
         self._shares = self._weights / digests.totals[self.owners]
@@ -41,6 +42,10 @@ class Sampler:
     def _cells(self) -> NDArray[np.int64]:
         """The cell of each centroid."""
         return np.arange(self._stand.size).repeat(self._digests.sizes)
+
+    @property
+    def _of_centroid(self) -> Indices:
+        return self._sightings if self._by_pass else self._cells
 
     @once
     def _above(self) -> Floats:
@@ -101,43 +106,41 @@ class Sampler:
     def add_weighted_mean(self) -> None:
         self.add(MEAN, self._sums(self._digests.centroids[0]), self._weights)
 
-    def _add_digests(self, name: str, digests: Digests, heights: Floats, kept: np.ndarray) -> None:
-        """Add those centroids of ``digests`` that are ``kept``, at new ``heights``."""
-        used = slice(digests.offsets[0], digests.offsets[-1])
-        weights, running = digests.weights[used].astype(np.float32), digests.running[used]
-        own = Digests(
-            *(digests.cells, digests.offsets - used.start, digests.totals),
-            *(heights.astype(np.float32), weights, running),
-            digests.centroid_times if self._by_pass else None,
-        )
-        self.sample.digests[name] = own.select_rows(kept)
+    def _add_digests(self, name: str, cells: Indices, digests: Digests, limits: Floats) -> Indices:
+        """Add the digests of some cells, as `kernels.above` makes them; return the rows used."""
+        means, weights = digests.centroids
+        offsets, rows = np.empty(cells.size + 1, np.int64), np.empty(means.size, np.int64)
+        limits = np.where(self._kept, limits, np.nan).take(cells, axis=1)
+        given = digests.offsets - digests.offsets[0], means.astype(np.float64), limits
+        kernels.above(*given, offsets, heights := np.empty(means.size, np.float32), rows)
+        rows, words = rows[: offsets[-1]], digests.centroid_times if self._by_pass else None
+        pairs = np.stack([heights[: rows.size], weights[rows]], axis=1, dtype=np.float32)
+        own = Digests.from_runs(pairs, offsets)
+        times = None if words is None else words[rows]
+        self.sample.digests[name] = replace(own, cells=cells[own.cells], times=times)
+        return rows
 
     def add_heights(self) -> None:
-        digests = replace(self._digests, cells=np.arange(self._stand.size))
-        heights = digests.centroids[0].astype(np.float64)
-        self._add_digests(HEIGHTS, digests, heights, self._kept[self._cells])
+        limits = np.array([[0], [0], [-np.inf], [np.inf]])
+        self._add_digests(HEIGHTS, np.arange(self._stand.size), self._digests, limits)
 
     def add_profile(self) -> None:
         """Add the heights above the ground, less the slope's share, and the noise among them."""
-        stand, kept = self._stand, self._kept
+        stand = self._stand
         ground, relief = stand.base()
         self.add_mean(BASE, ground)
         if (noise := stand.noise) is None:
-            rows, signal = stand.signal
-            cells = rows.repeat(signal.sizes)
-            heights = flattened(signal.centroids[0] - ground[cells], relief[cells])
-            usable = kept[cells] & ~np.isnan(heights)
-            self._add_digests(PROFILE, replace(signal, cells=rows), heights, usable)
+            everything = np.full(stand.size, np.inf)
+            limits = np.stack([ground, relief, -everything, everything])
+            self._add_digests(PROFILE, *stand.signal, limits)
             return
-        cells, means = self._cells, self._digests.centroids[0]
-        floor = np.where(kept & ~np.isnan(ground), noise.floor, np.nan)
-        usable = (means >= floor[cells]) & (means <= noise.highest[cells])
-        digests = replace(self._digests, cells=np.arange(stand.size))
-        self._add_digests(PROFILE, digests, flattened(self._above, relief[cells]), usable)
+        limits = np.stack([ground, relief, floor := noise.floor, noise.highest])
+        rows = self._add_digests(PROFILE, np.arange(stand.size), self._digests, limits)
 
         rates, shares = noise.rate[self.owners], self._shares
         if self._by_pass:  # a pass by day brings the noise, whatever its share of the signal
-            is_inside = usable & (means <= noise.ceiling[cells])
+            is_inside = np.zeros(self._cells.size, bool)
+            is_inside[rows] = self._digests.centroids[0][rows] <= noise.ceiling[self._cells[rows]]
             rates = rates * self._shares_of(self._sums(~is_inside))
             self.add(WEIGHT, self._weights, self._sums(is_inside))
         # Flattening packs the noise of the ground's relief into the lowest metre.

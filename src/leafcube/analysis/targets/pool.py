@@ -76,15 +76,14 @@ class Pool:
         return self._new_rows > max(_ROWS_AT_ONCE, self._kept_rows)
 
     def _pooled(self, name: str) -> Digests:
-        digests = Digests.pooled(self._digests[name])
+        digests = Digests.pooled(self._digests[name], sort_ties=False)
         (most, rounding), is_rounded = _ROUNDING[name], self._is_rounded[name]
         is_rounded[digests.cells[digests.sizes > most]] = True
         if not (chosen := is_rounded[digests.cells]).any():
             return digests
         large = digests.picked(chosen)
-        return Digests.pooled(
-            [_merged(large, rounding(large.centroids[0])), digests.picked(~chosen)]
-        )
+        parts = _merged(large, rounding(large.centroids[0])), digests.picked(~chosen)
+        return Digests.pooled(parts, sort_ties=False)
 
     def take(self, is_complete: Callable[[Indices], NDArray[np.bool_]]) -> Sample:
         """Remove the zones that are complete, and return their samples, pooled and ascending."""
