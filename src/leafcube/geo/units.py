@@ -5,6 +5,7 @@ import re
 
 METRES = {"m": 1.0, "km": 1000.0, "dm": 0.1, "cm": 0.01, "mm": 0.001}
 METRES |= {"us-ft": 1200 / 3937, "ft": 0.3048, "in": 0.0254, "yd": 0.9144}
+METRES |= {"fathom": 1.8288, "kft": 304.8, "mi": 1609.344}
 """The length of each unit, by its short name."""
 
 _FOOT = "(ft|foot|feet)"
@@ -12,12 +13,15 @@ _SPELLINGS = {
     "m": r"m|met(er|re)s?|masl|mamsl|gpm",
     "km": r"km|kilomet(er|re)s?",
     "dm": r"dm|decimet(er|re)s?",
-    "cm": r"cm|centimet(er|re)s?",
+    "cm": r"cm|[cz]entimet(er|re)s?",
     "mm": r"mm|millimet(er|re)s?",
-    "us-ft": rf"(u ?s ?(survey ?)?|survey ?){_FOOT}|{_FOOT} ?us",
+    "us-ft": rf"(u ?s ?(survey ?)?|survey ?){_FOOT}|{_FOOT} ?us|(us)?sft",
     "ft": rf"(international |intl )?{_FOOT}|pieds?|pies|fuss",
     "in": r"inch(es)?|in$",
     "yd": r"yds?|yards?",
+    "fathom": r"fathoms?",
+    "kft": r"kft",
+    "mi": r"mi|miles?",
 }
 
 

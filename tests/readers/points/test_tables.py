@@ -129,13 +129,15 @@ def test_the_unit_of_heights_is_never_guessed_in_silence(tmp_path):
 
 SPELLED_UNITS = {
     0.3048: "height (ft)|z_ft|Elevation [Feet]|ElevFt|ELEVFT|height in feet|elev (ft.)|z (')"
-    "|Elevation (feet above MSL)|elev_ft_NAVD88|h (NAVD88; ft)|z\n°,°,feet|altitude (pieds)",
-    1200 / 3937: "z (US survey feet)|z_usft|h_ftUS|Elev [ft (US)]|height (U.S. ft)|z\n,,us-ft",
-    0.01: "height_cm|Height (centimetres)|HeightCm",
+    "|Elevation (feet above MSL)|elev_ft_NAVD88|h (NAVD 88; ft)|z\n°,°,feet|altitude (pieds)",
+    1200
+    / 3937: "z (US survey feet)|z_usft|z (sft)|h_ftUS|Elev [ft (US)]|height (U.S. ft)|z\n,,us-ft",
+    0.01: "height_cm|Height (centimetres)|HeightCm|Height / cm|z (Zentimeter)",
     0.001: "z_mm|z [millimeters]",
     1000: "alt (km)|altitude_km",
     0.0254: "height (in)|height_inches",
-    1: "z|height_m|Elevation (m a.s.l.)|height in m|elev (NAVD88)",
+    1.8288: "z (fathoms)",
+    1: "z|elev (30 m)|height_m|Elevation (m a.s.l.)|height in m|elev (NAVD88)",
 }
 
 
@@ -152,9 +154,9 @@ def test_heights_are_converted_from_the_unit_that_their_column_names(tmp_path, m
 
 
 def test_a_word_that_may_be_no_unit_is_not_guessed_at(tmp_path):
-    path = text(tmp_path, "lon,lat,dem_1km,dem_1_km,z_in,h (ft or m),elev_ft_sd\n1,2,3,4,5,6,7\n")
+    path = text(tmp_path, "lon,lat,dem_1km,dem_1_km,z_in,h (ft or m),z (100 ft)\n1,2,3,4,5,6,7\n")
     assert heights(path, z="dem_1km") == [3]
-    for name in ("dem_1_km", "z_in", "h (ft or m)"):
+    for name in ("dem_1_km", "z_in", "h (ft or m)", "z (100 ft)"):
         with pytest.raises(ValueError, match="is unclear.*z_unit="):
             heights(path, z=name)
     with pytest.raises(ValueError, match="no column for the height"):

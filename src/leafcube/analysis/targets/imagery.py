@@ -125,7 +125,7 @@ class Imagery:
             table["lat"].to_numpy(),
         )
         words = morton.from_lonlat(lon, lat, self.order, latitude=self.latitude)
-        columns = {}
+        columns: dict[str, NDArray[Any]] = {}
         for name, bands in self.on(morton.to_nested(words)[0].astype(np.int64), lon, lat).items():
             if bands.size and np.isnan(bands).all():
                 warn(f"rasters[{name!r}] has no data on any of the cells, so its columns are NaN")

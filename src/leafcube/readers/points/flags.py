@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from leafcube._warnings import warn
 from leafcube.readers.points import gedi
 from leafcube.readers.points.columns import key_of
 from leafcube.readers.points.granule import Check
@@ -23,7 +24,7 @@ class Flag(NamedTuple):
 
 def _is_gedi(file: str, keys: Sequence[str]) -> bool:
     """Other tables have a ``quality_flag`` too, and in some 0 is good."""
-    has_pair = "qualityflag" in keys and "sensitivity" in keys
+    has_pair = "qualityflag" in keys and not {"sensitivity", "beam", "deltatime"}.isdisjoint(keys)
     is_named = "gedi" in re.split(r"[/\\]", file)[-1].lower()
     return has_pair or is_named or any(map(_ONLY_IN_GEDI.fullmatch, keys))
 
@@ -57,6 +58,11 @@ def flags_of(file: str, names: Sequence[str], variable: str, options: ReadOption
     is_gedi = _is_gedi(file, keys) or options.sensitivity
     checks = list(_gedi_checks(key_of(variable), options)) if is_gedi else []
     if not options.keep_flagged:
+        if not is_gedi and "qualityflag" in keys:
+            warn(
+                f"{file}: its quality_flag leaves no row out, as nothing shows that it is GEDI's; "
+                "if it is, name it l2a_quality_flag, and otherwise give keep_flagged=True"
+            )
         poor = "flagged as poor", "keep_flagged=True"
         checks.append(Check(("atl06_quality_summary",), lambda flags: flags == 0, *poor))
     if not options.keep_echoes:

@@ -43,9 +43,13 @@ def length_unit(name: str) -> float | None:
     at, metres = min(units.items())
     # "US survey feet" is found again as "feet".
     has_rival = any(abs(other / metres - 1) > 1e-3 for other in units.values())
-    # In dem_1_km or z_in, the word may well mean something else.
-    is_doubtful = at and metres != 1 and (words[at - 1].isdecimal() or words[at] == "in")
-    if has_rival or (is_doubtful and words is not bracketed):
+    if words is bracketed:  # (100 ft) and (0.1 m) may be multiples; (30 m) is a size
+        is_doubtful = at and words[0].isdecimal() and (metres != 1 or words[0] == "0")
+    else:  # in dem_1_km or z_in, the word may well mean something else
+        is_doubtful = (
+            at and metres != 1 and (words[at - 1].isdecimal() or words[at] in ("in", "mi"))
+        )
+    if has_rival or is_doubtful:
         raise UsageError(f"the unit of {name!r} is unclear; rename the column, or give z_unit=")
     return metres
 
@@ -60,7 +64,7 @@ def name_and_unit(name: str) -> tuple[str, str | None]:
     if (found := _BRACKETED.search(name)) and (rest := _BRACKETED.sub("", name).strip(" _")):
         return rest, found[1].strip() or None
     *others, last = _words(name) or [""]
-    return name, last if others and last in METRES and last != "in" else None
+    return name, last if others and last in METRES and last not in ("in", "mi") else None
 
 
 @functools.lru_cache(4096)
@@ -69,5 +73,5 @@ def without_unit(name: str) -> str:
     words = _words(name)
     for at in _units(words):
         if all(metres_in(word) or _BESIDE_A_UNIT.fullmatch(word) for word in words[at:]):
-            return "".join(words[: at - (words[at - 1] == "in")])
+            return "".join(words[: at - (words[at - 1] in ("in", "/"))])
     return ""
