@@ -140,7 +140,7 @@ def command(output: Path) -> None:
     """Write a small synthetic hive, its height tensors, and a picture of its canopy."""
     output = output.expanduser()
     folder = _Folder(output)
-    click.echo("Making a synthetic forest. The first run also compiles the kernels.")
+    click.echo("Making a synthetic forest.")
     with folder.making(_HIVE) as root:
         demo = write_demo_hive(root, if_exists="replace")
     click.echo(

@@ -9,16 +9,27 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from leafcube.kernels import cache
+from leafcube.kernels import cache, compiling
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+"""Without Numba's runtime, nothing can be allocated and no references to arrays are counted."""
+
+compiling.listen()
+
 
 def kernel(function: F, *, nogil: bool = True) -> F:
-    """Compile ``function`` on first use, and cache the result where that can safely be done."""
-    compiler = numba.njit(nogil=nogil, error_model="numpy")
+    """Compile ``function`` on first use, and cache the result where that can safely be done.
+
+    A private one is only compiled into the kernels that call it, once for all constant arguments.
+    """
+    if function.__name__.startswith("_"):
+        return cast(F, register_jitable(**_OPTIONS)(function))
+    compiler = numba.njit(nogil=nogil, **_OPTIONS)
     compiled = compiler(function)
     return cast(F, compiled if cache.enable(compiled) else compiler(function))
 
@@ -30,7 +41,7 @@ def brief_kernel(function: F) -> F:
 
 def inline(function: F) -> F:
     """Mark a small helper to be pasted into the kernels of its file, so that it costs no call."""
-    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def as_input(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.kernels import kernel
+from leafcube.kernels import inline, kernel
 
 U = np.uint64
 Reals = NDArray[np.floating[Any]]
@@ -107,6 +107,12 @@ def _store(profile: NDArray[Any], at: Any, weight: float) -> None:
         profile[at] = weight
     else:  # the sum's low bits are the rounded weight, which spares two conversions
         profile[at] = np.float64(weight + 2.0**52).view(np.uint64)
+
+
+@inline
+def _or_zero(value: float, is_kept: bool) -> Any:
+    """A branch would be mispredicted, and a product would make the next centroid wait longer."""
+    return U(np.float64(value).view(U) & (U(0) - U(is_kept))).view(np.float64)
 
 
 @kernel
@@ -224,7 +230,7 @@ def histogram(
                 if target >= bins:
                     outside += weights[i]
                     continue
-                held = held * (target == current) + weights[i]
+                held = _or_zero(held, target == current) + weights[i]
                 peak = held if held > peak else peak
                 _store(profile, target, held)
                 current = target
