@@ -88,5 +88,5 @@ def test_workers_read_the_raster_and_find_the_grid_themselves(site, geoids):
         distributed.LocalCluster(**workers, dashboard_address=None) as cluster,
         distributed.Client(cluster),
     ):
-        lazy = hive.pixel_metrics(**options, chunks=32).dh.compute()
+        lazy = hive.to_datum("EGM96").pixel_metrics(**options, chunks=32).dh.compute()
     np.testing.assert_allclose(lazy, hive.pixel_metrics(**options).dh, atol=1e-3)

@@ -76,6 +76,16 @@ def test_atl03s_own_geoid_to_a_centimetre(geoids):
     np.testing.assert_allclose(stored.p50 - shifted.p50, expected, atol=0.01)
 
 
+def test_values_that_are_elevations_are_converted_and_others_are_not(geoids):
+    path = needs.data("lidar", "icesat2", "atl08_clip.h5")
+    for value, lift in (("h_te_best_fit", 1), ("h_canopy", 0)):
+        lc.ingest(path, root := {}, value=value)
+        hive = lc.open_hive(root)
+        stored, shifted = (h.cell_metrics(names="p50") for h in (hive, hive.to_datum("EGM96")))
+        geoid = Shift.between(ELLIPSOID, "EGM96")(stored.lon, stored.lat)
+        np.testing.assert_allclose(shifted.p50 - stored.p50, lift * geoid, atol=1e-3)
+
+
 @pytest.fixture(scope="module")
 def scenes(tmp_path_factory):
     """The roots of one forest, above the ellipsoid and as a survey above NAVD88 would give it."""

@@ -117,6 +117,18 @@ def test_a_packed_netcdf_variable(hive, tmp_path, decoded):
     np.testing.assert_allclose(grounds(hive, ground), [100, np.nan], rtol=3e-7)
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("name", ["dem.nc", "dem.zarr"])
+def test_the_path_of_a_map_that_xarray_saved(hive, tmp_path, name):
+    dem = xr.DataArray(halves(1e4, 2e4, "f4"), {"lat": LAT, "lon": LON}, attrs={"units": "cm"})
+    for maps, ending in (({"z": dem}, ""), ({"slope": 0 * dem, "z": dem}, ":z")):
+        saved, path = xr.Dataset(maps), tmp_path / f"{len(maps)}{name}"
+        (saved.to_netcdf if name == "dem.nc" else saved.to_zarr)(path)
+        np.testing.assert_allclose(grounds(hive, f"{path}{ending}"), [100, 200])
+    with pytest.raises(ValueError, match="holds the maps slope, z"):
+        grounds(hive, path)
+
+
 def test_points_declare_too(hive):
     where = {"lon": ("shot", [WEST, EAST]), "lat": ("shot", [38.89] * 2)}
     shots = xr.DataArray([10_000, -9], where, "shot", attrs={"units": "cm", "missing_value": -9})

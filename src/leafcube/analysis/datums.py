@@ -17,7 +17,7 @@ def converted(catalog: Catalog, datum: Any) -> Catalog:
     refusals = []
     for field in catalog.schema.fields.values():
         try:
-            if field.holds_heights:
+            if field.is_vertical:
                 shift_of(field, target, catalog.store.name)
                 return catalog.changed(datum=target)
         except ValueError as error:

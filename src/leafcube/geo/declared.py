@@ -97,7 +97,9 @@ class Band:
     def unpacked(self, raw: NDArray[Any]) -> Floats:
         """Return the values of some of the band's numbers, with NaN for no data."""
         values = raw.astype(np.float64)
-        absent = ~np.isfinite(values) | np.isin(values, self.fills)
+        absent = ~np.isfinite(values)
+        if self.fills:
+            absent |= np.isin(values, self.fills)
         if self.is_unsigned:
             values[values < 0] += 256**self.dtype.itemsize
             absent |= np.isin(values, self.fills)

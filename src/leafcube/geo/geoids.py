@@ -89,7 +89,8 @@ def _into(frame: int) -> str | None:
     raise ValueError(f"no conversion of heights between WGS84 and {name} is known to a metre")
 
 
-def _grid_folders() -> tuple[str, ...]:
+def grid_folders() -> tuple[str, ...]:
+    """Return the folders in which this process looks for grids."""
     import pyproj
 
     datadir: Any = pyproj.datadir
@@ -114,14 +115,14 @@ class ZeroLevel:
     """Where the caller keeps grids, which other threads and workers may not have been told."""
 
     @classmethod
-    def of(cls, name: str, code: int) -> Self:
+    def of(cls, name: str, code: int, folders: tuple[str, ...]) -> Self:
         """Return the level of an EPSG CRS, if one of its grids is installed."""
         if not (own := models(code)):
             raise ValueError(
                 f"no geoid model is known for {name}, so heights cannot be converted to or from "
                 "it; if they are above a geoid, name that one, such as 'EGM2008'"
             )
-        level = cls(name, own, _grid_folders())
+        level = cls(name, own, folders or grid_folders())
         if not any(model.grid is None or level._opened(model.grid) for model in own):
             raise level._not_installed(str(own[0].grid))
         return level
@@ -129,7 +130,7 @@ class ZeroLevel:
     def _opened(self, grid: str) -> Any:
         from pyproj.exceptions import ProjError
 
-        paths = (Path(folder, grid).absolute() for folder in (*self.folders, *_grid_folders()))
+        paths = (Path(folder, grid).absolute() for folder in (*self.folders, *grid_folders()))
         # By its bare name PROJ also finds a grid in an older format, or on the network if allowed.
         found = str(next(filter(Path.is_file, paths), grid)).replace('"', '""')
         try:
@@ -141,7 +142,7 @@ class ZeroLevel:
         return ValueError(
             f"converting heights to or from {self.name} needs PROJ's grid {grid}, which is not "
             f"installed or cannot be read. Run `pyproj sync --file {grid}`, or save "
-            f"https://cdn.proj.org/{grid} in {_grid_folders()[0]}, or set PROJ_NETWORK=ON"
+            f"https://cdn.proj.org/{grid} in {grid_folders()[0]}, or set PROJ_NETWORK=ON"
         )
 
     def _by_model(self, model: _Model, lon: Floats, lat: Floats) -> Floats:
@@ -171,7 +172,7 @@ class ZeroLevel:
             raise ValueError(
                 f"longitude {lon[at]:.4f}, latitude {lat[at]:.4f} is outside the grid of "
                 f"{self.name} ({grids}), so heights there cannot be converted. Keep to an area "
-                "inside it, install the whole grid from https://cdn.proj.org if this is a part, "
-                "or use a global datum such as 'EGM2008'"
+                "inside it, or choose a datum that holds there. If that file is only a part of "
+                "the grid, install the whole from https://cdn.proj.org"
             )
         return heights

@@ -1,8 +1,10 @@
 """The values of a raster at positions, read by windows from one sheet or from many."""
 
 import os
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,13 +17,29 @@ from leafcube.geo.sheets import ArraySheet, FileSheet, Sheet
 
 Method = Literal["bilinear", "nearest"]
 
+_SAVED = re.compile(r"(?!\w\w+:|/vsi)(?P<path>.+\.(nc4?|zarr))/?(:(?P<map>\w+))?", re.IGNORECASE)
 _AT_ONCE = 2**17
 """How many values are worked out together."""
 
 
+def _saved_map(path: str, variable: str | None, name: str) -> xr.DataArray:
+    """Open NetCDF or Zarr with xarray, since GDAL often misses where their maps lie."""
+    saved = xr.open_dataset(Path(path).expanduser().absolute(), decode_coords="all", cache=False)
+    maps = [str(own) for own in saved if saved[own].ndim > 1]
+    if (chosen := variable or (maps[0] if len(maps) == 1 else None)) not in maps:
+        raise ValueError(
+            f"{name} ({path}) holds the maps {', '.join(maps) or 'none':.200}; end the path with a "
+            "colon and the name of one"
+        )
+    return saved[chosen]
+
+
 def _sheet(source: Any, name: str) -> Sheet:
+    saved = None
     if isinstance(source, str | os.PathLike):
-        return FileSheet.open(source, name)
+        if (saved := _SAVED.fullmatch(os.fspath(source))) is None:
+            return FileSheet.open(source, name)
+        source = _saved_map(saved["path"], saved["map"], name)
     if not isinstance(source, xr.DataArray):
         raise TypeError(
             f"{name} must be a raster's path or URL, a DataArray, or a list of them, "
@@ -29,7 +47,8 @@ def _sheet(source: Any, name: str) -> Sheet:
         )
     if (sheet := ArraySheet.of(source, name)) is None:
         raise ValueError(f"{name} must be a north-up map, and not points or a native grid")
-    return sheet
+    # HDF5 and Zarr read at stated offsets, so forks may share such a file.
+    return replace(sheet, process=None) if saved else sheet
 
 
 def _corners(sheet: Sheet, rows: Floats, columns: Floats, method: Method) -> tuple[Floats, Floats]:

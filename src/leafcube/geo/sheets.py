@@ -91,11 +91,12 @@ class Sheet:
         return out
 
 
-def _block(stored: tuple[int, int], width: int) -> tuple[int, int]:
+def _block(stored: tuple[int, int], width: int, bands: int) -> tuple[int, int]:
     """Return the shape that is read at once: whole blocks of the file, unless they are huge."""
     if stored[1] >= width > _LONGEST_SIDE:  # strips
         return max(min(stored[0], _SIDE), _SIDE**2 // width, 1), width
-    down, across = (min(side * math.ceil(_SIDE / side), _LONGEST_SIDE) for side in stored)
+    least = 2 * _SIDE if bands == 1 else _SIDE
+    down, across = (min(side * math.ceil(least / side), _LONGEST_SIDE) for side in stored)
     return down, across
 
 
@@ -145,7 +146,7 @@ class FileSheet(Sheet):
             crs=file.crs.to_wkt(version="WKT2_2019"),
             datum=datum.stored(file.tags() | tags[0]),
             shape=file.shape,
-            block=_block(file.block_shapes[0], file.width),
+            block=_block(file.block_shapes[0], file.width, len(kept)),
             bounds=(min(x), min(y), max(x), max(y)),
             names=tuple(file.descriptions[at] or str(at + 1) for at in kept),
             bands=tuple(bands),
@@ -211,7 +212,8 @@ class ArraySheet(Sheet):
     values: Any
     """A NumPy array, or a lazy ``xarray.Variable``."""
     axes: tuple[Floats, Floats]
-    process: int = field(default_factory=os.getpid)
+    process: int | None = field(default_factory=os.getpid)
+    """The only one that may read a lazy array, unless any may."""
 
     @classmethod
     def of(cls, array: xr.DataArray, name: str) -> Self | None:
@@ -255,7 +257,7 @@ class ArraySheet(Sheet):
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, process=os.getpid())
+        self.__dict__.update(state, process=state["process"] and os.getpid())
 
     def place(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
         def along(axis: Floats, at: Floats) -> Floats:
@@ -273,7 +275,7 @@ class ArraySheet(Sheet):
         return super().numbers(rows, columns)
 
     def read(self, windows: Sequence[Window]) -> list[NDArray[Any]]:
-        if os.getpid() != self.process:
+        if self.process not in (None, os.getpid()):
             raise ValueError(
                 f"{self.label} is a large lazy DataArray, whose open file a forked process cannot "
                 "share. Give the file's path instead, or load the array"

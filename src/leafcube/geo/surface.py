@@ -36,6 +36,8 @@ Map: TypeAlias = str | os.PathLike[str] | xr.DataArray
 SurfaceLike: TypeAlias = Union[float, Callable[..., Any], Map, Sequence[Map], "Surface"]
 """A height, a function of (lon, lat), a raster, a list of its tiles, or a `Surface`."""
 
+_AROUND = np.array([[0, 0, 0.75**0.5, -(0.75**0.5)], [0, 1, -0.5, -0.5]])
+"""Steps east and north to a cell's centre, and to the corners of a triangle around it."""
 _COMMON_DEMS = (
     "Copernicus DEM and FABDEM are above EGM2008; SRTM, NASADEM, ASTER and ALOS above EGM96; 3DEP "
     "above NAVD88; and ArcticDEM, REMA and TanDEM-X above the ellipsoid"
@@ -95,6 +97,8 @@ class Surface:
 
 def _in_metres(band: Band, crs: Any, given: Surface, label: str, name: str) -> Band:
     """Return a band that gives heights, or refuse one whose unit is in doubt."""
+    if band.dtype.kind == "b":
+        raise TypeError(f"{label} must hold heights, and holds True and False")
     axis, unit = height_unit(crs), given.units or band.unit
     way_out = f"Say which it has, as in {_spelled(name, 'units', 'm')}"
     metres = metres_in(unit) if unit else axis and abs(axis)
@@ -182,26 +186,31 @@ class Heights:
     """For results and hives to record. It names no folder or password."""
 
     def __call__(self, lon: Floats, lat: Floats) -> Floats:
-        heights: Floats = self.own(lon, lat)
+        return self._shifted(self.own(lon, lat), lon, lat)
+
+    def _shifted(self, heights: Floats, lon: Floats, lat: Floats) -> Floats:
         if self.shift is not None:
             known = ~np.isnan(heights)
             heights[known] += self.shift(lon[known], lat[known])
         return heights
 
-    def slopes(self, lon: Floats, lat: Floats, size: float) -> Floats:
-        """Return rise over run across cells of ``size`` metres; 0 where nothing tells."""
+    def with_slopes(self, lon: Floats, lat: Floats, size: float) -> tuple[Floats, Floats]:
+        """Return heights, and rise over run across cells of ``size`` metres, or 0 if unknown."""
         if isinstance(self.own, _Function) and not callable(self.own.given):
-            return np.zeros(lon.size)
+            return self(lon, lat), np.zeros(lon.size)
         # Points have one height in each cell, so their slope lies between neighbours.
         step = cell_size(self.own.order) if isinstance(self.own, _Points) else size / 2
         north = np.degrees(step / EARTH_RADIUS)
         east = np.minimum(north / np.cos(np.radians(lat)), 90)
-        lons = np.stack([lon - east, lon, lon + east, lon, lon])
-        lats = np.stack([lat, lat - north, lat, lat + north, lat]).clip(-90, 90)
-        heights = self.own((lons.ravel() + 180) % 360 - 180, lats.ravel()).reshape(5, -1)
-        rises = np.stack([heights[4] - heights[:2], heights[2:4] - heights[4]])
-        sides = np.maximum(np.isfinite(rises).sum(axis=0), 1)
-        return np.asarray(np.hypot(*(np.nansum(rises, axis=0) / sides)) / step)
+        lons, lats = lon + _AROUND[0, :, None] * east, lat + _AROUND[1, :, None] * north
+        lons[np.abs(lons) > 180] -= np.copysign(360, lons[np.abs(lons) > 180])
+        heights = self.own(lons.ravel(), lats.ravel().clip(-90, 90)).reshape(4, -1)
+        rises = heights[1:] - heights[0]
+        # On a plane the three rises add up to 0, which supplies one that is missing.
+        absent = np.isnan(rises)
+        rises = np.where(absent, -np.nansum(rises, axis=0) / absent.sum(axis=0).clip(1), rises)
+        slopes = np.hypot(*np.einsum("ak,kn->an", _AROUND[:, 1:], rises)) / (1.5 * step)
+        return self._shifted(heights[0].copy(), lon, lat), slopes
 
 
 def _stated(label: str, name: str, stated: str | None, crs: Any) -> str | None:

@@ -101,7 +101,7 @@ def is_fixed(name: str | None) -> bool:
     return name is not None and (code := code_of(name)) is not None and bool(geoids.models(code))
 
 
-def _level(name: str, other: str) -> geoids.ZeroLevel:
+def _level(name: str, other: str, folders: tuple[str, ...]) -> geoids.ZeroLevel:
     if (code := code_of(name)) is None:
         why = (
             "heights above the ground have no fixed datum"
@@ -109,7 +109,7 @@ def _level(name: str, other: str) -> geoids.ZeroLevel:
             else f"{name!r} is not a datum of the EPSG registry, such as 'EGM2008' or 'EPSG:5701'"
         )
         raise ValueError(f"heights cannot be converted between {name} and {other}: {why}")
-    return geoids.ZeroLevel.of(name, code)
+    return geoids.ZeroLevel.of(name, code, folders)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +120,9 @@ class Shift:
     target: geoids.ZeroLevel
 
     @classmethod
-    def between(cls, source: str | None, target: str | None) -> Self | None:
+    def between(
+        cls, source: str | None, target: str | None, folders: tuple[str, ...] = ()
+    ) -> Self | None:
         """Return None if the datums are the same. Raise ``ValueError`` if there is no way."""
         if source is None or target is None:
             raise ValueError(
@@ -131,7 +133,7 @@ class Shift:
             return None
         if (code := code_of(source)) is not None and code == code_of(target):
             return None
-        return cls(_level(source, target), _level(target, source))
+        return cls(_level(source, target, folders), _level(target, source, folders))
 
     def __call__(self, lon: ArrayLike, lat: ArrayLike) -> Floats:
         """Return metres at WGS84 positions. One outside a datum's grid is a ``ValueError``."""

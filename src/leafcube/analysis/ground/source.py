@@ -102,9 +102,8 @@ class Ground:
         if self.finder is not None:
             return photons.Photons(batch).ground()
         if self.surface is not None:
-            places, unjudged = batch.lonlat(), np.full(len(batch), np.nan)
-            slopes = self.surface.slopes(*places, cell_size(batch.order))
-            return Found.sloping(self.surface(*places), unjudged, slopes, batch.order)
+            heights, slopes = self.surface.with_slopes(*batch.lonlat(), cell_size(batch.order))
+            return Found.sloping(heights, np.full(len(batch), np.nan), slopes, batch.order)
         if self.field is None:
             fraction = (self.percentile or 0) / 100
             return Found.given(rules.quantiles(batch.digests, fraction, batch.weights).ravel())

@@ -15,6 +15,7 @@ from leafcube.cells import Indices, Ranges
 from leafcube.errors import FormatError, NoListingError
 from leafcube.formats.hive.manifest import ALL_TIME, Manifest
 from leafcube.formats.hive.pyramid import Pyramid
+from leafcube.geo.geoids import grid_folders
 from leafcube.readers.hive.area import Area, Bounds, Selection, bounds, format_bounds, select
 from leafcube.readers.hive.commit import Commit, MissingObjectError, Pointer, in_one_version
 from leafcube.readers.hive.directory import (
@@ -61,6 +62,8 @@ class Catalog:
     given_order: int | None = None
     datum: str | None = None
     """The vertical datum that heights are converted to."""
+    grid_folders: tuple[str, ...] = ()
+    """Where the caller keeps the geoids' grids, which a worker may not have been told."""
 
     @property
     def store(self) -> Store:
@@ -80,6 +83,8 @@ class Catalog:
 
     def changed(self, **changes: Any) -> "Catalog":
         """Return a copy with other fields, which keeps what is cached and still holds."""
+        if changes.get("datum"):
+            changes["grid_folders"] = grid_folders()
         copy = replace(self, **changes)
         kept = () if "window" in changes else ("first_leaf", "declared_latitude", "_stored_schema")
         vars(copy).update({name: vars(self)[name] for name in kept if name in vars(self)})

@@ -167,7 +167,8 @@ class Scan(BaseScan):
         for path in (*self.fields, *beside):
             array = catalog.schema.field(path)
             if catalog.datum or datum.known_to_differ(array.datum, self.datum):
-                shifts[path] = shift_of(array, catalog.datum or self.datum, self.store.name)
+                target = catalog.datum or self.datum
+                shifts[path] = shift_of(array, target, self.store.name, catalog.grid_folders)
         return {path: shift for path, shift in shifts.items() if shift is not None}
 
     def in_datum(self, target: str | None) -> Self:

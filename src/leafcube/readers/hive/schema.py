@@ -72,6 +72,11 @@ class Field:
         return posixpath.basename(self.path)
 
     @property
+    def is_vertical(self) -> bool:
+        """Whether a change of datum moves it. Values that have a datum are elevations."""
+        return self.holds_heights or self.datum is not None
+
+    @property
     def is_digest(self) -> bool:
         return self.kind in ("counts", "flux")
 
@@ -150,14 +155,16 @@ def fields_of_leaf(commit: Commit, group: str | None = None) -> list[Field]:
     return sorted(found, key=lambda array: not array.is_digest)
 
 
-def shift_of(array: Field, target: str | None, hive: str) -> Shift | None:
+def shift_of(
+    array: Field, target: str | None, hive: str, folders: tuple[str, ...] = ()
+) -> Shift | None:
     """Return what takes a field to a datum, or None if it is there or holds no heights."""
-    if not array.holds_heights:
+    if not array.is_vertical:
         return None
     try:
         if array.reference is not None:
             raise ValueError(f"its heights are measured from {array.reference}")
-        shift = Shift.between(array.stored_datum or array.datum, target)
+        shift = Shift.between(array.stored_datum or array.datum, target, folders)
         if shift and array.dtype is not None and (array.dtype.kind != "f" or array.fold == "sum"):
             raise ValueError("it holds whole numbers or sums")
     except ValueError as error:
@@ -197,7 +204,7 @@ class Schema:
         return schema
 
     def _converted(self, array: Field) -> Field:
-        if self._datum is None or array.datum is None or not array.holds_heights:
+        if self._datum is None or array.datum is None:
             return array
         return replace(array, datum=self._datum, stored_datum=array.datum)
 
