@@ -263,11 +263,10 @@ class _Write:
 
 
 def _with_datum(source: Source, options: WriteOptions) -> Source:
-    """NASA's products have a datum of their own. Values, and heights over a surface, have none."""
+    """NASA's heights have a datum of their own. Values have one only if their source says so."""
     meaning = options.meaning or Meaning()
-    if not meaning.is_height:
-        return dataclasses.replace(source, datum=None)
-    implied = None if meaning.reference else datum.of_dataset(source.product or options.dataset)
+    is_absolute = meaning.is_height and not meaning.reference
+    implied = datum.of_dataset(source.product or options.dataset) if is_absolute else None
     return dataclasses.replace(source, datum=source.datum or implied)
 
 
