@@ -3,10 +3,11 @@
 import contextlib
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from leafcube.errors import FormatError, NoListingError, ObjectChangedError
-from leafcube.formats.hive.checksums import check_object
+from leafcube.formats.hive.checksums import CRC_KEY, check_object
 from leafcube.formats.hive.manifest import MANIFEST
 from leafcube.formats.hive.stamp import Coverage, Stamp, parse_stamp
 from leafcube.store import Store
@@ -104,6 +105,9 @@ class Commit:
                 f"{self.root.name}: its stamp and that of {pointer.stamp.current} differ, so one "
                 "of them is damaged"
             )
+        elif CRC_KEY in version.stamp.own:  # the two are equal, so keep one copy in memory
+            shared = {key: pointer.stamp.record[key] for key in version.stamp.record}
+            self.stamp = replace(pointer.stamp, record=shared, current=None)
 
     @property
     def coverage(self) -> Coverage | None:
