@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -224,6 +225,14 @@ def test_the_next_granule_of_an_orbit_is_another_source():
     write(store, [*parts[0], *parts[1]])
     lc.remove(store, "0.h5")
     check(store, {"30.h5": points_of(parts[1])})
+
+
+def test_a_pass_is_not_added_again_without_its_times():
+    write(store := {}, readings := granule(0, "006"))
+    (source, _), _ = readings
+    untimed = replace(source, batches=[replace(source.batches[0], times=None)])
+    with pytest.raises(ValueError, match="would count twice"):
+        write(store, [(untimed, None)], if_exists="append")
 
 
 def weight(store):

@@ -140,9 +140,23 @@ def test_a_file_read_with_other_filters_adds_only_other_points():
 
     store = {}
     assert (add(slice(50)), add(slice(50, 90))) == ([50], [90])
-    with pytest.raises(ValueError, match="read with other options, and some would count twice"):
+    with pytest.raises(ValueError, match="with other options, and some would count twice"):
         add(slice(None))
     assert add(slice(None), "replace") == [200]
+
+
+def test_a_file_that_has_grown_is_replaced_and_not_appended(tmp_path):
+    def add(heights, if_exists):
+        path.write_text("lon,lat,z\n" + "".join(f"10,20,{z}\n" for z in heights))
+        lc.ingest(path, store, orders=SMALL, if_exists=if_exists)
+        return lc.open_hive(store).sources.points.tolist()
+
+    store, path = {}, tmp_path / "log.csv"
+    assert add(range(10), "append") == [10]
+    with pytest.raises(ValueError, match="as it was before"):
+        add(range(15), "append")
+    assert add(range(15), "replace") == [15]
+    assert add(range(13, 30), "append") == [32]
 
 
 def test_an_archive_is_removed_by_its_path(tmp_path):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -81,6 +82,7 @@ class _Done:
     amounts: list[_Amount] = dataclasses.field(default_factory=list)
     """What it now holds of each entry that was cut or sifted."""
     spared: int = 0
+    recurring: Counter[int] = dataclasses.field(default_factory=Counter)
     met: set[int] = dataclasses.field(default_factory=set)
     cleared: set[int] = dataclasses.field(default_factory=set)
 
@@ -162,14 +164,8 @@ class FieldWrite:
         if not ranks.size or (points.counts is None and not is_compared):
             return Owned(runs)
         rows, counts = Rows.of(runs), points.counts
-        if self.plan.earlier_readings and (
-            n := repeats.read_twice(self.plan, self.entries, old, rows)
-        ):
-            raise ValueError(
-                f"{self.where} has points of {self.entries[n].name} that were read with other "
-                'options, and some would count twice; give if_exists="replace" and the options '
-                "that take all that you want"
-            )
+        if self.plan.earlier_readings:
+            done.recurring = repeats.recurring(self.plan, self.entries, old, rows)
         if self.plan.doubtful:
             done.met, done.cleared = repeats.evidence(self.plan, self.entries, old, rows)
         has_weight, kept = rows.pairs[:, 1] > 0, np.ones(len(points), bool)
@@ -285,6 +281,23 @@ class FieldWrite:
             budget=_POINTS_IN_HAND,
         )
 
+    def _refuse_repeats(self, groups: Sequence[_Done]) -> None:
+        """Refuse points that may be stored already, but cannot be matched one by one."""
+        for number, reading in self.plan.earlier_readings.items():
+            if sum(done.recurring[number] for done in groups) > reading.tolerance:
+                raise ValueError(
+                    f"{self.where} has points of {self.entries[number].name}, as it was before or "
+                    'with other options, and some would count twice; give if_exists="replace" to '
+                    "have this reading in their place"
+                )
+        met = {number for done in groups for number in done.met}
+        if unclear := met.difference(*(done.cleared for done in groups)):
+            raise ValueError(
+                f"{self.where} has points from before hives recorded their sources, and those of "
+                f"{self.entries[min(unclear)].name} may be among them; write to another field= or "
+                f"hive, or remove the source {UNNAMED!r} and ingest all its files again"
+            )
+
     def run(self, threads: int) -> FieldWritten:
         """Encode the field. A plan that cannot be kept is a ``ValueError``."""
         builders, groups = [ArrayBuilder(form) for form in self.formats.values()], []
@@ -302,13 +315,7 @@ class FieldWrite:
                 "apart; remove all of those sources together, or write the field anew with a "
                 "larger delta="
             ) from None
-        met = {number for done in groups for number in done.met}
-        if unclear := met.difference(*(done.cleared for done in groups)):
-            raise ValueError(
-                f"{self.where} has points from before hives recorded their sources, and those of "
-                f"{self.entries[min(unclear)].name} may be among them; write to another field= or "
-                f"hive, or remove the source {UNNAMED!r} and ingest all its files again"
-            )
+        self._refuse_repeats(groups)
         entries = self._entries(amount for done in groups for amount in done.amounts)
         elements = {slot: data for done in groups for slot, data in done.owners.items()}
         is_listed = len(entries) > 1 or any(done.has_receipts for done in groups)

@@ -26,6 +26,14 @@ class Cut(NamedTuple):
     area: Area | None = None
 
 
+class Reading(NamedTuple):
+    """The stored entries that came from an added entry's file, and may share points with it."""
+
+    numbers: list[int]
+    tolerance: int
+    """How many points may be alike by chance."""
+
+
 @dataclass(slots=True)
 class Plan:
     """Entries are referred to by their numbers."""
@@ -42,8 +50,7 @@ class Plan:
     """Entries of one family may have the same points, which must count once."""
     doubtful: set[int] = field(default_factory=set)
     """The added entries whose points an older hive format may have stored without their name."""
-    earlier_readings: dict[int, list[int]] = field(default_factory=dict)
-    """For an added entry, the stored ones that took points from its file by other options."""
+    earlier_readings: dict[int, Reading] = field(default_factory=dict)
     replaces: bool = False
     spared: int = 0
     """The points that were not added because a newer release has them."""
@@ -100,12 +107,42 @@ def _covers(spans: Ranges, entry: Entry) -> bool:
     return bool((lengths <= drift).all() and lengths.sum() < ranges.size(entry.spans) / 2)
 
 
+def _is_newer(entry: Entry, other: Entry) -> bool:
+    return sources.release(entry.version) > sources.release(other.version)
+
+
 def _union(entries: Iterable[Entry]) -> Ranges:
     return ranges.merged(*np.concatenate([ranges.NOTHING, *(e.spans for e in entries)]).T)
 
 
 def _spelled(fingerprint: int) -> str:
     return f"{fingerprint % 2**64:016x}"
+
+
+def _earlier_readings(
+    kept: Sequence[Entry], added: Sequence[Entry], families: Sequence[int]
+) -> dict[int, Reading]:
+    """Find the stored readings of each added entry's file that its family does not account for."""
+    by_content, by_path, found = defaultdict(list), defaultdict(list), {}
+    for old, family in zip(kept, families, strict=False):
+        by_content[old.content or family].append((old, family))
+        by_path[old.location].append(old)
+    for new, family in zip(added, families[len(kept) :], strict=True):
+        same = [
+            old.number
+            for old, its in by_content[new.content or family]
+            if its != family
+            # Photons are matched by their times, and other options may move a shot out of its cell.
+            or (new.is_pass and (old.timeline is None) != (new.timeline is None))
+            or (new.is_counted and old.filters != new.filters)
+        ]
+        if same:
+            found[new.number] = Reading(same, 0)
+        elif new.location and new.content:  # the file may have been edited, or have grown
+            edited = [old for old in by_path[new.location] if old.content != new.content]
+            if least := min(new.points, sum(old.points for old in edited)):
+                found[new.number] = Reading([old.number for old in edited], least // 2)
+    return found
 
 
 class Planner:
@@ -124,6 +161,10 @@ class Planner:
                 self._by_track[entry.product, entry.beam].append(number)
             for key in self._file_keys(entry):
                 self._by_file[key].append(number)
+        self._periods = {
+            track: np.array([self.given[number].period for number in numbers]).T
+            for track, numbers in self._by_track.items()
+        }
         self._newer: dict[int, list[Entry]] = defaultdict(list)
         self._note_newer(self.given.values(), self._newer)
 
@@ -136,21 +177,25 @@ class Planner:
 
     def _of_pass(self, entry: Entry) -> list[int]:
         """Return the sources of this write that were read from the same pass as ``entry``."""
-        numbers = self._by_track.get((entry.product, entry.beam), ()) if entry.is_pass else ()
-        start, stop = entry.period if numbers else (0, 0)
-        periods = ((number, self.given[number].period) for number in numbers)
-        return [number for number, (first, end) in periods if first <= stop and start <= end]
+        if not entry.is_pass or (track := (entry.product, entry.beam)) not in self._periods:
+            return []
+        (start, stop), (starts, stops) = entry.period, self._periods[track]
+        return [
+            self._by_track[track][i] for i in np.flatnonzero((starts <= stop) & (start <= stops))
+        ]
 
     def _note_newer(self, entries: Iterable[Entry], newer: dict[int, list[Entry]]) -> None:
         for entry in entries:
             for number in self._of_pass(entry):
-                if sources.release(entry.version) > sources.release(self.given[number].version):
+                if _is_newer(entry, self.given[number]):
                     newer[number].append(entry)
 
     def meet(self, stored: Sequence[Entry]) -> None:
         """Take note of the entries of all the hive's leaves, before any is planned."""
         if not self._replaces:
-            self._note_newer(stored, self._newer)
+            # A reading has the same spans in most of its leaves.
+            distinct = {(e.product, e.version, e.beam, e.spans.tobytes()): e for e in stored}
+            self._note_newer(distinct.values(), self._newer)
             return
         known = {key for entry in stored for key in self._file_keys(entry)}
         others = {e.name for e in stored if (keys := self._file_keys(e)) and not self._files(keys)}
@@ -180,9 +225,7 @@ class Planner:
         cuts, later, line = [], [], entry.timeline
         for number in self._of_pass(entry):
             new, area = self.given[number], self._areas[number]
-            if not self._replaces and sources.release(new.version) <= sources.release(
-                entry.version
-            ):
+            if not (self._replaces or _is_newer(new, entry)):
                 continue
             # Photons keep their cells within a release, and their times from one to the next.
             if area is not None and (new.version == entry.version or line is None):
@@ -271,17 +314,7 @@ class Planner:
         for entry, family in zip(entries, families, strict=True):
             if sizes[family] > 1 and family in new:
                 plan.families[entry.number] = family
-        by_file = defaultdict(list)
-        for entry, family in zip(kept, families, strict=False):
-            by_file[entry.content or family].append((entry, family))
-        for entry, family in zip(added, families[len(kept) :], strict=True):
-            # Other options may put a shot in another cell, where it would not be recognised.
-            if others := [
-                old.number
-                for old, its in by_file.get(entry.content or family, ())
-                if its != family or (entry.is_counted and old.filters != entry.filters)
-            ]:
-                plan.earlier_readings[entry.number] = others
+        plan.earlier_readings = _earlier_readings(kept, added, families)
         for old in (entry for entry in kept if entry.older_format):
             is_summed = old.older_format == 1  # whose fingerprints may stand for several files
             plan.doubtful |= {

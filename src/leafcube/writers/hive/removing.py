@@ -57,7 +57,7 @@ def _meant(name: str, labelled: Sequence[tuple[Entry, str]]) -> set[str]:
     @functools.cache
     def is_there(file: str, location: str | None) -> bool:
         """An archive stands for the file in it."""
-        return location in map(sources.token, (address, f"{address}/{file}", f"{name}/{file}"))
+        return location in [*map(sources.token, (address, f"{address}/{file}", f"{name}/{file}"))]
 
     named = {label for entry, label in labelled if entry.name == name}
     placed = {label for entry, label in labelled if is_there(entry.name, entry.location)}

@@ -1,5 +1,6 @@
 """Which of the points that are offered to a leaf it has already."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -128,20 +129,19 @@ def sifted(plan: Plan, entries: Mapping[int, Entry], old: Owned, new: Offered) -
     return ~(is_stored | is_spared), is_spared
 
 
-def read_twice(plan: Plan, entries: Mapping[int, Entry], old: Owned, new: Rows) -> int | None:
-    """Return an added entry that may share points with a reading of its file by other options."""
-    rows = Rows.of(old.runs)
-    for number, earlier in plan.earlier_readings.items():
+def recurring(plan: Plan, entries: Mapping[int, Entry], old: Owned, new: Rows) -> Counter[int]:
+    """Count each added entry's points that an earlier reading of its file seems to have given."""
+    rows, found = Rows.of(old.runs), Counter[int]()
+    for number, (earlier, tolerance) in plan.earlier_readings.items():
         own, theirs = new.at(new.owners == number), rows.at(np.isin(rows.owners, earlier))
-        receipts = old.receipts[np.isin(old.receipts["owner"], earlier)]
         if any(entries[n].timeline is None for n in (number, *earlier)):
             own, theirs = own._replace(times=None), theirs._replace(times=None)
-        if (
-            np.isin(own.cells, receipts["cell"]).any()
-            or np.isin(hashed(own.cells, own.keys()), hashed(theirs.cells, theirs.keys())).any()
-        ):
-            return number
-    return None
+        recurs = np.isin(hashed(own.cells, own.keys()), hashed(theirs.cells, theirs.keys()))
+        if not tolerance:  # any point may be among those that were merged
+            merged = old.receipts["cell"][np.isin(old.receipts["owner"], earlier)]
+            recurs |= np.isin(own.cells, merged)
+        found[number] = int(np.count_nonzero(recurs))
+    return found
 
 
 def evidence(
