@@ -1,6 +1,7 @@
 """No error or warning shows a password or a signature."""
 
 import traceback
+from pathlib import Path
 
 import pytest
 
@@ -45,3 +46,8 @@ def test_keys_in_an_s3_url_are_refused_unshown():
     with pytest.raises(ValueError, match="cannot hold credentials") as caught:
         open_store("s3://KEY:12/hidden@bucket/hive")
     assert "hidden" not in str(caught.value)
+
+
+def test_a_url_that_pathlib_has_spoilt_is_not_taken_for_a_folder():
+    with pytest.raises(ValueError, match=r"^https:/host/a has lost a slash"):
+        open_store(Path("https://me:hidden@host/a?sig=hidden"))

@@ -48,7 +48,6 @@ class _Commands(click.Group):
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
-
         def worded(message: object) -> str:
             return with_flags(
                 redacted(str(message)), self.get_command(ctx, ctx.invoked_subcommand or "")

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    from leafcube.writers.results import Content
+
 _TAKES = {
     "a map": ("bbox", "geometry", "ids", "crs", "pixel_size", "like", "max_bytes"),
     "a table of cells": ("bbox", "geometry", "ids", "max_bytes"),
@@ -134,7 +136,7 @@ def command(
         "a table of polygons": hive.polygon_metrics,
     }[target]
 
-    def encode(result: Any) -> bytes:
+    def encode(result: Any) -> "Content":
         outputs.require_data(result["mask"].any() if target == "a map" else len(result))
         if kind.name == "PNG":
             usual = "canopy_height" if "canopy_height" in result else next(iter(result))

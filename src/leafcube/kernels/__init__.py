@@ -16,7 +16,7 @@ from leafcube.kernels import cache, compiling
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 """Without Numba's runtime, nothing can be allocated and no references to arrays are counted."""
 
 compiling.listen()
@@ -28,7 +28,7 @@ def kernel(function: F, *, nogil: bool = True) -> F:
     A private one is only compiled into the kernels that call it, once for all constant arguments.
     """
     if function.__name__.startswith("_"):
-        return cast(F, register_jitable(**_OPTIONS)(function))
+        return register_jitable(**_OPTIONS)(function)
     compiler = numba.njit(nogil=nogil, **_OPTIONS)
     compiled = compiler(function)
     return cast(F, compiled if cache.enable(compiled) else compiler(function))
@@ -41,7 +41,7 @@ def brief_kernel(function: F) -> F:
 
 def inline(function: F) -> F:
     """Mark a small helper to be pasted into the kernels of its file, so that it costs no call."""
-    return cast(F, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def as_input(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:

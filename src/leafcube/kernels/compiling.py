@@ -45,4 +45,4 @@ class _Listener(event.Listener):
 
 
 def listen() -> None:
-    event.register("numba:compile", _Listener())
+    event.register("numba:compile", _Listener())  # type: ignore[no-untyped-call]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union, runtime_checkable
 from urllib.parse import unquote
 
-from leafcube._redaction import redacting
+from leafcube._redaction import redacted, redacting
 from leafcube.store.backend import Backend, LocalFiles, MappedBytes
 from leafcube.store.objects import StoredObject
 from leafcube.store.tree import Store
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import zarr.storage
 
 _ZIP_NAME = re.compile(r"\.(zip|ozx|zarr)(?=/|$)", re.IGNORECASE)
+_URL_AS_PATH = re.compile(r"(https?|s3a?|gc?s|az|abfss?|ftp):/(?!/)")
 _CACHE_OPTIONS = (
     *("cache_storage", "cache_check", "check_files", "expiry_time", "same_names", "compression"),
     *("cache_mapper", "cache_storage_mode", "target_options", "skip_instance_cache"),
@@ -57,6 +58,8 @@ def open_store(store: StoreLike, storage_options: StorageOptions = None) -> Stor
     if isinstance(store, str):
         if not store:
             raise ValueError("the store's path is empty")
+        if _URL_AS_PATH.match(store):
+            raise ValueError(f"{redacted(store)} has lost a slash; pass a URL as a str, not a Path")
         return _from_url(store, storage_options or {}) if "://" in store else _local(store)
     if storage_options:
         raise ValueError("storage_options go with a URL, not with a store that is already open")

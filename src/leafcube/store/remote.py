@@ -265,7 +265,7 @@ class S3(_Server):
                 if not self._conditional:
                     warn(
                         f"{self.label(path)}: the server does not honour conditional writes, "
-                        "so writers that run at once may undo each other's work"
+                        "so writers take turns by marker objects, which is slower"
                     )
         return "conditional" if self._conditional else "none"
 

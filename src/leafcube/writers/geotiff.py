@@ -40,7 +40,7 @@ def _spans(result: xr.Dataset, dim: str, pixels: int) -> list[slice]:
     return [slice(*span) for span in itertools.pairwise([*edges, size])]
 
 
-def _windows(result: xr.Dataset) -> Iterator[tuple[slice, slice, dict[Any, xr.Variable]]]:
+def _windows(result: xr.Dataset) -> Iterator[tuple[slice, slice, dict[Any, Any]]]:
     """Yield the rows, the columns and the computed bands of each part of a result."""
     pixel_bytes = sum(a.nbytes for a in result.values()) / (result.sizes["y"] * result.sizes["x"])
     side = math.isqrt(int(WINDOW_BYTES / pixel_bytes))
@@ -49,7 +49,7 @@ def _windows(result: xr.Dataset) -> Iterator[tuple[slice, slice, dict[Any, xr.Va
         yield rows, columns, {name: layers.variables[name] for name in layers}
 
 
-def _is_rounded_by_float32(band: xr.Variable) -> bool:
+def _is_rounded_by_float32(band: Any) -> bool:
     is_count = band.dtype.kind in "iu" or band.attrs.get("units") == "count"
     return is_count and band.dtype != np.float32 and bool(np.any(np.abs(band.to_numpy()) > 2**24))
 
