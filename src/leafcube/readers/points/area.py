@@ -18,6 +18,7 @@ Degrees = NDArray[np.floating]
 INDEX_ERROR = 250.0
 """In metres: how far a photon or a shot may lie from the position that a granule indexes."""
 
+_RUN = 1024
 _METRES_PER_DEGREE = 110_000
 _CELL_REACH = 72.0
 """In degrees, for order 0: no point of a cell is farther from its centre. Each order halves it."""
@@ -123,9 +124,26 @@ class Area:
         near[rows] = self._places(np.stack([lon[rows], lat[rows]] * 2, 1, dtype=float)) != OUTSIDE
         return near
 
+    def _well_inside(self, lon: Degrees, lat: Degrees) -> Mask:
+        """Tell the points of those runs whose box lies far from the area's edge."""
+        if self.tile is not None or not lon.size:
+            return np.zeros(lon.size, bool)
+        starts = np.arange(0, lon.size, _RUN)
+        sides = [
+            end.reduceat(own, starts) for end in (np.minimum, np.maximum) for own in (lon, lat)
+        ]
+        boxes = np.stack(sides, 1, dtype=float)
+        inside = is_placed(*sides[:2]) & is_placed(*sides[2:])
+        inside[inside] = self._places(boxes[inside]) == INSIDE
+        return np.repeat(inside, _RUN)[: lon.size]
+
     def holds(self, lon: Degrees, lat: Degrees) -> Mask:
         """Tell the points whose cells belong to it."""
-        held, rows = np.zeros(lon.size, bool), self._in_boxes(lon, lat)
+        held = self._well_inside(lon, lat)
+        rows = np.flatnonzero(~held)
+        rows = (
+            rows[self._in_boxes(lon[rows], lat[rows])] if held.any() else self._in_boxes(lon, lat)
+        )
         if not rows.size:
             return held
         words = morton.from_lonlat(lon[rows], lat[rows], self.order, latitude=self.latitude)

@@ -30,7 +30,9 @@ Blocks = dict[int, memoryview]
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 _BLOCK = 2**16
-_FIRST_BLOCK = 0, _BLOCK
+_START = -1, -1
+"""Where `first_bytes` leaves its blocks in `Input.metadata`."""
+_FIRST_BLOCKS = 8
 _METADATA_BLOCKS = 4
 _LARGEST_METADATA = 2**13
 _DEFLATE, _SHUFFLE = 1, 2
@@ -50,8 +52,10 @@ class _BlockFile(Seekable):
         super().__init__(file.stored)
         self._metadata = file.metadata
         self._blocks: Blocks = {}
-        if (first := file.metadata.get(_FIRST_BLOCK)) is not None:
-            self._blocks[0] = memoryview(first)
+        start = memoryview(file.metadata.pop(_START, b""))
+        self._blocks |= {
+            at // _BLOCK: start[at : at + _BLOCK] for at in range(0, len(start), _BLOCK)
+        }
         self._attempt = threading.local()
 
     def _fetch(self, numbers: Iterable[int], blocks: Blocks) -> None:
@@ -117,10 +121,11 @@ class _BlockFile(Seekable):
 
 def first_bytes(file: Input) -> bytes:
     """Return a file's start, which a remote granule then need not fetch again."""
-    start = bytes(file.stored.read_upto(0, _BLOCK))
+    is_likely = file.stored.waits and file.name.endswith(".h5")
+    start = bytes(file.stored.read_upto(0, _BLOCK * (_FIRST_BLOCKS if is_likely else 1)))
     if file.stored.waits and start.startswith(SIGNATURE):
-        file.metadata[_FIRST_BLOCK] = start
-    return start
+        file.metadata[_START] = start
+    return start[:_BLOCK]
 
 
 def text_attribute(node: Any, name: str) -> str:
