@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 import leafcube as lc
 from leafcube.cli import main
+from tests.readers.points import tracks
 from tests.support.leaves import assert_same_blocks
 from tests.support.proxy import FaultyProxy
 from tests.support.webserver import WebServer
@@ -131,6 +132,18 @@ def test_ingesting_into_a_bucket_and_exporting_within_it(bucket, folder, tmp_pat
     assert np.array_equal(exported.tensors, expected)
     with bucket.files.open(f"{bucket.path}/cubes.npz") as file, np.load(file) as saved:
         assert np.array_equal(saved["tensors"], expected)
+
+
+def test_ingesting_an_area_of_granules_that_lie_in_a_bucket(bucket, tmp_path):
+    path, box = tracks.save_chunked(tmp_path / "a.h5", tracks.atl03()), (9, 45.01, 11, 45.02)
+    bucket.files.put_file(str(path), f"{bucket.path}/granules/a.h5")
+    lc.ingest(path, local := {}, bbox=box)
+    wanted, options = lc.open_hive(local).cell_metrics(names="p50"), bucket.options
+    for root in (f"{bucket.url}/hive", str(tmp_path / "hive")):
+        lc.ingest(f"{bucket.url}/granules/*.h5", root, bbox=box, storage_options=options)
+        assert lc.open_hive(root, storage_options=options).cell_metrics(names="p50").equals(wanted)
+    with bucket.files.open(f"{bucket.path}/granules/a.h5") as file:
+        assert lc.ingest(file, local, bbox=box).unchanged == 1
 
 
 def test_writing_and_updating_an_asdf_file(bucket):

@@ -1,11 +1,14 @@
 """What a hive makes of granules: their identity, their fields, a reference, and a cluster."""
 
+import sys
+
 import h5py
 import numpy as np
 import pytest
 import shapely
 
 import leafcube as lc
+from leafcube.writers.ingest import cluster
 from tests.readers.points import tracks
 from tests.readers.points.support import array_attributes, digests
 from tests.readers.points.test_products import nasa, real
@@ -157,11 +160,11 @@ def scheduler():
     import distributed
 
     options = {"host": "127.0.0.1", "processes": True, "dashboard_address": None}
-    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **options) as cluster:
-        yield cluster.scheduler_address
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=2, **options) as running:
+        yield running.scheduler_address
 
 
-def test_a_cluster_writes_what_one_process_does_and_resumes(tmp_path, scheduler):
+def test_a_cluster_writes_what_one_process_does_and_resumes(tmp_path, scheduler, monkeypatch):
     first, second = tracks.atl03(metres=20_000), tracks.atl03((10.05, 45), -20, 15_000, seed=1)
     second = {k: v + 1e6 if k.endswith("delta_time") else v for k, v in second.items()}
     paths = [
@@ -171,11 +174,16 @@ def test_a_cluster_writes_what_one_process_does_and_resumes(tmp_path, scheduler)
     ]
     options, root = {"orders": SMALL, "bbox": (9, 45.01, 11, 46)}, tmp_path / "hive"
     alone = lc.ingest(paths, single := {}, **options)
-    # A run that was stopped has committed some of the leaves.
-    lc.ingest(paths, root, **options | {"bbox": (9, 45.01, 11, 45.05)}, scheduler=scheduler)
+    tasks = cluster._tasks
+    with monkeypatch.context() as patch:  # a run that stops after one tile
+        patch.setattr(cluster, "_tasks", lambda *given: tasks(*given)[:1])
+        patch.setattr(cluster, "finish_parts", lambda *_, **__: sys.exit())
+        with pytest.raises(SystemExit):
+            lc.ingest(paths, root, **options, scheduler=scheduler)
+    assert 0 < len(heights(root)) < len(heights(single))
     with WebServer(tmp_path) as server:
         urls = [f"{server.url}/{path.name}" for path in paths]
-        shared = lc.ingest(urls, root, **options, if_exists="append", scheduler=scheduler)
+        shared = lc.ingest(urls, root, **options, scheduler=scheduler)
     assert heights(root) == heights(single)
     assert (shared.points, shared.leaves) == (alone.points, alone.leaves)
     assert [n.partition(".h5")[2] for n in shared.notes] == [

@@ -63,7 +63,9 @@ def _above(surface: Surface, source: PointSource, batches: Iterable[Points]) -> 
     for points in batches:
         # All samples of a shot share its position.
         starts = slice(None) if points.counts is None else np.flatnonzero(points.counts)
-        under = np.asarray(surface(points.lon[starts], points.lat[starts]), np.float64)
+        under = np.asarray(
+            surface(*np.array([points.lon[starts], points.lat[starts]], float)), float
+        )
         fault = "without a height of the reference"
         source.tally.apply(np.ones(under.size, bool), np.isfinite(under), fault, "reference=")
         if not isinstance(starts, slice):
@@ -92,7 +94,7 @@ def hive_source(source: PointSource, stream: Stream, surface: Surface | None = N
         location=file.stored.name,
         content=content,
         filters=_filters(source),
-        area=area and dataclasses.replace(area, tile=None).holds,
+        area=None if area is None else dataclasses.replace(area, tile=None).holds,
     )
 
 
