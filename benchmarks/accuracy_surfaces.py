@@ -52,10 +52,10 @@ def _tracks(points, rng):
 
 def _measured(points, truth):
     lc.write_hive(root := {}, *_to_degrees(points[:, 0], points[:, 1]), points[:, 2])
-    names = ["ground", "ground_quality", "p50"]
+    names = ["ground", "ground_error", "p50"]
     cells = lc.open_hive(root).cell_metrics("h_tdigest", names, ground="h_tdigest")
     true = truth(*_to_degrees(cells.lon.to_numpy(), cells.lat.to_numpy(), direction="INVERSE"))
-    bound = 2 * np.sqrt(1 / cells.ground_quality - 1)
+    bound = cells.ground_error
     return pd.DataFrame({"plane": cells.ground - true, "median": cells.p50 - true, "bound": bound})
 
 

@@ -60,14 +60,14 @@ def test_an_exact_model_gives_a_bare_slope_no_canopy_and_leaves_trees_theirs():
 def test_a_field_of_ground_points_gives_a_plane_whose_error_holds(ground_count, most):
     height = hill(30, bumps=1)
     hive = survey(height, 20_000, ground_count)
-    cells = hive.cell_metrics(FIELD, ["ground", "ground_quality"], ground="terrain")
+    cells = hive.cell_metrics(FIELD, ["ground", "ground_error"], ground="terrain")
     off = abs(cells.ground - at_centres(cells, height))
     assert off.notna().all()
     medians = hive.cell_metrics("terrain", "p50")
     assert np.sqrt(np.mean(off**2)) < min(
         most, 0.8 * np.std(medians.p50 - at_centres(medians, height))
     )
-    assert (off < 2 * np.sqrt(1 / cells.ground_quality - 1)).mean() > 0.85
+    assert (off < cells.ground_error).mean() > 0.85
 
 
 def test_cells_finer_than_the_planes_keep_their_own_ground():

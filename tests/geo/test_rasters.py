@@ -179,6 +179,17 @@ def test_a_fork_shares_a_large_array_only_if_it_is_loaded(huge):
     _inherited.clear()
 
 
+def test_a_mosaic_in_a_public_bucket(sources, public_bucket, monkeypatch):
+    public_bucket.upload(sources["vrt"].parent)
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_NO_SIGN_REQUEST", "YES")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", public_bucket.endpoint)
+    lon, lat, expected = places(4)
+    found = Raster.open(f"{public_bucket.url}/mosaic.vrt", "dem").sample(lon, lat)
+    np.testing.assert_allclose(found, expected, atol=0.02)
+
+
 def test_what_cannot_be_read_is_named(sources, tmp_path):
     lon, lat, _ = places(2)
     with pytest.raises(FileNotFoundError, match="dem: .*absent.tif"):

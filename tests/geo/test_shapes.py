@@ -6,8 +6,10 @@ import geopandas
 import pandas as pd
 import pytest
 import shapely
+from click.testing import CliRunner
 
 import leafcube as lc
+from leafcube.cli import main
 
 LON, LAT = -76.56, 38.89
 HERE, AWAY = (shapely.Point(LON + east, LAT).buffer(0.01) for east in (0, 1))
@@ -81,3 +83,24 @@ def test_a_layer_is_chosen_by_its_shapes_or_by_its_name(hive, tmp_path):
         assert len(hive.cell_metrics("h_tdigest", "weight", geometry=named)) == 1
     with pytest.raises(ValueError, match="no layer 'young'; it has trees, new, o ld"):
         weights(hive, f"{path}:young")
+
+
+def test_the_command_line_finds_the_layer_of_points(tmp_path):
+    lc.write_hive(root := tmp_path / "hive", [LON], [LAT], [120.0])
+    for name, shape in (("stands", HERE), ("trees", shapely.Point(LON, LAT))):
+        frame = geopandas.GeoDataFrame({"own": [name]}, geometry=[shape], crs=4326)
+        frame.to_file(path := tmp_path / "forest.gpkg", layer=name)
+    for flag, given, own in (
+        ("--points", path, "trees"),
+        ("--points", f"{path}:trees", "trees"),
+        ("--polygons", f"{path}:stands", "stands"),
+    ):
+        words = ["metrics", root, "-m", "weight", flag, given, "-o", tmp_path / "out.csv"]
+        assert CliRunner().invoke(main, list(map(str, words))).exit_code == 0
+        assert pd.read_csv(tmp_path / "out.csv")[["own", "weight"]].to_numpy().tolist() == [
+            [own, 1]
+        ]
+    before = path.read_bytes()
+    words = ["metrics", root, "--polygons", f"{path}:stands", "-o", path]
+    assert CliRunner().invoke(main, list(map(str, words))).exit_code != 0
+    assert path.read_bytes() == before

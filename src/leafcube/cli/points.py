@@ -56,7 +56,7 @@ def _points(path: str, reading: dict[str, Any]) -> tuple["pd.DataFrame", Any, An
     if (path.lower().endswith(_TABLE_SUFFIXES) and not is_json) or reading.keys() - {"crs"}:
         return read_places(path, **reading)
     try:
-        frame = read_frame(path)
+        frame = read_frame(path, "Point")
     except (ValueError, ImportError) as no_shapes:
         try:
             return read_places(path, **reading)
