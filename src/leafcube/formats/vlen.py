@@ -54,15 +54,22 @@ def split(buffer: Buffer, count: int) -> tuple[NDArray[np.int64], NDArray[np.int
     return starts, lengths
 
 
-def join(payload: Buffer, lengths: ArrayLike) -> bytes:
-    """Frame the elements that lie back to back in ``payload``, ``lengths`` bytes each."""
+def prefixed(payload: Buffer, lengths: ArrayLike, width: int, start: int = 0) -> NDArray[np.uint8]:
+    """Return ``start`` zeros, and then each element after its length of ``width`` bytes."""
     elements, sizes = _bytes(payload), as_input(lengths, np.int64)
     if sizes.size > _LARGEST or (sizes.size and not 0 <= sizes.min() <= sizes.max() <= _LARGEST):
         raise ValueError(f"vlen counts and lengths must be in 0..{_LARGEST}")
     if sizes.sum() != elements.size:
         raise ValueError(f"the lengths add up to {sizes.sum()}, not to {elements.size} bytes")
-    frame = np.empty(4 + 4 * sizes.size + elements.size, np.uint8)
-    ragged.join(elements, sizes, frame)
+    frame = np.zeros(start + width * sizes.size + elements.size, np.uint8)
+    ragged.join(elements, sizes, width, frame[start:])
+    return frame
+
+
+def join(payload: Buffer, lengths: ArrayLike) -> bytes:
+    """Frame the elements that lie back to back in ``payload``, ``lengths`` bytes each."""
+    frame = prefixed(payload, lengths, _COUNT.size, _COUNT.size)
+    _COUNT.pack_into(frame.data, 0, np.size(lengths))
     return frame.tobytes()
 
 

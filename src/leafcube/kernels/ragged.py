@@ -36,20 +36,22 @@ def split(frame: Bytes, starts: Counts, lengths: Counts) -> tuple[int, int]:
 
 
 @kernel
-def join(payload: Bytes, lengths: Counts, frame: Bytes) -> None:
-    """Frame the elements that lie back to back in ``payload``. The wrapper checks the sizes."""
-    for byte in range(4):
-        frame[byte] = lengths.size >> 8 * byte & 0xFF
-    source, target = 0, 4
+def join(payload: Bytes, lengths: Counts, width: int, frame: Bytes) -> None:
+    """Put each element of ``payload`` after its length, in a zeroed ``frame`` of the right size.
+
+    A length takes ``width`` bytes.
+    """
+    source, target = 0, 0
     for length in lengths:
-        for byte in range(4):
-            frame[target + byte] = length >> 8 * byte & 0xFF
-        element = payload[source : source + length]
-        place = frame[target + 4 : target + 4 + length]
-        for i in range(element.size):
-            place[i] = element[i]
+        if length:
+            for byte in range(width):
+                frame[target + byte] = length >> 8 * byte & 0xFF
+            element = payload[source : source + length]
+            place = frame[target + width : target + width + length]
+            for i in range(element.size):
+                place[i] = element[i]
         source += length
-        target += 4 + length
+        target += width + length
 
 
 @kernel

@@ -2,12 +2,13 @@
 
 import functools
 import hashlib
-import math
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from leafcube.formats import vlen
 
 _ZEROS = bytes(2**19)
 
@@ -24,20 +25,7 @@ def _after_zeros(blocks: int) -> Any:
 
 def framed(payload: bytes | memoryview | NDArray[Any], lengths: ArrayLike) -> NDArray[Any]:
     """Return ragged cells as they are hashed: each after its byte length as uint64."""
-    sizes = np.ascontiguousarray(lengths, "<u8")
-    cells = np.frombuffer(payload, np.uint8)
-    if sizes.sum() != cells.size:
-        raise ValueError(f"the lengths add up to {sizes.sum()}, not to {cells.size} bytes")
-    # Lengths and cells are interleaved in the widest words that divide them all.
-    width = math.gcd(8, int(np.bitwise_or.reduce(sizes)))
-    word, header = np.dtype(f"u{width}"), 8 // width
-    spans = sizes.astype(np.int64) // width + header
-    places = ((spans.cumsum() - spans)[:, None] + np.arange(header)).ravel()
-    joined = np.empty(places.size + cells.size // width, word)
-    in_cell = np.ones(joined.size, bool)
-    in_cell[places] = False
-    joined[places], joined[in_cell] = sizes.view(word), cells.view(word)
-    return joined
+    return vlen.prefixed(payload, lengths, 8)
 
 
 class ContentHash:
