@@ -1,9 +1,13 @@
-"""What only a new process shows: import time, the first tensor, and a sweep's memory."""
+"""What only a new process shows: import time, the first tensor, and a sweep's memory.
+
+``python -m benchmarks.bench_process [CHECKOUT ...]`` times the first demo, here and in others.
+"""
 
 import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.bench_remote import LEAVES, served_hive
@@ -53,6 +57,27 @@ class FirstTensor:
             run(_FIRST_TENSOR, self.leaf, NUMBA_CACHE_DIR=empty)
 
 
+def first_demo(checkout=harness.REPOSITORY):
+    """Return the seconds of ``leafcube demo`` with an empty cache of kernels."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"PYTHONPATH": str(Path(checkout, "src").absolute())}
+        if not harness.QUICK:
+            environment["NUMBA_CACHE_DIR"] = f"{folder}/cache"
+        command = [sys.executable, "-m", "leafcube", "demo"]
+        return harness.seconds(
+            lambda: subprocess.check_output(command, cwd=folder, env=environment)
+        )
+
+
+class FirstDemo:
+    timeout = 300
+
+    def track_cold_cache(self):
+        return first_demo()
+
+    track_cold_cache.unit = "seconds"
+
+
 class SweepMemory:
     params = (["local", "http"],)
     param_names = ("storage",)
@@ -68,3 +93,8 @@ class SweepMemory:
         return int(run(_SWEEP, self.hive))
 
     track_peak_above_first_tensor.unit = "bytes"
+
+
+if __name__ == "__main__":
+    for checkout in (harness.REPOSITORY, *sys.argv[1:]):
+        print(f"{checkout}: the first demo takes {first_demo(checkout):.1f} s", flush=True)

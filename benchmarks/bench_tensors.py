@@ -1,4 +1,7 @@
-"""The main job: a production-sized leaf to height tensors, every block consumed."""
+"""The main job: a production-sized leaf to height tensors, every block consumed.
+
+``python -m benchmarks.bench_tensors`` prints how far that is from its floor.
+"""
 
 import collections
 import functools
@@ -61,6 +64,33 @@ COMPARISONS = (
 )
 
 
+def beside_the_floor(kind):
+    """Return seconds for five turns of: ours, the floor, zstd alone; then ours and zstd on two."""
+    leaf, tensor = leaf_path(kind), np.empty((64, 64, 128), "float32")
+    shard = (leaf / FIELD / "c" / "0").read_bytes()
+    index = np.frombuffer(shard[-4100:-4], "<u8").reshape(-1, 2).tolist()
+    chunks = [shard[offset : offset + size] for offset, size in index if size < 2**63]
+
+    def ours(threads):
+        consume(lc.read_tensors(leaf, FIELD, threads=threads, **WIDE))
+
+    def floor():
+        decompressor = zstandard.ZstdDecompressor()
+        for chunk in chunks:
+            decompressor.decompress(chunk)
+            tensor.view(np.uint8).fill(0)
+
+    def zstd(threads):
+        def share(span):
+            consume(map(zstandard.ZstdDecompressor().decompress, chunks[slice(*span)]))
+
+        pool.each(share, pool.spans(len(chunks), 1, threads), threads=threads)
+
+    jobs = lambda: ours(1), floor, lambda: zstd(1), lambda: ours(2), lambda: zstd(2)
+    turns = [[harness.seconds(job) for job in jobs] for _ in range(2 if harness.QUICK else 6)]
+    return np.array(turns[1:])
+
+
 class TensorRatios(harness.Ratios):
     comparisons = COMPARISONS
 
@@ -92,21 +122,9 @@ class ReadTensors:
         self.time_cdf(kind)
 
     def track_times_the_floor(self, kind):
-        """Our time over that of only decompressing the chunks and zeroing their tensors."""
-        shard = (self.leaf / FIELD / "c" / "0").read_bytes()
-        index = np.frombuffer(shard[-4100:-4], "<u8").reshape(-1, 2).tolist()
-        chunks = [shard[offset : offset + size] for offset, size in index if size < 2**63]
-
-        def floor(span):
-            decompressor = zstandard.ZstdDecompressor()
-            for chunk in chunks[slice(*span)]:
-                decompressor.decompress(chunk)
-                np.zeros(self.out.shape, self.out.dtype)
-
-        jobs = lambda: self.time_cdf(kind), lambda: pool.each(floor, pool.spans(len(chunks), 1))
-        rounds = range(1 if harness.QUICK else 10)
-        ours, least = (min(harness.seconds(job) for _ in rounds) for job in jobs)
-        return ours / least
+        """On one thread, our time over that of decompressing the chunks and clearing a tensor."""
+        ours, floor, *_ = beside_the_floor(kind).T
+        return float(np.median(ours / floor))
 
     track_times_the_floor.unit = "times"
 
@@ -129,3 +147,14 @@ class ReadRows:
 
     def peakmem_read_cell(self):
         self.time_read_cell()
+
+
+if __name__ == "__main__":
+    for kind in KINDS[:2]:
+        one, floor, zstd_one, two, zstd_two = beside_the_floor(kind).T
+        print(
+            f"{kind}: {np.median(one) * 1e3:.0f} ms on one thread, "
+            f"{np.median(one / floor):.2f} times its floor; two threads are "
+            f"{np.median(one / two):.2f} times as fast, and for zstd alone "
+            f"{np.median(zstd_one / zstd_two):.2f}"
+        )
