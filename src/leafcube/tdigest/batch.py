@@ -110,6 +110,10 @@ def compress_runs(
     copied = np.zeros(sizes.size, bool) if copied is None else copied
     if unit:  # two of n equal weights span at least 4 delta / (pi n) units, so few never merge
         copied = copied | (sizes < delta)
+    if copied.all():  # the usual case, for which the kernel need not be compiled
+        first, stop = offsets[0], offsets[-1]
+        ends = np.arange(first + 1, stop + 1, dtype=np.uint32)
+        return pairs.reshape(-1, 2)[first:stop].astype(np.float32), offsets - first, ends
     # Any two neighbouring groups span more than one of the scale's delta units.
     room = int(np.where(copied, sizes, np.minimum(sizes, 2 * min(delta, 2.0**32) + 4)).sum())
     merged, ends = np.empty((room, 2), np.float32), np.empty(room, np.uint32)

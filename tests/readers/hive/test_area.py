@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import leafcube as lc
 from leafcube import cells as ranges
-from leafcube.readers.hive.area import bounds, select
+from leafcube.readers.hive.area import Outline, bounds, select
 from tests.readers.hive.trees import decimal, tree
 
 pytestmark = pytest.mark.kernels
@@ -223,3 +223,16 @@ def test_a_box_loads_no_library_of_geography():
         "print(sorted({'shapely', 'pyproj', 'rasterio'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"[]"
+
+
+@pytest.mark.parametrize("west", [-179.5, -40.25, 150.0])
+def test_a_plain_box_selects_what_the_polygon_kernel_does(west):
+    corners = [(west, -50.0), (west + 29.5, -50.0), (west + 29.5, 61.0), (west, 61.0)]
+    rings = (np.array([*ring, ring[0]]) for ring in (corners, corners[1:] + corners[:1]))
+    box, polygon = (Outline.of([ring], "authalic") for ring in rings)
+    assert box._rectangle
+    assert not polygon._rectangle
+    for order, depth in [(0, 6), (3, 3), (5, 0)]:
+        cells = np.arange(12 * 4**order)
+        found = box.place(cells, depth, order + depth)
+        np.testing.assert_array_equal(found, polygon.place(cells, depth, order + depth))

@@ -36,6 +36,16 @@ def centre_boxes(cells: Indices, depth: int, order: int, latitude: str) -> NDArr
     return np.asarray(np.where([True, False, True, False], lon, lat))
 
 
+def _place_in_rectangle(boxes: NDArray[np.float64], rectangle: Bounds) -> Places:
+    """Do as `place_boxes`. A box whose west is past its east spans the antimeridian."""
+    (left, bottom, right, top), (west, south, east, north) = boxes.T, rectangle
+    wraps, starts_before, ends_after = left > right, left <= east, right >= west
+    meets = np.where(wraps, starts_before | ends_after, starts_before & ends_after)
+    meets &= (bottom <= north) & (top >= south)
+    is_inside = ~wraps & (left > west) & (right < east) & (bottom > south) & (top < north)
+    return np.add(meets, is_inside, dtype=np.int8)  # OUTSIDE, CROSSED or INSIDE
+
+
 @dataclass(frozen=True, eq=False)
 class Outline:
     """Polygons in longitude and latitude. A centre on an edge is inside."""
@@ -63,10 +73,22 @@ class Outline:
             np.maximum(left[:, 2:], right[:, 2:], out=tree[level : 2 * level, 2:])
         return tree
 
+    @functools.cached_property
+    def _rectangle(self) -> Bounds | None:
+        """Its bounds if it is one plain box, which needs no kernel to be compiled."""
+        if len(self.edges) != 4:
+            return None
+        west, south, east, north = (*self.edges[0, :2].tolist(), *self.edges[2, :2].tolist())
+        corners = [[west, south], [east, south], [east, north], [west, north]]
+        is_box = west < east and south < north and self.edges[:, :2].tolist() == corners
+        return (west, south, east, north) if is_box else None
+
     def place(self, cells: Indices, depth: int, cell_order: int) -> Places:
         boxes = centre_boxes(cells, depth, cell_order, self.latitude)
-        places = np.empty(cells.size, np.int8)
-        place_boxes(boxes, self.edges, self.tree, places)
+        if self._rectangle is None:
+            place_boxes(boxes, self.edges, self.tree, places := np.empty(cells.size, np.int8))
+        else:
+            places = _place_in_rectangle(boxes, self._rectangle)
         if not depth:
             places[places == CROSSED] = INSIDE
         return places
