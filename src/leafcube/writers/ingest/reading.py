@@ -70,7 +70,8 @@ def _above(surface: Surface, source: PointSource, batches: Iterable[Points]) -> 
         source.tally.apply(np.ones(under.size, bool), np.isfinite(under), fault, "reference=")
         if not isinstance(starts, slice):
             under = np.repeat(under, np.diff(starts, append=points.z.size))
-        z = np.where(source.options.is_fill(points.z), points.z, points.z - under)
+        z = np.asarray(points.z, float)
+        z = np.where(source.options.is_fill(z), z, z - under)
         yield dataclasses.replace(points, z=z).at(np.isfinite(under))
 
 
