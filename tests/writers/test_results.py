@@ -304,6 +304,9 @@ def test_each_time_has_its_bands(cube, tmp_path, times, labels):
         names = ["top", "top_significant", "rh50_se", "rh98_se"]
         assert list(file.descriptions) == [f"{name}_{label}" for name in names for label in labels]
         assert file.read()[:, 0, 0].tolist() == [1, 2, 0, 1, 50, 100, 98, 196]
+    lc.write_result(result.isel(time=1), tmp_path / "one.tif")
+    with rasterio.open(tmp_path / "one.tif") as file:
+        assert np.datetime64(file.tags()["time"]) == time[1]
     lc.write_result(result, tmp_path / "times.nc")
     saved = xr.load_dataset(tmp_path / "times.nc")
     assert saved.rh_se.dims == ("time", "percentile", "y", "x")

@@ -31,7 +31,8 @@ def _names(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) 
 def _summary(result: "xr.Dataset | pd.DataFrame") -> str:
     if not hasattr(result, "coords"):
         return f"{len(result):,} rows"
-    filled = int((result["mask"] == 2).sum())
+    has_data = result["mask"] == 2
+    filled = int((has_data.any("time") if "time" in has_data.dims else has_data).sum())
     return f"data in {filled:,} of {outputs.grid_of(result)}"
 
 

@@ -104,6 +104,8 @@ def _write_tiles(
         bigtiff="yes",
     ) as file:
         file.update_tags(**{k: v for k, v in result.attrs.items() if k != "Conventions"})
+        if "time" in result.coords and "time" not in result.dims:  # one time of several
+            file.update_tags(time=str(result["time"].to_numpy()))
         for rows, columns, bands in _windows(result):
             if len(bands) != file.count:
                 raise ValueError("two bands would have one name; give each layer its own label")
