@@ -55,7 +55,7 @@ def _against_zagg():
 
 
 def _against_no_syncing():
-    """100 batches of a million points each, scattered over 36 leaves, on the inputs' disk."""
+    """100 batches of a million points each, scattered over 32 leaves, on the inputs' disk."""
     rng, size = np.random.default_rng(0), 1000 if harness.QUICK else 1_000_000
     east, north, z = rng.uniform(0, 0.06, size), rng.uniform(0, 0.05, size), rng.normal(20, 8, size)
     harness.INPUTS.mkdir(parents=True, exist_ok=True)
