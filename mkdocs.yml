@@ -33,15 +33,22 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - tutorial.md
-  - concepts.md
-  - Heights:
+  - Recipes:
+      - forest.md
+      - change.md
+      - biomass.md
+      - ice.md
+      - training.md
+      - arrays.md
+  - Measuring:
+      - concepts.md
       - hives.md
       - heights.md
       - metrics.md
-      - change.md
+      - datums.md
       - cubes.md
       - tensors.md
+      - patches.md
       - plots.md
       - gis.md
   - Making hives:
@@ -52,8 +59,6 @@ nav:
   - Scaling:
       - scaling.md
       - dask.md
-      - export.md
-      - training.md
   - Other arrays:
       - zarr.md
       - encodings.md

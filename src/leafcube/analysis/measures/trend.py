@@ -19,7 +19,7 @@ from leafcube.tdigest.batch import Floats
 
 @dataclass(frozen=True)
 class TrendConstants:
-    """Every tuned constant of ``trend``. docs/change.md describes the method."""
+    """Every tuned constant of ``trend``. docs/ice.md describes the method."""
 
     track_radius: float = 45.0  # metres along which a track's line is fitted; beams are 90 m apart
     shortest_span: float = 0.9  # years; over less, a season cannot be told from a trend
