@@ -598,12 +598,13 @@ class Hive:
         >>> len(lc.open_hive("spring").intersection(lc.open_hive("autumn")))
         1
         """
-        catalogs = self._catalog, _catalog_of("other", other)
+        catalogs = self._catalog, catalog_of("other", other)
         area = Where(bbox, geometry, ids)
         return intersection.intersection(*catalogs, area, degrade=degrade, compact=compact)
 
 
-def _catalog_of(name: str, hive: object) -> Catalog:
+def catalog_of(name: str, hive: object) -> Catalog:
+    """Check the argument ``name``, for a front that hands a hive on to `analysis`."""
     if not isinstance(hive, Hive):
         raise TypeError(f"{name} must be a hive from open_hive, got {type(hive).__name__}")
     return hive._catalog
@@ -641,7 +642,7 @@ def pair(
     """
     from leafcube.analysis import results
 
-    sides = (_catalog_of("hive_a", hive_a), field_a), (_catalog_of("hive_b", hive_b), field_b)
+    sides = (catalog_of("hive_a", hive_a), field_a), (catalog_of("hive_b", hive_b), field_b)
     return results.pair(sides, names, Where(bbox, geometry, ids), options)
 
 

@@ -1,6 +1,9 @@
 """Small hives whose true shape is known, and what a figure shows."""
 
+import functools
+
 import numpy as np
+import pandas as pd
 import pyproj
 
 import leafcube as lc
@@ -43,3 +46,37 @@ def shown_at(ax, x, y):
 
 def says_no_data(ax):
     return [text.get_text() for text in ax.texts] == ["No data"]
+
+
+WEST, EAST = (10.0005, 50.001), (10.0025, 50.001)
+YEARS = ("2019", "2021", "2023")
+
+
+@functools.cache
+def photons():
+    """A forest of 20 m on a ground at 100 m, seen four times in each of `YEARS`.
+
+    Its western half is felled before the last.
+    """
+    rng, count = np.random.default_rng(0), 36_000
+    lon, lat = rng.uniform((10, 50), (10.003, 50.002), (count, 2)).T
+    days = [f"{year}-0{month}-01T10:20:30" for year in YEARS for month in (3, 5, 7, 9)]
+    times = rng.choice(np.array(days, "M8[ns]"), count)
+    stands = (lon > 10.0015) | (times < np.datetime64("2023"))
+    z = 100.2 + stands * (rng.random(count) < 0.6) * rng.uniform(12, 20, count)
+    return pd.DataFrame({"lon": lon, "lat": lat, "z": z, "time": times})
+
+
+def write_felled(root, **options):
+    lon, lat, z, times = (column.to_numpy() for _, column in photons().items())
+    lc.write_hive(root, lon, lat, z, times=times, vertical_datum="ellipsoid", **options)
+
+
+@functools.cache
+def felled():
+    write_felled(root := {})
+    return lc.open_hive(root)
+
+
+def in_year(hive, year):
+    return hive.select(when=(year, year + 1))

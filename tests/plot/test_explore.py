@@ -1,71 +1,24 @@
-"""The interactive map, driven by the messages that a browser sends."""
+"""The interactive map's pictures and values."""
 
 import base64
 import html
 import io
 import re
 import sys
+import types
 
 import matplotlib as mpl
 import numpy as np
-import pyproj
 import pytest
 from PIL import Image
 
 import leafcube as lc
+from tests.plot.browser import HEIGHT, WIDTH, Browser
 from tests.plot.scenes import BBOX, FIELD, disc, hive_of
 from tests.support import needs
 from tests.support.webserver import WebServer
 
 needs.peer("ipyleaflet")
-MERCATOR = pyproj.Transformer.from_crs(
-    4326, "+proj=webmerc +datum=WGS84 +over", always_xy=True, force_over=True
-)
-WIDTH, HEIGHT = 400, 300
-
-
-class Browser:
-    def __init__(self, data, *arguments, **options):
-        self.map = lc.plot.explore(data, *arguments, **{"basemap": None} | options)
-        boxes = [control.widget for control in self.map.controls if hasattr(control, "widget")]
-        (self.menu, self._legend), (self._panel,) = (box.children for box in boxes)
-        (self._overlay,) = (layer for layer in self.map.layers if layer.name == "leafcube")
-
-    def look(self, lon, lat, zoom):
-        x, y = MERCATOR.transform(lon, lat)
-        half = np.array([-0.5, 0.5]) * 40_075_016.686 / 256 / 2**zoom
-        (west, east), (south, north) = MERCATOR.transform(
-            x + WIDTH * half, y + HEIGHT * half, direction="INVERSE"
-        )
-        sides = {"west": west, "east": east, "south": south, "north": north}
-        self.map.set_state({"zoom": zoom, "left": 0, "right": WIDTH, **sides})
-
-    def click(self, lon, lat):
-        event = {"event": "interaction", "type": "click", "coordinates": [lat, lon]}
-        message = {"content": {"data": {"method": "custom", "content": event}}, "buffers": []}
-        self.map.comm.handle_msg(message)
-        return dict(re.findall(r"<td>(.*?)</td><td.*?>(.*?)</td>", self.panel))
-
-    @property
-    def panel(self):
-        return self._panel.value
-
-    @property
-    def legend(self):
-        return self._legend.value
-
-    @property
-    def picture(self):
-        png = base64.b64decode(self._overlay.url.partition(",")[2])
-        return np.asarray(Image.open(io.BytesIO(png)))
-
-    def colours_at(self, lon, lat):
-        (south, west), (north, east) = self._overlay.bounds
-        (left, right), (bottom, top) = MERCATOR.transform([west, east], [south, north])
-        (x, y), picture = MERCATOR.transform(lon, lat), self.picture
-        rows = (top - np.asarray(y)) / (top - bottom) * picture.shape[0]
-        columns = (np.asarray(x) - left) / (right - left) * picture.shape[1]
-        return picture[rows.astype(int), columns.astype(int)]
 
 
 @pytest.mark.parametrize("crs", [None, "auto"])
@@ -96,7 +49,7 @@ def test_each_pixel_has_its_own_colour_and_its_own_values(forest, crs):
 
 def test_the_menu_switches_the_picture_and_the_legend(forest):
     browser = Browser(forest.canopy(FIELD, BBOX), "ground")
-    assert browser.menu.options[:2] == ("ground", "canopy_height")
+    assert browser.menu.value == "ground"
     pictures = set()
     for name, label in [("rh25", "RH25 (m)"), ("mask", "has\ndata"), ("ground", "the ground (m)")]:
         browser.menu.value = name
@@ -204,7 +157,7 @@ def test_bad_arguments_name_the_cause(forest, monkeypatch):
         (canopy, {"basemap": "Nowhere"}, ValueError, "Nowhere"),
         (canopy, {"basemap": 3}, TypeError, "basemap"),
         (canopy, {"hive": "forest"}, TypeError, "hive must be"),
-        (canopy.top, {"hive": forest}, ValueError, "'field'"),
+        (canopy.top.drop_attrs(deep=False), {"hive": forest}, ValueError, "'field'"),
         (canopy, {"height": 5}, ValueError, "height"),
         (canopy.top.drop_vars("lon"), {}, ValueError, "lacks lon"),
         (canopy.top.values, {}, TypeError, "got ndarray"),
@@ -242,10 +195,12 @@ def test_a_hive_shows_its_leaves_from_afar_and_its_cells_close_up(tmp_path):
             assert 9 < _states(browser)[1] < 3000
         assert all(size < 2000 for key, size in server.requests if f"{FIELD}/c/" in key)
         cell = lc.morton.to_decimal(lc.morton.from_lonlat(20, 50, 15))
-        assert browser.click(20, 50) == {"leaf": cell[:10], "cell": cell, "weight": "2"}
+        assert browser.click(20, 50) == {"leaf": cell[:10], "weight": "2"}
+        assert cell in browser.panel
         assert "<img" in browser.panel
         browser.look(20, 50, 8)
-        assert browser.click(20.03, 50)["cell"] == cell
+        browser.click(20.03, 50)
+        assert browser.map.picked["id"] == cell
         assert not browser.click(22, 50)
 
 
@@ -254,7 +209,8 @@ def test_a_narrowed_hive_shows_only_what_was_selected(forest):
     assert browser.map.center == pytest.approx([38.908, -76.555], abs=1e-3)
     browser.look(-76.555, 38.908, 14)
     assert (browser.colours_at([-76.555, -76.565], [38.908] * 2)[:, 2] == 0xB8).tolist() == [1, 0]
-    assert len(browser.click(-76.555, 38.908)["cell"]) == 17
+    browser.click(-76.555, 38.908)
+    assert len(browser.map.picked["id"]) == 17
 
 
 @pytest.mark.parametrize("method", ["pixel_metrics", "cell_metrics"])
@@ -264,21 +220,68 @@ def test_metrics_on_a_grid_and_in_a_table(forest, method):
     browser = Browser(getattr(forest, method)(FIELD, names, area))
     assert {"cover", "pavd_5"} <= set(browser.menu.options)
     values = browser.click(cell.lon, cell.lat)
-    assert (values["top"], values.get("id", cell.id)) == (f"{cell.top:.2f} m", cell.id)
+    assert (values["top"], browser.map.picked["id"]) == (f"{cell.top:.2f} m", cell.id)
     assert "<img" in browser.panel
+    assert f"Cell {cell.id}" in browser.panel
     assert "pavd" not in browser.panel
 
 
-@pytest.mark.parametrize("grid", [{}, {"pixel_size": 200}, {"order": 15}])
-def test_the_hive_gives_the_profile_of_the_whole_pixel(forest, monkeypatch, grid):
-    coarse, options = forest.select(order=grid.get("order")), {"pixel_size": grid.get("pixel_size")}
-    browser = Browser(coarse.pixel_metrics(FIELD, "weight", BBOX, **options), hive=forest)
-    drawn = []
-    monkeypatch.setattr(
-        "matplotlib.axes.Axes.stairs", lambda _, bins, *__, **___: drawn.append(bins)
-    )
-    weight = float(browser.click(-76.555, 38.908)["weight"].replace(",", ""))
-    assert drawn[0].sum() == pytest.approx(weight, rel=0.03 if "pixel_size" in grid else 0)
+def test_the_panel_follows_a_hives_field_and_names_it(stairs):
+    root = {}
+    for field, z in (("low", 3.1), ("high", 40.1)):
+        lc.write_hive(root, [10.0], [50.0], [z], field=field, if_exists="append")
+    browser = Browser(lc.open_hive(root), "low")
+    browser.click(10, 50)
+    assert ("Profile of low" in browser.panel, stairs[-1].median) == (True, 3.25)
+    browser.menu.value = "high"
+    assert ("Profile of high" in browser.panel, stairs[-1].median) == (True, 40.25)
+
+
+def test_the_panel_moves_aside_zooms_and_closes(forest):
+    browser = Browser(forest.pixel_metrics(FIELD, "p50", BBOX))
+    browser.look(-76.555, 38.908, 15)
+    browser.click(-76.553, 38.908)  # where the panel opens
+    lon, lat = browser.map.picked["lon"], browser.map.picked["lat"]
+
+    def from_the_left():
+        return WIDTH / 2 + (lon - browser.map.center[1]) / 360 * 256 * 2**browser.map.zoom
+
+    assert 45 < from_the_left() < WIDTH - 280
+    browser.press("Zoom to it")
+    assert browser.map.zoom >= 16
+    assert 45 < from_the_left() < WIDTH - 280
+    assert browser.map.center[0] == pytest.approx(lat, abs=1e-6)
+    browser.press("Close")
+    assert (browser.panel, browser.map.picked, len(browser.map.layers)) == ("", None, 1)
+
+
+def test_it_opens_on_what_map_draws_and_takes_its_label(forest):
+    for data in (
+        forest.quantiles(FIELD, [0.45, 0.9, 0.98], BBOX),
+        forest.pixel_metrics(FIELD, ["pavd", "p50", "weight"], BBOX),
+    ):
+        image, browser = lc.plot.map(data).images[0], Browser(data, label="Mine <m>", title="T")
+        assert f"{image.norm.vmax:.1f}" in browser.legend
+        assert browser.menu.value in ("height_0.45", "p50")
+        assert "<b>Mine &lt;m&gt;</b>" in browser.legend
+
+
+def test_a_saved_notebook_gets_a_picture_that_follows_the_menu(forest, monkeypatch):
+    outputs = []
+
+    def display(output, raw, display_id=False):
+        outputs.append(output)
+        return types.SimpleNamespace(update=lambda new, raw: outputs.append(new))
+
+    browser = Browser(forest.canopy(FIELD, BBOX))
+    monkeypatch.setattr("leafcube.plot.widget._display", display)
+    browser.map._ipython_display_()
+    browser.menu.value = "ground"
+    widget, first, second = outputs
+    assert "application/vnd.jupyter.widget-view+json" in widget
+    assert ("Canopy height" in first["text/plain"], "the ground" in second["text/plain"]) == (1, 1)
+    picture = np.asarray(Image.open(io.BytesIO(base64.b64decode(first["image/png"]))))
+    assert (np.ptp(picture[..., :3], axis=2) > 40).mean() > 0.1
 
 
 @pytest.mark.parametrize(("name", "has_leaves"), [("raster_toc", True), ("pyramid", False)])
@@ -289,5 +292,5 @@ def test_a_hive_with_no_array_to_map_or_with_no_leaves(name, has_leaves):
 def test_a_hive_of_dense_variables():
     hive = lc.open_hive(needs.data("hive", "serc_hive"))
     cell = hive.cell_metrics(None, ["count"]).iloc[5]
-    values = Browser(hive).click(cell.lon, cell.lat)
-    assert (values["cell"], values["count"]) == (cell.id, f"{cell['count']:,.0f}")
+    values = (browser := Browser(hive)).click(cell.lon, cell.lat)
+    assert (browser.map.picked["id"], values["count"]) == (cell.id, f"{cell['count']:,.0f}")

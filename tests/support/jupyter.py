@@ -1,5 +1,6 @@
 """JupyterLab on loopback, in a headless Chromium that can find no other host."""
 
+import ast
 import contextlib
 import io
 import json
@@ -17,9 +18,11 @@ import numpy as np
 from PIL import Image
 
 from tests.support import needs
+from tests.support.webserver import LoopbackServer, QuietHandler
 
 PATIENCE = 180
 """Seconds; it only keeps a broken run from hanging."""
+PALE = (236, 233, 222)
 _CHROMIUM_FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -76,14 +79,38 @@ def _server(folder, token):
         server.wait(PATIENCE)
 
 
+@contextlib.contextmanager
+def tiles():
+    """Yield a tile server on loopback, whose ``template`` is a basemap of pale squares."""
+    tile = Image.new("RGB", (256, 256), (200, 200, 200))
+    tile.paste(PALE, (1, 1, 256, 256))
+    tile.save(png := io.BytesIO(), "PNG")
+
+    class Handler(QuietHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "image/png")
+            self.send_header("Content-Length", len(png.getvalue()))
+            self.end_headers()
+            self.wfile.write(png.getvalue())
+
+    with LoopbackServer(Handler) as server:
+        server.template = server.url + "/{z}/{x}/{y}.png"
+        yield server
+
+
 class Lab:
     """One notebook, which is open in ``page``. ``requests`` holds every URL that was asked for."""
 
-    def __init__(self, page, url):
-        self.page, self.url, self.requests = page, url, []
+    def __init__(self, page, notebook):
+        self.page, self.notebook, self.requests = page, notebook, []
         page.on("request", lambda request: self.requests.append(request.url))
         self.map = page.locator(".leaflet-container")
         self.picture = page.locator(".leaflet-image-layer")
+        self.menu, self.still = (
+            page.locator(".leafcube-menu select"),
+            page.locator("img[class^=leafcube-still]"),
+        )
         self.legend, self.panel = page.locator(".leafcube-legend"), page.locator(".leafcube-panel")
 
     def run(self, code):
@@ -100,6 +127,52 @@ class Lab:
             code,
         )
         assert not failure, "\n".join(failure["traceback"])
+
+    def command(self, name):
+        self.page.evaluate("async name => { await jupyterapp.commands.execute(name) }", name)
+
+    def evaluate(self, expression):
+        """Return the value of an expression, which JSON must take, leaving the cell as it is."""
+        reply = self.page.evaluate(
+            """async value => {
+                const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel;
+                const request = {code: "import json", silent: true, user_expressions: {value}};
+                return (await kernel.requestExecute(request).done).content.user_expressions.value;
+            }""",
+            f"json.dumps({expression})",
+        )
+        assert reply["status"] == "ok", reply["evalue"]
+        return json.loads(ast.literal_eval(reply["data"]["text/plain"]))
+
+    def position(self, lon, lat):
+        """Return the x and y of a place on the map ``view``, by the definition of web maps."""
+        (north, east), zoom = self.evaluate("[view.center, view.zoom]")
+        x, y = np.array([lon, east]) / 360, np.radians(45 + np.array([lat, north]) / 2)
+        y, side, box = -np.log(np.tan(y)) / (2 * np.pi), 256 * 2**zoom, self.map.bounding_box()
+        return {
+            "x": box["width"] / 2 + (x[0] - x[1]) * side,
+            "y": box["height"] / 2 + (y[0] - y[1]) * side,
+        }
+
+    def click(self, lon, lat):
+        self.map.click(position=self.position(lon, lat))
+
+    def draw(self, tool, *corners):
+        """Draw a ``"Box"`` or a ``"Polygon"`` by clicking some of the map's points."""
+        box, mouse = self.map.bounding_box(), self.page.mouse
+        self.map.get_by_role("button", name=tool).click()
+        self.page.locator(".geoman-draw-cursor").wait_for()
+        for x, y in (*corners, *corners[:1] * (tool == "Polygon")):
+            mouse.move(box["x"] + x, box["y"] + y, steps=3)
+            mouse.click(box["x"] + x, box["y"] + y)
+
+    def wait_for(self, expression):
+        """Return the value of an expression, once it is true."""
+        deadline = time.monotonic() + PATIENCE
+        while not (value := self.evaluate(expression)):
+            assert time.monotonic() < deadline, expression
+            self.page.wait_for_timeout(100)
+        return value
 
     def show(self, code):
         """Run code that ends in a map, and wait for the picture that fits the browser's view."""
@@ -142,9 +215,9 @@ def lab(folder):
     token = secrets.token_hex()
     with _server(folder, token) as url, playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, args=_CHROMIUM_FLAGS)
-        page = browser.new_page(viewport={"width": 1400, "height": 1000})
+        page = browser.new_page(viewport={"width": 1440, "height": 1000})
         page.set_default_timeout(PATIENCE * 1000)
-        opened = Lab(page, url)
+        opened = Lab(page, folder / "map.ipynb")
         page.goto(f"{url}lab/tree/map.ipynb?token={token}")
         page.wait_for_function(
             """() => window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel

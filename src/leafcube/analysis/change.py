@@ -9,6 +9,7 @@ import xarray as xr
 
 from leafcube.analysis.estimates import half_width
 from leafcube.analysis.measures import ABSOLUTE, ROLE
+from leafcube.analysis.origin import SELECTION
 from leafcube.analysis.summary import PASSES
 from leafcube.formats.hive import datum
 
@@ -27,7 +28,7 @@ _SHARED = {
     "interval": "intervals",
 }
 """The attributes in which two results must agree."""
-_PERIOD = ("window", "when", "straddling")
+_PERIOD = ("window", "when", "straddling", SELECTION)
 
 
 def change(before: Result, after: Result) -> Result:
@@ -137,6 +138,8 @@ def _one_time(name: str, count: int) -> None:
 def _of_maps(before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
     attrs, maps = _attributes(before, after), []
     for name, result in (("before", before), ("after", after)):
+        reads = {array.attrs[SELECTION] for array in result.values() if SELECTION in array.attrs}
+        attrs |= {f"{SELECTION}_{name}": reads.pop()} if len(reads) == 1 else {}
         if "time" in result.coords:
             _one_time(name, result["time"].size)
             attrs[f"when_{name}"] = str(result["time"].to_numpy().astype("M8[s]").ravel()[0])
@@ -155,8 +158,9 @@ def _of_maps(before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
     )
     known = ({name: array.attrs for name, array in m.items()} for m in (before, after))
     described = {name: after[name].attrs for name in _names(*known)}
+    origins = {key: attrs[key] for key in attrs if key.startswith((f"{SELECTION}_", "when_"))}
     found = {
-        name: values.drop_attrs(deep=False).assign_attrs(own).variable
+        name: values.drop_attrs(deep=False).assign_attrs(own | origins).variable
         for name, values, own in _differences(before, after, described, attrs.get("interval"))
     }
     if "mask" in before and "mask" in after:
@@ -176,6 +180,9 @@ def _zones_of(table: pd.DataFrame) -> pd.DataFrame:
 def _of_tables(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     attrs = _attributes(before, after)
     variables = after.attrs["variables"]
+    for name, table in (("before", before), ("after", after)):
+        if "by" in table.attrs and "time" in table and table["time"].nunique() == 1:
+            attrs[f"when_{name}"] = str(table["time"].to_numpy().astype("M8[s]")[0])
     names = _names(
         *(
             {n: t.attrs["variables"][n] for n in t if n in t.attrs["variables"]}

@@ -30,7 +30,7 @@ from leafcube.analysis.passes import PERIODS, Timeline
 from leafcube.analysis.summary import CELLS, COMBINED, DOUBT, ENDINGS, PASSES, Summary
 from leafcube.formats.hive.datum import GROUND
 from leafcube.geo.surface import Heights, SurfaceLike
-from leafcube.readers.hive.area import Selection
+from leafcube.readers.hive.area import Area, Selection
 from leafcube.readers.hive.batch import Batch, Needs
 from leafcube.readers.hive.catalog import Catalog
 from leafcube.readers.hive.scan import Scan
@@ -49,6 +49,8 @@ class Request(NamedTuple):
     summary: Summary
     timeline: Timeline | None = None
     """With ``by=``, once the times have been read."""
+    areas: tuple[Area, ...] = ()
+    """Those that the caller chose. A target may narrow the scan further."""
 
     @property
     def definition(self) -> str:
@@ -84,7 +86,7 @@ def scan_of(catalog: Catalog, field: Fields | EllipsisType | None, selection: Se
 
 def _request(scan: Scan, measure: Measure, summary: Summary) -> Request:
     needs = measure.needs | Needs(times=summary.by is not None)
-    return Request(replace(scan, needs=needs), measure, summary)
+    return Request(replace(scan, needs=needs), measure, summary, areas=scan.selection.areas)
 
 
 def _quantity(scan: Scan) -> Quantity:

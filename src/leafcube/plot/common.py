@@ -25,29 +25,6 @@ _SHORT_UNITS = {"1": "", "metre": "m", "degrees_east": "°E", "degrees_north": "
 _GRID_COORDINATES = ("y", "x", "lon", "lat")
 
 
-def gridded(data: Result) -> Data:
-    """Return a table of cells or points as a grid of one column, and anything else as it is."""
-    if not isinstance(data, pd.DataFrame):
-        return data
-    if not {"lon", "lat"} <= set(data):
-        raise ValueError(
-            "a table must have the columns lon and lat; draw polygons with their own plot()"
-        )
-    placed = data.dropna(subset=["lon", "lat"])
-    numbers = placed.select_dtypes("number").drop(columns="id", errors="ignore")
-    known = data.attrs.get("variables", {})
-    columns = {
-        str(name): (("y", "x"), column.to_numpy(float, na_value=np.nan)[:, None], known.get(name))
-        for name, column in numbers.items()
-    }
-    grid = {"cell_order": 19, "latitude": "authalic"}  # for a table that has lost its attributes
-    grid = {name: data.attrs.get(name, usual) for name, usual in grid.items()}
-    coords: dict[str, Any] = {"y": np.arange(len(placed)), "x": [0], "healpix": ((), 0, grid)}
-    if "id" in placed:
-        coords["id"] = "y", placed["id"].to_numpy(object)
-    return xr.Dataset(columns, coords, data.attrs).set_coords(["lon", "lat"])
-
-
 def cubes_in(data: xr.Dataset) -> list[str]:
     """Return the names of the variables that have height bins."""
     return [str(name) for name, array in data.items() if "z" in array.dims]
@@ -55,6 +32,8 @@ def cubes_in(data: xr.Dataset) -> list[str]:
 
 def where_observed(data: xr.Dataset, name: str) -> xr.DataArray:
     """Return a variable, with NaN for the zeros that a total has where nothing looked."""
+    if "change" in data[name].attrs:
+        return data[name]
     array, mask = data[name], re.sub("^(total_weight|weight|clipped|n_cells)", "mask", name)
     if mask == name and array.attrs.get("nodata") == 0 and "flag_meanings" not in array.attrs:
         mask = "mask"
@@ -75,11 +54,6 @@ def chosen(data: Data, variable: str | None, *defaults: Sequence[str]) -> list[x
         if variable not in (None, data.name):
             raise ValueError(f"variable {variable!r} is for a Dataset, and data is a DataArray")
         return [data]
-    if not isinstance(data, xr.Dataset):
-        raise TypeError(
-            "data must be a Dataset or a table that a hive gave, or one of a Dataset's "
-            f"variables; got {type(data).__name__}"
-        )
     names = [str(name) for name in data]
     if variable is not None:
         return [where_observed(data, _checks.choice("variable", variable, names))]
@@ -120,7 +94,7 @@ def bin_edges(data: Data) -> NDArray[np.float64]:
 
 def occupied(weights: NDArray[np.float64], edges: NDArray[np.float64]) -> tuple[Any, Any]:
     """Return (n, bins) weights and their bins' edges, without the empty bins at either end."""
-    low, high = np.flatnonzero((weights > 0).any(axis=0))[[0, -1]]
+    low, high = np.flatnonzero(weights.any(axis=0))[[0, -1]]
     return weights[:, low : high + 1], edges[low : high + 2]
 
 
@@ -131,11 +105,22 @@ def name_of(array: xr.DataArray) -> str:
 
 
 def source_of(data: Data) -> str:
-    """Return a result's field and, where known, its product and time window."""
-    notes = ", ".join(
-        str(data.attrs[key]) for key in ("dataset", "window", "when") if data.attrs.get(key)
+    """Return a result's field and, where known, its product and periods."""
+    before, after, own = (
+        [str(data.attrs[key]) for key in (f"window{end}", f"when{end}") if data.attrs.get(key)]
+        for end in ("_before", "_after", "")
     )
+    if before or after:
+        own = [" to ".join(", ".join(side) or "all times" for side in (before, after))]
+    notes = ", ".join(filter(None, [str(data.attrs.get("dataset", "")), *own]))
+    notes = notes.replace("-01-01T00:00:00", "") if data.attrs.get("by") == "year" else notes
     return f"{data.attrs.get('field', '')} {f'({notes})' if notes else ''}".strip()
+
+
+def time_names(times: NDArray[np.datetime64]) -> list[str]:
+    """Return times in the coarsest unit that holds them all, such as years."""
+    units: Any = (unit for unit in "YMDs" if (times.astype(f"M8[{unit}]") == times).all())
+    return [text.replace("T", " ") for text in np.datetime_as_string(times, next(units, "ns"))]
 
 
 def unit_of(attrs: dict[Any, Any]) -> str:

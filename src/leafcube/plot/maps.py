@@ -11,8 +11,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from leafcube.analysis.measures import ABSOLUTE, ROLE
+from leafcube.plot import changes, colours
 from leafcube.plot import common as common
-from leafcube.plot.pixels import Floats
+from leafcube.plot.frames import gridded
+from leafcube.plot.pixels import Floats, Indices
 from leafcube.plot.views import DEGREE_LABELS, Extent, View, view_of
 
 if TYPE_CHECKING:
@@ -24,7 +27,6 @@ _FEW_POINTS = 3000
 """An overview with fewer points filled is drawn as dots, or it would look blank."""
 _MOST_ELONGATED = 2.5
 _BINS_AT_ONCE = 2**22
-_MASK_COLOURS = ("white", "#fdb863", "#2c7fb8")
 
 
 def _median_heights(weights: NDArray[Any], heights: Floats) -> Floats:
@@ -40,18 +42,30 @@ def _median_heights(weights: NDArray[Any], heights: Floats) -> Floats:
 
 def default_of(data: common.Data, variable: str | None) -> xr.DataArray:
     """Return ``variable``, or else what a map shows of this kind of result."""
-    groups = [["canopy_height"], ["height"]]
+    groups = [[name] for name in ("canopy_height", "height", "trend", "dh", "mean")]
     if isinstance(data, xr.Dataset):
-        cubes = common.cubes_in(data)
-        flat = [str(name) for name, array in data.items() if array.ndim == 2 and name != "mask"]
+        cubes, least = common.cubes_in(data), len({"y", "x"} & set(data.dims))
+        flat = [str(name) for name, array in data.items() if array.ndim == least and name != "mask"]
         groups += [["mask"] * (len(cubes) > 1), cubes, flat[:1]]
     return common.chosen(data, variable, *groups)[0]
+
+
+def nearest_median(array: xr.DataArray) -> int:
+    return int(np.abs(array["quantile"].to_numpy() - 0.5).argmin())
+
+
+def total_of(cube: xr.DataArray) -> xr.DataArray:
+    """Return the sum over the height bins; NaN where they are all empty."""
+    name = "change in total weight" if changes.is_change(cube) else "total weight"
+    return cube.sum("z", keep_attrs=True).where(cube.any("z")).assign_attrs(long_name=name)
 
 
 def surface(data: common.Data, variable: str | None) -> tuple[xr.DataArray, str]:
     """Return the (y, x) variable to draw, and its label."""
     array = default_of(data, variable)
     third = common.third_dimension(array)
+    if third == "z" and changes.is_change(array):
+        return (total := total_of(array)), common.label_of(total)
     if third == "z":
         medians = xr.apply_ufunc(
             _median_heights,
@@ -64,11 +78,12 @@ def surface(data: common.Data, variable: str | None) -> tuple[xr.DataArray, str]
             keep_attrs=True,  # or the coordinates lose theirs
         )
         height = common.label_of(array["z"])
-        return medians.drop_attrs(deep=False), f"Median {height[:1].lower()}{height[1:]}"
+        medians = medians.drop_attrs(deep=False).assign_attrs({ROLE: ABSOLUTE})
+        return medians, f"Median {height[:1].lower()}{height[1:]}"
     if third is not None and array.sizes[third] == 1:
         array = array.squeeze(third)
     elif third == "quantile" and variable is None and isinstance(data, xr.Dataset):
-        array = array.isel(quantile=int(np.abs(array["quantile"].to_numpy() - 0.5).argmin()))
+        array = array.isel(quantile=nearest_median(array))
     elif third is not None:
         raise ValueError(
             f"a map shows one {third}, and {array.name or 'data'} has {array.sizes[third]}: "
@@ -82,13 +97,7 @@ def surface(data: common.Data, variable: str | None) -> tuple[xr.DataArray, str]
     return array, common.label_of(array, name)
 
 
-def _extent(view: View) -> Extent:
-    # A sheared cell's far corner may be nearly twice its size from its centre.
-    width, height = (side * (0.5 if view.is_aligned else 2) for side in view.size)
-    return view.x.min() - width, view.x.max() + width, view.y.min() - height, view.y.max() + height
-
-
-def _image(view: View, values: Floats, filled: Floats, extent: Extent) -> tuple[Floats, bool]:
+def _image(view: View, values: Floats, filled: Indices, extent: Extent) -> tuple[Floats, bool]:
     """Return the picture, bottom row first, and whether it is an overview of smaller pixels."""
     left, right, bottom, top = extent
     across = np.array([(top - bottom) / view.size[1], (right - left) / view.size[0]])
@@ -105,7 +114,7 @@ def _image(view: View, values: Floats, filled: Floats, extent: Extent) -> tuple[
         row = ((view.y - bottom) / (top - bottom) * rows).astype(np.int64)
         points = row * shape[1] + ((view.x - left) / (right - left) * columns).astype(np.int64)
         counts = np.bincount(points, minlength=image.size).reshape(shape)
-        sums = np.bincount(points, filled, image.size).reshape(shape)
+        sums = np.bincount(points, values[filled], image.size).reshape(shape)
         np.divide(sums, counts, out=image, where=counts > 0)
     return image, is_overview
 
@@ -121,36 +130,8 @@ def _limits(extent: Extent, aspect: float, margin: float) -> Extent:
     return left - spare[0], right + spare[0], bottom - spare[1] / aspect, top + spare[1] / aspect
 
 
-def colours(filled: Floats, style: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    """Return the style with limits that strays do not set, and the ends that values pass."""
-    if style.get("norm") is not None:
-        return style, "neither"
-    low, high = np.percentile(filled, [1, 99], method="nearest")
-    if low == high:
-        low, high = filled.min(), filled.max()
-    given = {name: value for name, value in style.items() if value is not None}
-    limits = {"vmin": min(low, given.get("vmax", low)), "vmax": max(high, given.get("vmin", high))}
-    style = limits | given
-    beyond = int(filled.min() < style["vmin"]) + 2 * int(filled.max() > style["vmax"])
-    return style, ("neither", "min", "max", "both")[beyond]
-
-
-def mask_colours(style: dict[str, Any]) -> dict[str, Any]:
-    from matplotlib.colors import ListedColormap
-
-    scale = {} if "norm" in style else {"vmin": -0.5, "vmax": len(_MASK_COLOURS) - 0.5}
-    return {"cmap": ListedColormap(_MASK_COLOURS)} | scale | style
-
-
-def states_of(array: xr.DataArray) -> list[str]:
-    """Return the names of a mask's three states, or nothing if ``array`` is no mask."""
-    names = str(array.attrs.get("flag_meanings", "")).split()
-    is_mask = len(names) == len(_MASK_COLOURS) and array.dtype == np.uint8
-    return [name.replace("_", "\n") for name in names] if is_mask else []
-
-
-def _draw(ax: Any, view: View, values: Floats, filled: Floats, style: dict[str, Any]) -> Any:
-    extent = left, right, bottom, top = _extent(view)
+def _draw(ax: Any, view: View, values: Floats, filled: Indices, style: dict[str, Any]) -> Any:
+    extent = left, right, bottom, top = view.extent
     image, is_overview = _image(view, values, filled, extent)
     rows, columns = np.nonzero(np.isfinite(image))
     if is_overview and rows.size < _FEW_POINTS:
@@ -161,13 +142,29 @@ def _draw(ax: Any, view: View, values: Floats, filled: Floats, style: dict[str, 
     else:
         style = {"interpolation": "auto" if is_overview else "nearest"} | style
         drawn = ax.imshow(image, extent=extent, origin="lower", **style)
-    limits = left, right, bottom, top = _limits(extent, view.aspect, 0.03 * is_overview)
+    left, right, bottom, top = _limits(
+        extent, view.aspect, 0.03 * (is_overview or bool(view.outlines))
+    )
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect=view.aspect)
     is_narrow = right - left < 0.7 * (top - bottom) * view.aspect
     ax.locator_params(axis="x", nbins=2 if is_narrow else 4)
     ax.locator_params(axis="y", nbins=5)
-    view.decorate(ax, limits)
     return drawn
+
+
+def _draw_grey(ax: Any, view: View, flags: Floats, filled: Indices, alpha: float | None) -> None:
+    """Cover the values that are flagged; in an overview, where most of a point's are."""
+    from matplotlib.colors import ListedColormap, to_rgba_array
+
+    grey = ListedColormap(to_rgba_array(["none", colours.GREY], alpha))
+    _draw(ax, view, flags, filled, {"cmap": grey, "vmin": 0, "vmax": 1})
+    colours.add_grey_key(ax)
+
+
+def _draw_outlines(ax: Any, view: View) -> None:
+    from matplotlib.collections import LineCollection
+
+    ax.add_collection(LineCollection(view.outlines, colors="0.3", linewidths=0.5), autolim=False)
 
 
 def map(
@@ -190,7 +187,7 @@ def map(
     ----------
     data
         A Dataset from a `Hive` method or `pair`, any (y, x) variable made from one, or a table of
-        cells or points. Weights along z show their median height.
+        cells, points, circles or polygons. Weights along z show their median height.
     variable
         Which of a Dataset's. By default the canopy height, the quantile nearest the median, a
         cube's weights, a pair's joint mask, or else the first.
@@ -202,12 +199,14 @@ def map(
         Whether to add one.
     **style
         ``cmap``, ``vmin``, ``vmax``, ``norm`` or ``alpha``. By default the colours span the 1st to
-        the 99th percentile.
+        the 99th percentile. A change, ``dh`` and ``trend`` diverge from zero, and are grey where
+        the interval beside them does not exclude it.
 
     Raises
     ------
     ValueError
-        An unknown ``variable``, one with several layers, or data that has lost its coordinates.
+        An unknown ``variable``, one with several layers or times, or data that has lost its
+        coordinates.
 
     Examples
     --------
@@ -218,9 +217,9 @@ def map(
     'Longitude (°E)'
     >>> ax.figure.savefig("grove.png")
     """
-    array, own_label = surface(common.gridded(data), variable)
+    array, own_label = surface(data := gridded(data), variable)
     values = array.transpose("y", "x").to_numpy().astype(np.float64).ravel()
-    if states := states_of(array):
+    if states := colours.states_of(array):
         values[values == 0] = np.nan
     found = view_of(array, values)
     axes = common.new_axes((7, 5.5)) if ax is None else ax
@@ -230,8 +229,19 @@ def map(
         return axes
 
     view, filled = found
-    style, extend = (mask_colours(style), "neither") if states else colours(filled, style)
+    if states:
+        style, extend = colours.of_mask(style), "neither"
+    else:
+        is_signed = changes.is_signed(array, values[filled])
+        style, extend = colours.scale(values[filled], style, is_signed=is_signed)
     drawn = _draw(axes, view, values, filled, style)
+    if (flags := changes.insignificant(data, array)) is not None:
+        _draw_grey(
+            axes, view, np.where(np.isnan(values), np.nan, flags), filled, style.get("alpha")
+        )
+    if view.outlines:
+        _draw_outlines(axes, view)
+    view.decorate(axes, (*axes.get_xlim(), *axes.get_ylim()))
     common.write_labels(axes, title, *view.labels)
     if colorbar:
         bar = common.add_colorbar(axes, drawn, own_label if label is None else label, extend=extend)

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from leafcube import _checks, morton
 from leafcube._warnings import warn
+from leafcube.analysis.behind import Circle, Pixel, Polygon, Zone
 from leafcube.analysis.targets.grid.native import NativePlane
 from leafcube.cells import cell_size
-from leafcube.geo.crs import transformed, unit_length
+from leafcube.geo import shapes, vector
+from leafcube.geo.crs import EARTH_RADIUS, transformed, unit_length
 from leafcube.geo.grid import Placement
 from leafcube.readers.hive.area import format_bounds
 
@@ -22,6 +24,9 @@ Point = tuple[float, float]
 
 EQUATORIAL_RADIUS = 6_378_137.0
 ECCENTRICITY_SQUARED = 6.694379990141317e-3
+_LEAST_RADIUS = 0.5
+SHAPE, RADIUS = "zone_shape", "zone_radius"
+"""The coordinates of a table's polygons, in degrees, and of its circles, in metres."""
 
 
 def checked_point(name: str, point: Any) -> Point:
@@ -66,6 +71,8 @@ class Pixels(ABC):
 
     metres: float
     """Roughly the side of a pixel on the ground."""
+    is_resampled = False
+    """The caller has coarsened or thinned the grid."""
 
     def __init__(self, array: xr.DataArray) -> None:
         self._coords, self._columns = array.coords, array.sizes["x"]
@@ -78,6 +85,17 @@ class Pixels(ABC):
         """Return every pixel's longitude and latitude; NaN where it is off the globe."""
         lon, lat = (self._coords[name].transpose("y", "x").to_numpy() for name in ("lon", "lat"))
         return lon.ravel(), lat.ravel()
+
+    def sizes(self, pixels: Indices) -> Floats:
+        """Return roughly the side of each of some pixels, in metres."""
+        return np.full(pixels.size, self.metres)
+
+    def outlines(self, pixels: Indices) -> list[Floats]:
+        """Return the (n, 2) rings of those that are circles or polygons, in degrees."""
+        return []
+
+    def zone(self, pixel: int) -> Zone:
+        return Circle(*(float(own[pixel]) for own in self.centres()))
 
     def take(self, array: xr.DataArray, pixels: Indices) -> Floats:
         """Return the values of some pixels, along axis 0. A lazy array loads no others."""
@@ -97,6 +115,7 @@ class _Gridded(Pixels):
         super().__init__(array)
         self.y, self.x = _Axis(array["y"], height), _Axis(array["x"], width)
         self.metres = math.sqrt(self.y.step * self.x.step)
+        self.is_resampled = not np.allclose([self.y.step, self.x.step], [height, width], 1e-4, 0)
 
     def at(self, x: Floats, y: Floats) -> Indices:
         """Return the pixel at each position in the grid's own coordinates, or -1."""
@@ -117,12 +136,10 @@ class ProjectedPixels(_Gridded):
         x, y = transformed(self._wkt, lon, lat)
         return self.at(wrapped(x, float(self.x.centres.mean())) if self.in_degrees else x, y)
 
-    def outline(self, pixel: int) -> Floats:
-        """Return a closed ring of (longitude, latitude) round a pixel."""
+    def zone(self, pixel: int) -> Zone:
         row, column = divmod(pixel, self._columns)
-        x = self.x.centres[column] + self.x.step / 2 * np.array([-1, 1, 1, -1, -1])
-        y = self.y.centres[row] + self.y.step / 2 * np.array([-1, -1, 1, 1, -1])
-        return transformed(self._wkt, x, y, "INVERSE").T
+        left, top = self.x.centres[column] - self.x.step / 2, self.y.centres[row] + self.y.step / 2
+        return Pixel(self._wkt, Placement(left, top, self.x.step, -self.y.step))
 
 
 def cells_under(lon: Floats, lat: Floats, order: int, latitude: str) -> Indices:
@@ -132,7 +149,7 @@ def cells_under(lon: Floats, lat: Floats, order: int, latitude: str) -> Indices:
     return np.where(np.abs(lat) <= 90, morton.to_nested(words)[0].astype(np.int64), -1)
 
 
-class _NativePixels(_Gridded):
+class NativePixels(_Gridded):
     def __init__(self, array: xr.DataArray) -> None:
         super().__init__(array, 1, 1)
         grid = array["healpix"].attrs
@@ -166,7 +183,41 @@ class _Rows(Pixels):
         return np.where(self._cells[at] == cells, self._rows[at], -1)
 
 
+class Zones(Pixels):
+    """A table's circles or polygons. Where they overlap, the smallest is on top."""
+
+    def __init__(self, array: xr.DataArray) -> None:
+        super().__init__(array)
+        lon, lat = self.centres()
+        self._radii = array[RADIUS].to_numpy() if RADIUS in array.coords else None
+        if self._radii is None:
+            self._shapes = array[SHAPE].to_numpy()
+            areas = shapes.square_degrees(self._shapes) * np.cos(np.radians(lat))
+            self._sizes = np.radians(np.sqrt(areas)) * EARTH_RADIUS
+        else:
+            radii = np.maximum(self._radii, _LEAST_RADIUS)
+            self._shapes, self._sizes = shapes.circles(lon, lat, radii), 2 * radii
+        self.metres = max(float(np.median(self._sizes)), _LEAST_RADIUS)
+
+    def under(self, lon: Floats, lat: Floats) -> Indices:
+        return shapes.holders(self._shapes, lon, lat)
+
+    def sizes(self, pixels: Indices) -> Floats:
+        return np.asarray(self._sizes[pixels])
+
+    def outlines(self, pixels: Indices) -> list[Floats]:
+        return shapes.outlines(self._shapes[pixels])
+
+    def zone(self, pixel: int) -> Zone:
+        if self._radii is None:
+            return Polygon(vector.rings_in(self._shapes[pixel]))
+        lon, lat = (float(own[pixel]) for own in self.centres())
+        return Circle(lon, lat, float(self._radii[pixel]))
+
+
 def pixels_of(array: xr.DataArray) -> Pixels:
+    if SHAPE in array.coords or RADIUS in array.coords:
+        return Zones(array)
     if "healpix" not in array.coords:
         return ProjectedPixels(array)
-    return _NativePixels(array) if "base_cell" in array["healpix"].attrs else _Rows(array)
+    return NativePixels(array) if "base_cell" in array["healpix"].attrs else _Rows(array)

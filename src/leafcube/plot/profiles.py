@@ -7,12 +7,14 @@ import numpy as np
 import xarray as xr
 
 from leafcube.plot import common as common
+from leafcube.plot.frames import gridded
 from leafcube.plot.pixels import Floats, Point, checked_point, pixels_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+_LEAST_BINS = 20
 _FAMILIES = {
     "rh": (r"rh([\d.]+)", "percentile", "relative height"),
     "height": (r"p([\d.]+)", "p", "height"),
@@ -36,7 +38,7 @@ def with_profiles(data: common.Data) -> common.Data:
         if levels := dict(sorted((float(match[1]), match[0]) for match in found)):
             stack = data[list(levels.values())].to_dataarray(axis).variable
             stack.attrs = dict(data[next(iter(levels.values()))].attrs)
-            stack.attrs["long_name"] = what
+            stack.attrs["long_name"] = "change in " * ("change" in stack.attrs) + what
             data = data.assign({name: stack}).assign_coords({axis: (axis, [*levels], _AXES[axis])})
     return data
 
@@ -44,7 +46,7 @@ def with_profiles(data: common.Data) -> common.Data:
 def _fullest(data: common.Data, arrays: list[xr.DataArray], along: str) -> int:
     """Return the pixel with the most weight, among those that every one of ``arrays`` has."""
     if along == "z":
-        totals = [array.sum("z").transpose("y", "x").to_numpy() for array in arrays]
+        totals = [abs(array).sum("z").transpose("y", "x").to_numpy() for array in arrays]
         return int(np.prod(totals, axis=0, dtype=np.float64).argmax())
     known = arrays[0].notnull().any(along)
     for name in ("total_weight", "weight"):
@@ -54,7 +56,7 @@ def _fullest(data: common.Data, arrays: list[xr.DataArray], along: str) -> int:
 
 
 def _has_data(column: Floats, along: str) -> bool:
-    return bool((column > 0).any() if along == "z" else np.isfinite(column).any())
+    return bool(np.nan_to_num(column).any() if along == "z" else np.isfinite(column).any())
 
 
 def _cell(
@@ -91,19 +93,24 @@ def _draw_weights(
 ) -> None:
     weights, edges = common.occupied(np.nan_to_num(columns), edges)
     style = {"orientation": "horizontal", "fill": True} | style
+    # A few bins would fill the axes, so these always span some more.
+    spare = max(_LEAST_BINS - (edges.size - 1), 0) / 2 * (edges[1] - edges[0])
+    ax.update_datalim([(0, edges[0] - spare), (0, edges[-1] + spare)])
     if len(weights) == 1:
         ax.stairs(weights[0], edges, **style)
         return
     steps, names = [], []
     for array, column in zip(arrays, weights, strict=True):  # as shares: sensors have no one unit
-        steps.append(ax.stairs(column / (column.sum() or 1), edges, **{"alpha": 0.6} | style))
+        steps.append(
+            ax.stairs(column / (np.abs(column).sum() or 1), edges, **{"alpha": 0.6} | style)
+        )
         names.append(str(array.name).removeprefix("weight_") + " (no data)" * (not column.any()))
     common.add_legend(ax, steps, names)
 
 
 def _draw_layers(ax: Any, bottoms: Floats, column: Floats, style: Any) -> None:
     edges = np.append(bottoms, bottoms[-1] + (bottoms[-1] - bottoms[-2] if bottoms.size > 1 else 1))
-    count = np.flatnonzero(column > 0).max(initial=0) + 2
+    count = np.flatnonzero(np.nan_to_num(column)).max(initial=0) + 2
     style = {"orientation": "horizontal", "fill": True} | style
     ax.stairs(np.nan_to_num(column[:count]), edges[: count + 1], **style)
 
@@ -150,7 +157,7 @@ def profile(
     2.0
     """
     point = None if point is None else checked_point("point", point)
-    data = with_profiles(common.gridded(data))
+    data = with_profiles(gridded(data))
     arrays = common.chosen(data, variable, ["rh"], ["height"], ["pavd"])
     first = arrays[0]
     is_cell = first.ndim <= 1 and not {"y", "x"} & set(first.dims)

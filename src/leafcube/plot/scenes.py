@@ -2,30 +2,36 @@
 
 import functools
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from leafcube import morton
-from leafcube.cells import cell_size
+from leafcube import _checks, morton
+from leafcube.plot import changes, colours, maps
 from leafcube.plot import common as common
-from leafcube.plot import maps
-from leafcube.plot.pixels import Floats, Point, ProjectedPixels, pixels_of
+from leafcube.plot.frames import Frames
+from leafcube.plot.pixels import RADIUS, SHAPE, Floats, NativePixels, Point, Zones, pixels_of
 from leafcube.plot.profiles import with_profiles
+from leafcube.plot.rereading import Profiler
 from leafcube.plot.screen import Screen
 from leafcube.writers.maps import flattened
-
-if TYPE_CHECKING:
-    from leafcube.hive import Hive
 
 LEAST_POINTS = 4
 """A cell that is narrower on the screen is drawn larger than it is."""
 CLICK_RADIUS = 8
 _DOT_RADIUS = 2
+_LONGEST_TEXT = 200
+
+
+class Shown(NamedTuple):
+    """What the menu and the slider stand at."""
+
+    choice: str
+    step: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,23 +42,42 @@ class Legend:
     states: list[str] = field(default_factory=list)
     """The names of the values 1, 2 and so on, if they are no quantity."""
     extend: str = "neither"
+    has_grey: bool = False
 
 
-@dataclass(frozen=True)
+class Picture(NamedTuple):
+    """Arrays of the screen's shape."""
+
+    values: Floats
+    """NaN is blank."""
+    grey: NDArray[np.bool_] | None = None
+    borders: NDArray[np.bool_] | None = None
+
+
+@dataclass
 class Pick:
-    """The cell or pixel that was clicked."""
+    """The cell, pixel or zone that was clicked."""
 
     place: Point
+    metres: float
+    row: "pd.Series | None"
+    heading: str
     values: list[tuple[str, str]]
     profile: common.Data | None = None
+    caption: str = ""
     marks: dict[str, float] = field(default_factory=dict)
     """Heights to rule across the profile."""
+    history: tuple[xr.Dataset, str] | None = None
+    """The zone along time, and which of its variables is shown."""
+    note: str = ""
+    outlines: list[Floats] = field(default_factory=list)
 
 
 class Scene(Protocol):
     title: str
     choices: list[str]
-    """What may be shown, the default first."""
+    first: str
+    times: list[str]
     metres: float
 
     def extent(self) -> tuple[Floats, Floats]:
@@ -60,10 +85,12 @@ class Scene(Protocol):
 
     def legend(self, choice: str, style: dict[str, Any]) -> Legend: ...
 
-    def picture(self, choice: str, screen: Screen) -> Floats:
-        """Return a value for each point of the screen; NaN is blank."""
+    def picture(self, shown: Shown, screen: Screen) -> Picture: ...
 
-    def pick(self, choice: str, place: Point, screen: Screen) -> Pick | None: ...
+    def find(self, shown: Shown, place: Point, screen: Screen) -> int | None:
+        """Return the number of what a click was aimed at."""
+
+    def pick(self, found: int, shown: Shown, /) -> Pick: ...
 
 
 def _spread(image: NDArray[Any]) -> NDArray[Any]:
@@ -74,9 +101,28 @@ def _spread(image: NDArray[Any]) -> NDArray[Any]:
     return image
 
 
-def _text(value: float, attrs: dict[Any, Any]) -> str:
+def _image(values: Floats, under: Any, points: Any, small: Floats) -> Floats:
+    """Return the values of the pixels ``under`` the screen, and ``small`` ones as dots."""
+    image = np.where(under >= 0, values[under], np.nan)
+    if points.size:
+        counts, sums = (
+            np.bincount(points + 1, weights, image.size + 1)[1:].reshape(image.shape)
+            for weights in (None, small)
+        )
+        np.divide(sums, counts, out=image, where=np.isnan(image) & (counts > 0))
+        # Only cells in the open grow into dots, so that a gap in dense data stays a gap.
+        known = np.isfinite(image)
+        is_open = 2 * _spread(known.astype(np.int64)) < (2 * _DOT_RADIUS + 1) ** 2
+        around = _spread(counts * is_open)
+        np.divide(_spread(sums * is_open), around, out=image, where=~known & (around > 0))
+    return image
+
+
+def _text(value: float, attrs: dict[Any, Any], is_flag: bool) -> str:
     if value != value:
         return "no value"
+    if is_flag:
+        return "yes" if value else "no"
     if 0 <= value < len(states := str(attrs.get("flag_meanings", "")).split()):
         return states[int(value)].replace("_", " ")
     unit = common.unit_of(attrs).removeprefix("count")
@@ -84,23 +130,65 @@ def _text(value: float, attrs: dict[Any, Any]) -> str:
     return f"{value:.3g} {unit}".strip() if 0 < abs(value) < 1 else f"{number} {unit}".strip()
 
 
-def values_of(pixel: xr.Dataset) -> list[tuple[str, str]]:
-    """Return the name and the value of each variable of a result of one pixel."""
-    totals = pixel.assign({name: pixel[name].sum("z") for name in common.cubes_in(pixel)})
-    layers = flattened(totals.drop_dims("layer", errors="ignore"))
+def _layers_of(pixel: xr.Dataset) -> xr.Dataset:
+    totals = {name: pixel[name].sum("z") for name in common.cubes_in(pixel)}
+    return flattened(pixel.assign(totals))
+
+
+def numbers_of(pixel: xr.Dataset) -> dict[str, Any]:
+    """Return the value of each variable and layer of a result of one pixel."""
+    return {str(name): layer.item() for name, layer in _layers_of(pixel).items()}
+
+
+def texts_of(pixel: xr.Dataset) -> list[tuple[str, str]]:
+    """Return the same as text, without the many layers of ``pavd``."""
     return [
-        (str(name), _text(float(layers[name].item()), layers[name].attrs))
-        for name in layers
-        if not re.fullmatch(r"pavd_[\d.]+(_sd)?|pavd_sd_[\d.]+", str(name))
+        (str(name), _text(layer.item(), layer.attrs, str(name).endswith("_significant")))
+        for name, layer in _layers_of(pixel).items()
+        if not re.match(r"pavd_(\w+_)?\d", str(name))
     ]
 
 
-def heights_in(hive: "Hive", fields: str | list[str], **area: Any) -> xr.DataArray:
-    """Return the weight by height in a small area."""
-    cube = hive.cube(fields, **area)
-    if cube.attrs["weights"] == "flux":  # its samples would make false peaks in whole bins
-        cube = hive.cube(fields, **area, binning="cdf")
-    return cube["weight"].sum(("y", "x"), keep_attrs=True)
+def _borders(pixels: NDArray[np.int64]) -> NDArray[np.bool_]:
+    found = np.zeros(pixels.shape, bool)
+    found[1:] = pixels[1:] != pixels[:-1]
+    found[:, 1:] |= pixels[:, 1:] != pixels[:, :-1]
+    return found
+
+
+class _Choice(NamedTuple):
+    """An entry of the menu."""
+
+    variable: str
+    levels: dict[Any, int]
+    long_name: str | None = None
+    is_total: bool = False
+    shows_all: bool = False
+    """What is not significant keeps its colour."""
+
+    def cut(self, data: Any) -> xr.Dataset:
+        """Return the layer, with the other variables at the same level."""
+        found: xr.Dataset = data.isel(self.levels, drop=True)
+        if not self.levels:
+            return found
+        layer = found[self.variable].assign_attrs(long_name=self.long_name)
+        return found.assign({self.variable: layer})
+
+
+def _menu(data: xr.Dataset) -> dict[str, _Choice]:
+    found = {}
+    for name, array in data.items():
+        third = common.third_dimension(array) if {"y", "x"} <= set(array.dims) else "none"
+        if third in (None, "z"):
+            found[str(name)] = _Choice(str(name), {})
+        if third == "z" and not changes.is_change(array):
+            found[f"{name} (total)"] = _Choice(str(name), {}, is_total=True)
+        if third not in (None, "z", "none"):
+            for at, (key, layer) in enumerate(flattened(array.to_dataset()).items()):
+                found[str(key)] = _Choice(str(name), {third: at}, layer.attrs["long_name"])
+        elif changes.has_significance(data, array):
+            found[f"{name} (all values)"] = _Choice(str(name), {}, shows_all=True)
+    return found
 
 
 @dataclass(frozen=True)
@@ -110,124 +198,203 @@ class _Layer:
     values: Floats
     filled: Any
     """The pixels that have a value and a place."""
+    grey: Floats | None
+    """1 where the value is not significant, and else 0."""
 
 
 class ResultScene:
-    """A Dataset. ``hive``, if given, is asked for the profile of a pixel that is clicked."""
+    """A map or a table. ``profiler``, if given, reads the heights behind what is clicked."""
 
-    def __init__(self, data: xr.Dataset, variable: str | None, hive: "Hive | None") -> None:
-        self._data, self._hive, self.title = data, hive, common.source_of(data)
-        self._makers: dict[str, Callable[[], tuple[xr.DataArray, str]]] = {}
-        for name in common.cubes_in(data):
-            self._makers[name] = functools.partial(maps.surface, data, name)
-            self._makers[f"{name} (total)"] = functools.partial(self._total, name)
-        flat = flattened(data.drop_dims("z", errors="ignore"))
-        self._makers |= {str(n): functools.partial(maps.surface, flat, str(n)) for n in flat}
-        self.choices = list(self._makers)
-        first = self._first(variable)
-        self.choices.insert(0, self.choices.pop(self.choices.index(first)))
+    def __init__(self, frames: Frames, variable: str | None, profiler: Profiler | None) -> None:
+        self._frames, self._profiler = frames, profiler
+        self._at: Any = functools.lru_cache(2)(frames.at)
         self._layer = functools.lru_cache(4)(self._made)
-        array = next(iter(data.values()))
+        self.times, data = common.time_names(frames.times), self._at(0)
+        common.third_dimension(array := maps.default_of(data, None))
+        self._menu, self.title = _menu(data), common.source_of(data)
+        self.choices = list(self._menu)
+        self.first = self._first(data, variable)
         self._pixels = pixels_of(array) if array.size else None
         self.metres = self._pixels.metres if self._pixels else 1.0
+        if isinstance(self._pixels, Zones):  # `extent` holds their outlines, so they need no room
+            self.metres /= 20
         self._lon, self._lat = self._pixels.centres() if self._pixels else np.empty((2, 0))
-        if hive is not None and "field" not in data.attrs:
-            raise ValueError("hive= needs a result whose attribute 'field' names what to read")
 
-    def _first(self, variable: str | None) -> str:
-        if variable in self._makers:
+    def _first(self, data: xr.Dataset, variable: str | None) -> str:
+        """Return what `map` shows; where that needs a layer to be chosen, the middle one."""
+        if variable in self._menu:
             return str(variable)
-        array = maps.default_of(self._data, variable)
-        if common.third_dimension(array) in (None, "z"):
-            return str(array.name)
-        layers = list(map(str, flattened(array.to_dataset())))
-        return layers[len(layers) // 2]
+        if variable not in (None, *data):
+            _checks.choice("variable", variable, self.choices)
+        array = maps.default_of(data, variable)
+        own = [key for key, choice in self._menu.items() if choice.variable == array.name]
+        if "quantile" in array.dims:
+            return own[maps.nearest_median(array)]
+        return own[len(own) // 2 if self._menu[own[0]].levels else 0]
 
-    def _total(self, name: str) -> tuple[xr.DataArray, str]:
-        total = self._data[name].sum("z", keep_attrs=True)
-        return total.where(total > 0), common.label_of(total, "Total weight")
-
-    def _made(self, choice: str) -> _Layer:
-        array, label = self._makers[choice]()
+    def _made(self, shown: Shown) -> _Layer:
+        choice = self._menu[shown.choice]
+        data = choice.cut(self._at(shown.step))
+        if choice.is_total:
+            label = common.label_of(array := maps.total_of(data[choice.variable]))
+        else:
+            array, label = maps.surface(data, choice.variable)
         values = array.transpose("y", "x").to_numpy().astype(np.float64).ravel()
-        if maps.states_of(array):
+        if colours.states_of(array):
             values[values == 0] = np.nan
-        return _Layer(array, label, values, np.flatnonzero(np.isfinite(values + self._lon)))
+        flags = None if choice.shows_all else changes.insignificant(data, array)
+        grey = None if flags is None else np.where(np.isnan(values), np.nan, flags)
+        return _Layer(array, label, values, np.flatnonzero(np.isfinite(values + self._lon)), grey)
 
     def extent(self) -> tuple[Floats, Floats]:
-        filled = self._layer(self.choices[0]).filled
-        filled = filled if filled.size else np.isfinite(self._lon)
+        everywhere = np.flatnonzero(np.isfinite(self._lon))
+        if self._pixels and (rings := self._pixels.outlines(everywhere)):
+            lon, lat = np.concatenate(rings).T
+            return lon, lat
+        filled = self._layer(Shown(self.first)).filled
+        if len(self.times) > 1 and self._frames.table is None:
+            known = self._at_all_times(self.first).notnull().any("time")
+            filled = np.intersect1d(np.flatnonzero(known.transpose("y", "x")), everywhere)
+        elif len(self.times) > 1:
+            filled = everywhere
+        filled = filled if filled.size else everywhere
         return self._lon[filled], self._lat[filled]
 
+    def _at_all_times(self, name: str) -> xr.DataArray:
+        choice = self._menu[name]
+        return common.where_observed(choice.cut(self._frames.whole), choice.variable)
+
     def legend(self, choice: str, style: dict[str, Any]) -> Legend:
-        layer = self._layer(choice)
-        if states := maps.states_of(layer.array):
-            return Legend(layer.label, maps.mask_colours({}), states[1:])
-        if not layer.filled.size:
+        layer = self._layer(Shown(choice))
+        if states := colours.states_of(layer.array):
+            return Legend(layer.label, colours.of_mask({}), states[1:])
+        values = layer.values[layer.filled]
+        if len(self.times) > 1 and "z" not in self._frames.whole.dims:  # one scale for all times
+            values = self._at_all_times(choice).to_numpy().astype(np.float64)
+            values = values[np.isfinite(values)]
+        if not values.size:
             return Legend(f"{layer.label}: no data", {})
-        style, extend = maps.colours(layer.values[layer.filled], style)
-        return Legend(layer.label, style, extend=extend)
+        is_signed = changes.is_signed(layer.array, values)
+        style, extend = colours.scale(values, style, is_signed=is_signed)
+        return Legend(layer.label, style, extend=extend, has_grey=layer.grey is not None)
 
-    def picture(self, choice: str, screen: Screen) -> Floats:
-        layer, image = self._layer(choice), np.full(screen.shape, np.nan)
-        finest, coarsest = screen.metres
-        if self._pixels is not None and self.metres > finest:
-            pixels = self._pixels.under(*screen.lonlat())
-            image = np.where(pixels >= 0, layer.values[pixels], np.nan)
-        if self.metres < LEAST_POINTS * coarsest:
-            points = screen.points(self._lon[layer.filled], self._lat[layer.filled]) + 1
-            counts, sums = (
-                np.bincount(points, weights, image.size + 1)[1:].reshape(image.shape)
-                for weights in (None, layer.values[layer.filled])
-            )
-            np.divide(sums, counts, out=image, where=np.isnan(image) & (counts > 0))
-            # Only cells in the open grow into dots, so that a gap in dense data stays a gap.
-            known = np.isfinite(image)
-            is_open = 2 * _spread(known.astype(np.int64)) < (2 * _DOT_RADIUS + 1) ** 2
-            around = _spread(counts * is_open)
-            np.divide(_spread(sums * is_open), around, out=image, where=~known & (around > 0))
-        return image
-
-    def _pixel_at(self, layer: _Layer, place: Point, screen: Screen) -> int:
-        """Return the pixel under a click, or that of the dot which was aimed at, or -1."""
+    def picture(self, shown: Shown, screen: Screen) -> Picture:
+        layer, under = self._layer(shown), np.full(screen.shape, -1)
         if self._pixels is None:
-            return -1
-        pixel = int(self._pixels.under(np.array(place[:1]), np.array(place[1:]))[0])
-        is_small = self.metres < 2 * LEAST_POINTS * screen.metres[1]
-        if is_small and layer.filled.size and (pixel < 0 or np.isnan(layer.values[pixel])):
-            u, v = screen.plane.forward(*place)
-            us, vs = screen.plane.forward(
-                self._lon[layer.filled], self._lat[layer.filled], float(u)
-            )
-            if (distances := np.hypot(us - u, vs - v)).min() <= CLICK_RADIUS * screen.step:
-                return int(layer.filled[distances.argmin()])
-        return pixel
+            return Picture(np.full(screen.shape, np.nan))
+        finest, coarsest = screen.metres
+        are_zones = isinstance(self._pixels, Zones)
+        if self.metres > finest or are_zones:
+            under = self._pixels.under(*screen.lonlat())
+        small = layer.filled[self._pixels.sizes(layer.filled) < LEAST_POINTS * coarsest]
+        points = screen.points(self._lon[small], self._lat[small])
+        values, grey = (
+            None if own is None else _image(own, under, points, own[small])
+            for own in (layer.values, layer.grey)
+        )
+        assert values is not None
+        borders = None
+        if are_zones:
+            is_large = self._pixels.sizes(under.ravel()) >= 2 * LEAST_POINTS * coarsest
+            borders = _borders(np.where(is_large.reshape(under.shape), under, -1))
+        return Picture(values, None if grey is None else grey > 0.5, borders)
 
-    def _from_hive(self, hive: "Hive", pixel: int, place: Point) -> xr.DataArray:
-        order = int(self._data.attrs.get("cell_order", hive.cell_order))
-        area: dict[str, Any] = {"ids": [morton.from_lonlat(*place, order, latitude=hive.latitude)]}
-        if isinstance(self._pixels, ProjectedPixels) and self.metres > 2 * cell_size(order):
-            ring = self._pixels.outline(pixel).tolist()
-            area = {"geometry": {"type": "Polygon", "coordinates": [ring]}}
-        hive = hive.select(order=min(order, hive.cell_order))
-        return heights_in(hive, self._data.attrs["field"].split(", "), **area)
-
-    def pick(self, choice: str, place: Point, screen: Screen) -> Pick | None:
-        if (at := self._pixel_at(self._layer(choice), place, screen)) < 0:
+    def find(self, shown: Shown, place: Point, screen: Screen) -> int | None:
+        """Return the pixel under a click, or that of the dot which was aimed at."""
+        if self._pixels is None:
             return None
-        row, column = divmod(at, self._data.sizes["x"])
-        pixel = self._data.isel(y=[row], x=[column]).compute()
-        place, values = (float(self._lon[at]), float(self._lat[at])), values_of(pixel)
-        if "id" in pixel.coords:
-            values.insert(0, ("id", str(pixel["id"].item())))
-        if "mask" in pixel and all(pixel[n].item() < 2 for n in pixel if str(n).startswith("mask")):
-            return Pick(place, values)
-        cell = with_profiles(pixel.isel(y=0, x=0))
-        marks = {name: float(cell[name]) for name in ("top", "ground") if name in cell}
-        marks = {name: height for name, height in marks.items() if np.isfinite(height)}
+        layer = self._layer(shown)
+        pixel = int(self._pixels.under(np.array(place[:1]), np.array(place[1:]))[0])
+        small = layer.filled[self._pixels.sizes(layer.filled) < 2 * LEAST_POINTS * screen.metres[1]]
+        if small.size and (pixel < 0 or np.isnan(layer.values[pixel])):
+            u, v = screen.plane.forward(*place)
+            us, vs = screen.plane.forward(self._lon[small], self._lat[small], float(u))
+            if (distances := np.hypot(us - u, vs - v)).min() <= CLICK_RADIUS * screen.step:
+                return int(small[distances.argmin()])
+        return pixel if pixel >= 0 else None
+
+    def _cell_id(self, pixel: xr.Dataset, place: Point) -> str | None:
+        assert self._pixels is not None
+        is_cell = isinstance(self._pixels, NativePixels) or self._frames.table is not None
+        if not is_cell or self._pixels.is_resampled or {SHAPE, RADIUS} & set(pixel.coords):
+            return None
+        grid = pixel["healpix"].attrs
+        word = morton.from_lonlat(*place, int(grid["cell_order"]), latitude=grid["latitude"])
+        return str(morton.to_decimal(word))
+
+    def _described(self, at: int, pixel: xr.Dataset, shown: Shown) -> Pick:
+        """Return the pixel's name and values; for a table, with its row's other columns."""
+        assert self._pixels is not None
+        place, values = (float(self._lon[at]), float(self._lat[at])), texts_of(pixel)
+        cell, row = self._cell_id(pixel, place), self._frames.row(at, shown.step)
+        heading = (
+            f"Cell {cell}"
+            if cell
+            else f"Pixel of {_text(round(self.metres, 2), {'units': 'm'}, False)}"
+        )
+        if (table := self._frames.table) is None:
+            first = {"id": cell} if cell else {name: pixel[name].item() for name in ("y", "x")}
+            first |= {"lon": place[0], "lat": place[1]}
+            first |= {"time": self._frames.times[shown.step]} if self.times else {}
+            row = pd.Series(first | numbers_of(pixel), dtype=object)
+        else:
+            label = table.index[int(pixel["y"].item())]
+            if SHAPE in pixel.coords:
+                heading = f"Polygon {label}"
+            elif RADIUS in pixel.coords:
+                heading = f"Circle {label}, radius {pixel[RADIUS].item():g} m"
+            elif "id" not in pixel.coords:
+                heading = f"Point {label}, in cell {cell}"
+            values = _with_own_columns(table, int(pixel["y"].item()), values)
+        metres = float(self._pixels.sizes(np.array([at]))[0])
+        return Pick(
+            place, metres, row, heading, values, outlines=self._pixels.outlines(np.array([at]))
+        )
+
+    def pick(self, at: int, shown: Shown) -> Pick:
+        assert self._pixels is not None
+        data, choice = self._at(shown.step), self._menu[shown.choice]
+        row, column = divmod(at, data.sizes["x"])
+        pixel = data.isel(y=[row], x=[column]).compute()
+        pick = self._described(at, pixel, shown)
+        if len(self.times) > 1 and "z" not in data[choice.variable].dims:
+            pick.history = choice.cut(self._frames.history(at)), choice.variable
+        masks = [pixel[name].item() for name in pixel if str(name).startswith("mask")]
+        known = [own for own in pixel.values() if own.dtype.kind == "f" and own.notnull().any()]
+        if not (max(masks) >= 2 if masks else known or common.cubes_in(pixel)):
+            return pick
+        cell: Any = with_profiles(pixel.isel(y=0, x=0))
         if common.cubes_in(pixel):
-            return Pick(place, values, cell)
-        if self._hive is not None:
-            return Pick(place, values, self._from_hive(self._hive, at, place), marks)
-        own = [cell[n] for n in ("rh", "height", "pavd") if n in cell and cell[n].size > 1]
-        return Pick(place, values, own[0]) if own else Pick(place, values, None, marks)
+            pick.profile = cell
+            return pick
+        marks = {name: cell[name] for name in ("top", "ground") if name in cell}
+        pick.marks = {
+            n: float(own)
+            for n, own in marks.items()
+            if own.notnull() and not changes.is_change(own)
+        }
+        if self._profiler is not None:
+            pick.profile, pick.caption, pick.note = self._profiler(self._pixels, at, cell)
+        if pick.profile is None:
+            own = [cell[n] for n in ("rh", "height", "pavd") if n in cell and cell[n].size > 1]
+            if own:
+                pick.profile, pick.marks = own[0], {}
+        return pick
+
+
+def _with_own_columns(
+    table: pd.DataFrame, row: int, values: list[tuple[str, str]]
+) -> list[tuple[str, str]]:
+    """Put the columns that are no metrics first, and give their text and whole numbers exactly."""
+    hidden = {getattr(table, "active_geometry_name", None), *table.attrs.get("variables", ())}
+    hidden |= {"lon", "lat", "id"} if table.attrs.get("rows") != "polygons" else set()
+    hidden |= {"time"} if "by" in table.attrs else set()
+    own = {
+        str(name): str(column.iloc[row])[:_LONGEST_TEXT]
+        for name, column in table.items()
+        if name not in hidden and column.dtype.kind != "f"
+    }
+    return [
+        *own.items(),
+        *(pair for pair in values if pair[0].removesuffix(" (column)") not in own),
+    ]

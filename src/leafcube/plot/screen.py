@@ -22,6 +22,7 @@ class Mercator:
     """The plane of web maps, which ends near 85 degrees."""
 
     has_basemap = True
+    crs = "EPSG:3857"
 
     def forward(self, lon: Any, lat: Any, near: float | None = None) -> tuple[Floats, Floats]:
         """Return positions; in the copy of the world around ``near``, if that u is given."""
@@ -51,6 +52,10 @@ class Polar:
     sign: int
     has_basemap = False
 
+    @property
+    def crs(self) -> str:
+        return f"+proj=aeqd +lat_0={90 * self.sign} +R={EQUATORIAL_RADIUS}"
+
     def forward(self, lon: Any, lat: Any, near: float | None = None) -> tuple[Floats, Floats]:
         radius, angle = (90 - self.sign * lat) * _WORLD / 360, np.radians(lon)
         return radius * np.sin(angle), self.sign * radius * np.cos(angle)
@@ -70,6 +75,12 @@ class Polar:
 
 
 Plane = Mercator | Polar
+
+
+def in_crs(plane: Plane, corners: Any) -> Floats:
+    """Return the (n, 2) positions of Leaflet's GeoJSON in the metres of the plane's ``crs``."""
+    positions = np.array([plane.from_leaflet(up, right) for right, up in corners])
+    return np.asarray(positions * (_METRES, -_METRES))
 
 
 def plane_for(lat: Floats) -> Plane:

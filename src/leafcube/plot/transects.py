@@ -6,7 +6,9 @@ import numpy as np
 import xarray as xr
 
 from leafcube import _checks
+from leafcube.plot import changes, colours
 from leafcube.plot import common as common
+from leafcube.plot.frames import gridded
 from leafcube.plot.lines import Line, Steps, normals_at
 from leafcube.plot.pixels import Floats, Pixels, Point, checked_point, pixels_of
 from leafcube.plot.tracks import track_among
@@ -26,16 +28,20 @@ def _means(array: xr.DataArray, grid: Pixels, line: Steps) -> Floats:
         values = grid.take(array, line.pixels).reshape(-1, layers)
         known = np.isfinite(values)
         if "z" in array.dims:
-            known = np.broadcast_to((values > 0).any(axis=1, keepdims=True), values.shape)
+            known = np.broadcast_to(np.nan_to_num(values).any(axis=1, keepdims=True), values.shape)
         np.add.at(sums, line.steps, np.where(known, np.nan_to_num(values), 0))
         np.add.at(counts, line.steps, known)
     return np.asarray(np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0))
 
 
-def _draw_curtain(ax: Any, edges: Floats, heights: Floats, weights: Floats, style: Any) -> Any:
-    weights, heights = common.occupied(weights, heights)
-    filled = weights > 0
-    if style.get("norm") is None:
+def _draw_curtain(
+    ax: Any, edges: Floats, heights: Floats, weights: Floats, style: Any, *, is_change: bool
+) -> Any:
+    weights, heights = common.occupied(np.nan_to_num(weights), heights)
+    filled = weights != 0
+    if is_change:
+        style = colours.scale(weights[filled], style, is_signed=True)[0]
+    elif style.get("norm") is None:
         style = {"vmin": 0, "vmax": np.percentile(weights[filled], 98, method="higher")} | style
     style = {"cmap": "viridis_r", "rasterized": True} | style
     mesh = ax.pcolormesh(edges, heights, np.where(filled, weights, np.nan).T, **style)
@@ -47,7 +53,11 @@ def _draw_lines(
     ax: Any, edges: Floats, arrays: list[xr.DataArray], means: list[Floats], style: Any
 ) -> None:
     x, lines, names = np.repeat(edges, 2)[1:-1], [], []
-    is_canopy = [array.name for array in arrays] == list(CANOPY)
+    is_canopy = (
+        "time" not in arrays[0].dims
+        and [array.name for array in arrays] == list(CANOPY)
+        and not changes.is_change(arrays[0])
+    )
     if is_canopy:
         top, ground = (np.repeat(values[:, 0], 2) for values in means)
         ax.fill_between(x, ground, top, color="#d9f0d3", linewidth=0)
@@ -55,7 +65,9 @@ def _draw_lines(
         own = {"color": CANOPY[str(array.name)]} if is_canopy else {}
         lines += ax.plot(x, np.repeat(values, 2, axis=0), **own | style)
         if third := common.third_dimension(array):
-            names += [f"{third} {level}" for level in array[third].to_numpy()]
+            levels = array[third].to_numpy()
+            own_names = common.time_names(levels) if third == "time" else levels
+            names += [f"{array.name if third == 'time' else third} {level}" for level in own_names]
         else:
             names.append(str(array.name))
     if len(lines) > 1:
@@ -69,7 +81,7 @@ def _track(
     """Return the ends and the stretches of a track among the pixels with data, if there are any."""
     if not first.size:
         return None
-    has_data = first > 0 if "z" in first.dims else first.notnull()
+    has_data = abs(first) > 0 if "z" in first.dims else first.notnull()
     has_data = has_data.any(set(has_data.dims) - {"y", "x"})
     lon, lat = (grid := pixels_of(first)).centres()
     filled = np.flatnonzero(has_data.transpose("y", "x").to_numpy().ravel() & np.isfinite(lon))
@@ -83,6 +95,12 @@ def _track(
     if start == end:
         return start, end, Steps(np.array([0, grid.metres]), np.zeros_like(on), filled[on])
     return start, end, Line(start, end).through(grid, filled[on], normals[on])
+
+
+def _lines_of(data: common.Result) -> common.Data:
+    """Keep a map's times, which are drawn as a line each."""
+    has_axis = isinstance(data, xr.Dataset | xr.DataArray) and "time" in data.dims
+    return changes.recognised(data) if has_axis else gridded(data)
 
 
 def transect(
@@ -146,7 +164,7 @@ def transect(
         line = Line(start, end)
     through = None if through is None else checked_point("through", through)
     width = None if width is None else _checks.positive("width", width)
-    data = common.gridded(data)
+    data = _lines_of(data)
     arrays = common.chosen(data, variable, list(CANOPY), ["height"], ["canopy_height"])
     first = arrays[0]
     is_curtain = common.third_dimension(first) == "z"
@@ -170,16 +188,22 @@ def transect(
         common.say_no_data(axes)
     elif is_curtain:
         heights = common.bin_edges(data)
-        mesh = _draw_curtain(axes, edges, heights, means[0], style)
+        mesh = _draw_curtain(
+            axes, edges, heights, means[0], style, is_change=changes.is_change(first)
+        )
         if colorbar:
-            extend = "max" if np.nanmax(means[0]) > mesh.norm.vmax else "neither"
+            is_low, is_high = (
+                mesh.norm.vmin > mesh.get_array().min(),
+                np.nanmax(means[0]) > mesh.norm.vmax,
+            )
+            extend = ("neither", "min", "max", "both")[is_low + 2 * is_high]
             common.add_colorbar(axes, mesh, common.label_of(first), extend=extend)
     else:
         _draw_lines(axes, edges, arrays, means, style)
     axes.set_xlim(0, edges[-1])
     if title is None and start and end:
         title = f"{common.place_name(*start)} to {common.place_name(*end)}"
-    name = "Height" if len(arrays) > 1 else None
+    name = ("Change" if changes.is_change(first) else "Height") if len(arrays) > 1 else None
     height = common.label_of(first["z"] if is_curtain else first, name)
     common.write_labels(axes, title, f"Distance ({unit})", height)
     return axes

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,13 @@ def _stretch(lat: Floats) -> float:
     return flattening / math.cos(middle)
 
 
+def _bendable(ring: Floats) -> tuple[Floats, Floats]:
+    """Return a ring's longitudes and latitudes, at most a degree of longitude apart."""
+    along = np.append(0, np.ceil(np.abs(np.diff(ring[:, 0])) + 1e-9).cumsum())
+    lon, lat = (np.interp(np.arange(along[-1] + 1), along, own) for own in ring.T)
+    return lon, lat
+
+
 def _write_in_full(axis: Any, *, is_longitude: bool) -> None:
     """Label ticks with no offset or exponent, and longitudes within -180..180."""
 
@@ -67,9 +75,21 @@ class View(ABC):
     labels: tuple[str, str]
     aspect = 1.0
     is_aligned = False
+    outlines: Sequence[Floats] = ()
+    """The (n, 2) rings of circles and polygons, with values or not."""
 
     def __init__(self, pixels: Pixels) -> None:
         self._pixels = pixels
+
+    @property
+    def extent(self) -> Extent:
+        if self.outlines:
+            x, y = np.concatenate(self.outlines).T
+            return x.min(), x.max(), y.min(), y.max()
+        # A sheared cell's far corner may be nearly twice its size from its centre.
+        width, height = (side * (0.5 if self.is_aligned else 2) for side in self.size)
+        x, y = self.x, self.y
+        return x.min() - width, x.max() + width, y.min() - height, y.max() + height
 
     @abstractmethod
     def pixel_at(self, x: Floats, y: Floats) -> Indices: ...
@@ -82,11 +102,15 @@ class View(ABC):
 class _Graticule(View):
     labels = DEGREE_LABELS
 
-    def __init__(self, pixels: Pixels, lon: Floats, lat: Floats) -> None:
+    def __init__(self, pixels: Pixels, lon: Floats, lat: Floats, rings: list[Floats]) -> None:
         super().__init__(pixels)
         self.x, self.y, self.aspect = lon, lat, _stretch(lat)
         degrees = pixels.metres / 1000 / _KM_PER_DEGREE
         self.size = degrees * self.aspect, degrees
+        turns = np.round((lon.mean() - np.array([ring[0, 0] for ring in rings])) / 360)
+        self.outlines = [
+            ring + np.array([360 * n, 0]) for ring, n in zip(rings, turns, strict=True)
+        ]
 
     def pixel_at(self, x: Floats, y: Floats) -> Indices:
         return self._pixels.under(x, y)
@@ -95,11 +119,12 @@ class _Graticule(View):
 class _Polar(View):
     """Azimuthal and equidistant, in kilometres, with 90°E to the right."""
 
-    def __init__(self, pixels: Pixels, lon: Floats, lat: Floats) -> None:
+    def __init__(self, pixels: Pixels, lon: Floats, lat: Floats, rings: list[Floats]) -> None:
         super().__init__(pixels)
         self._sign = 1 if lat[0] > 0 else -1
         self.x, self.y = self._project(lon, lat)
         self.size = (pixels.metres / 1000,) * 2
+        self.outlines = [np.stack(self._project(*_bendable(ring)), axis=1) for ring in rings]
         pole, up = ("North", "180°") if self._sign > 0 else ("South", "0°")
         self.labels = f"From the {pole} Pole towards 90°E (km)", f"Towards {up} (km)"
 
@@ -162,19 +187,19 @@ class _Projected(View):
         return self._grid.at(x, y)
 
 
-def view_of(array: xr.DataArray, values: Floats) -> tuple[View, Floats] | None:
-    """Return the plane that suits a variable's finite ``values``, and those values; or None."""
+def view_of(array: xr.DataArray, values: Floats) -> tuple[View, Indices] | None:
+    """Return the plane that suits a variable's finite ``values``, and their pixels; or None."""
     if not np.isfinite(values).any():
         return None
     pixels = pixels_of(array)
     if isinstance(pixels, ProjectedPixels):
         filled = np.flatnonzero(np.isfinite(values))
-        return _Projected(pixels, array, filled), values[filled]
+        return _Projected(pixels, array, filled), filled
     lon, lat = pixels.centres()
     filled = np.flatnonzero(np.isfinite(values) & np.isfinite(lon))
     if not filled.size:
         return None
-    lon, lat = unbroken(lon[filled]), lat[filled]
+    lon, lat, rings = unbroken(lon[filled]), lat[filled], pixels.outlines(np.arange(values.size))
     touches_pole = (90 - np.abs(lat).max()) * _KM_PER_DEGREE < 3 * pixels.metres / 1000
     is_polar = (lat.min() > 55 or lat.max() < -55) and (np.ptp(lon) > _MOST_BEND or touches_pole)
-    return (_Polar if is_polar else _Graticule)(pixels, lon, lat), values[filled]
+    return (_Polar if is_polar else _Graticule)(pixels, lon, lat, rings), filled

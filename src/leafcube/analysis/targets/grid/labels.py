@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from leafcube.analysis import origin
 from leafcube.analysis.measures import Variable
 from leafcube.analysis.targets.grid.layout import POSITIONS, Layout, Survey
 from leafcube.formats.hive import datum
@@ -23,7 +24,7 @@ def _product(scan: Scan) -> str | None:
     if not (records and scan.fields):
         return scan.catalog.manifest.dataset
     found = (records.get(posixpath.basename(path)) for path in scan.fields)
-    products = {record and record.product for record in found}
+    products = {record.product if record else None for record in found}
     return products.pop() if len(products) == 1 else None
 
 
@@ -77,16 +78,22 @@ def labelled(layout: Layout, arrays: Mapping[str, Any]) -> xr.Dataset:
         for name, variable in survey.variables.items()
         if survey.scan.datum and variable.is_elevation
     }
+    origins = {
+        name + survey.suffix: origin.MAKER | {origin.SELECTION: record}
+        for survey in layout.surveys
+        for record in [origin.recorded(survey.request, in_zones=not plane.pixels_are_cells)]
+        for name in survey.variables
+    }
+    own = {
+        name: datums.get(name, {}) | mapping | origins.get(name, {}) for name in layout.variables
+    }
     attributes: dict[str, Any] = {"Conventions": "CF-1.11"}
     attributes |= {k: v for survey in layout.surveys for k, v in _attributes(survey).items()}
     definitions = dict.fromkeys(survey.request.definition for survey in layout.surveys)
     attributes |= {"definition": "; and ".join(definitions)} | plane.attributes
     dataset = xr.Dataset(
         {
-            name: (
-                tuple(layout.sizes(name)),
-                *_declared(variable, arrays[name], datums.get(name, {}) | mapping),
-            )
+            name: (tuple(layout.sizes(name)), *_declared(variable, arrays[name], own[name]))
             for name, variable in layout.variables.items()
         },
         coordinates,

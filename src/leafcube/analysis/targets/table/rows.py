@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from leafcube import _checks, morton, pool
 from leafcube._warnings import warn
+from leafcube.analysis import origin
 from leafcube.analysis.arguments import MAX_BYTES
 from leafcube.analysis.requests import Request
 from leafcube.analysis.summary import DOUBT, ENDINGS
@@ -44,6 +45,7 @@ def _frame(
     frame.attrs = source_of(scan) | request.summary.attributes
     frame.attrs |= {"rows": kind, "cell_order": scan.order, "latitude": scan.latitude}
     frame.attrs |= {"definition": request.definition, "variables": described}
+    frame.attrs[origin.SELECTION] = origin.recorded(request, in_zones=kind != "cells")
     frame.attrs |= {DOUBT: rows.doubt} if DOUBT in rows.arrays else {}
     return frame
 
@@ -59,12 +61,12 @@ def of_cells(
     return _frame(request, rows, "cells", {"id": morton.to_decimal(words), "lon": lon, "lat": lat})
 
 
-def _sample_order(request: Request) -> int:
+def sample_order(request: Request) -> int:
     is_whole = request.summary.whole_cells or request.summary.combine is None
     return min(request.scan.order + SAMPLE_DEPTH * (not is_whole), 29)
 
 
-def _cover(request: Request, zones: Zones) -> Cover:
+def cover_of(request: Request, zones: Zones) -> Cover:
     def shards_in(cells: Ranges) -> Indices:
         return catalog.shards(request.scan.selection.within(cells))
 
@@ -105,19 +107,21 @@ def of_points(
         raise ValueError(f"radius must be 0 or more metres, got {radii[sound.argmin()]}")
     if (wrong := np.isfinite(east) & (np.abs(east) > 360)).any():
         raise ValueError(f"lon must be in degrees, got {east[wrong.argmax()]} at {wrong.argmax()}")
-    order, latitude = _sample_order(request), request.scan.latitude
+    order, latitude = sample_order(request), request.scan.latitude
     points = Circles(east, north, np.broadcast_to(radii, east.shape), order, latitude)
-    cover = Cover.of_points(points) if radius is None else _cover(request, points)
+    cover = Cover.of_points(points) if radius is None else cover_of(request, points)
     rows = combining.of_zones(request, cover, pool.thread_count(threads))
     index = lon.index if isinstance(lon, pd.Series) else pd.RangeIndex(east.size)
     places = {"lon": east[rows.owners], "lat": north[rows.owners]}
+    is_one = np.unique(radii).size <= 1
+    places |= {} if is_one else {"radius": radii[rows.owners]}
     table = _frame(
         request, rows, "points", places, index if rows.times is None else index[rows.owners]
     )
     if radius is not None:  # so that `change` can tell whether two tables' circles are the same
-        is_one = np.unique(radii).size == 1
         digest = hashlib.sha256(radii.tobytes()).hexdigest()[:16]
-        table.attrs["radius"] = float(radii[0]) if is_one else f"one for each point ({digest})"
+        each = f"one for each point ({digest})"
+        table.attrs["radius"] = float(radii[0]) if is_one and radii.size else each
     return table
 
 
@@ -126,8 +130,8 @@ def of_polygons(
 ) -> "GeoDataFrame":
     """Return the polygons' own table, with the metrics as further columns."""
     frame = vector.read_frame(polygons)
-    zones = Polygons(vector.rings_by_row(frame), _sample_order(request), request.scan.latitude)
-    rows = combining.of_zones(request, _cover(request, zones), pool.thread_count(threads))
+    zones = Polygons(vector.rings_by_row(frame), sample_order(request), request.scan.latitude)
+    rows = combining.of_zones(request, cover_of(request, zones), pool.thread_count(threads))
     frame, columns = frame.iloc[rows.owners], _frame(request, rows, "polygons", {})
     renamed = {}
     for name in filter(columns.__contains__, frame.columns):

@@ -72,7 +72,7 @@ class Polygons:
         return places
 
 
-def _geocentric(lon: Floats, lat: Floats) -> Floats:
+def geocentric(lon: Floats, lat: Floats) -> Floats:
     east, north = np.radians(lon), np.radians(lat)
     normal = _AXIS / np.sqrt(1 - _SQUARED_ECCENTRICITY * np.sin(north) ** 2)
     out, up = normal * np.cos(north), normal * (1 - _SQUARED_ECCENTRICITY) * np.sin(north)
@@ -84,13 +84,13 @@ class Circles:
 
     def __init__(self, lon: Floats, lat: Floats, radii: Floats, order: int, latitude: str) -> None:
         self.homes = _samples_at(lon, lat, order, latitude)
-        self._centres = _geocentric(*np.where(self.homes >= 0, [lon, lat], np.nan))
+        self._centres = geocentric(*np.where(self.homes >= 0, [lon, lat], np.nan))
         self._chords = 2 * _MEAN_RADIUS * np.sin(np.minimum(radii / _MEAN_RADIUS, np.pi) / 2)
         self.order, self._latitude = order, latitude
 
     def place(self, cells: Indices, order: int, owners: Indices) -> Places:
         lon, lat = morton.to_lonlat(morton.from_nested(cells, order), latitude=self._latitude)
-        apart = _geocentric(lon, lat) - self._centres[:, owners]
+        apart = geocentric(lon, lat) - self._centres[:, owners]
         beyond = np.sqrt(np.einsum("ij,ij->j", apart, apart)) - self._chords[owners]
         reach = _REACH * cell_size(order) * (order < self.order)
         places = np.where(beyond <= reach, CROSSED, OUTSIDE)
