@@ -78,7 +78,7 @@ class Outline:
         """Its bounds if it is one plain box, which needs no kernel to be compiled."""
         if len(self.edges) != 4:
             return None
-        west, south, east, north = (*self.edges[0, :2].tolist(), *self.edges[2, :2].tolist())
+        west, south, east, north = self.edges[::2, :2].ravel().tolist()
         corners = [[west, south], [east, south], [east, north], [west, north]]
         is_box = west < east and south < north and self.edges[:, :2].tolist() == corners
         return (west, south, east, north) if is_box else None
