@@ -43,7 +43,7 @@ def _place_in_rectangle(boxes: NDArray[np.float64], rectangle: Bounds) -> Places
     meets = np.where(wraps, starts_before | ends_after, starts_before & ends_after)
     meets &= (bottom <= north) & (top >= south)
     is_inside = ~wraps & (left > west) & (right < east) & (bottom > south) & (top < north)
-    return np.add(meets, is_inside, dtype=np.int8)  # OUTSIDE, CROSSED or INSIDE
+    return np.asarray(meets, np.int8) + np.asarray(is_inside, np.int8)  # OUTSIDE, CROSSED or INSIDE
 
 
 @dataclass(frozen=True, eq=False)
