@@ -134,8 +134,8 @@ class PairDataset(Patches):
     ground_a, ground_b
         In place of ``ground`` for one side, such as a field that only its hive has.
     targets_a, targets_b
-        Names of metrics or dense variables of one side. Those of finer cells are averaged, or
-        summed if they are weights or counts.
+        Names of metrics or dense variables of one side. Finer cells are combined as in a zone of
+        `Hive.pixel_metrics`: counts are pooled and then measured, and waveforms are averaged.
     min_fill
         The least share of a patch's cells that both observed. With 0 it is enough that each
         observed some cell of it.
