@@ -525,7 +525,7 @@ class Hive:
             WGS84 degrees. If ``lon`` is a pandas Series, the result has its index.
         radius
             In metres, one for all or one for each. Without it a point has its own cell's values.
-            With it, the circle is a zone, as a pixel is.
+            With it, the circle is a zone, as a pixel is. Radii that differ come back as a column.
 
         Examples
         --------

@@ -6,6 +6,7 @@ from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from nbclient import NotebookClient
 
+import leafcube as lc
 from tests.support.needs import REPOSITORY
 
 NOTEBOOKS = [
@@ -16,7 +17,16 @@ NOTEBOOKS = [
     "5_tracks_to_a_map",
     "6_ice_snow_and_lakes",
 ]
-LEFT = {"changing_forest", "wall_to_wall", "ice", "snow", "lake"}
+LEFT = {
+    "one_leaf",
+    "hillside",
+    "two_sensors",
+    "changing_forest",
+    "wall_to_wall",
+    "ice",
+    "snow",
+    "lake",
+}
 
 
 def test_every_notebook_is_run():
@@ -40,4 +50,7 @@ def test_a_notebook_runs_and_draws_without_warnings_or_leftovers(name, tmp_path,
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert sum("image/png" in output.get("data", ()) for output in outputs) >= 2
     assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
-    assert {path.name for path in folder.iterdir()} <= LEFT
+    assert set() < {path.name for path in folder.iterdir()} <= LEFT
+    if name == "1_explore_a_leaf":
+        assert any("application/vnd.jupyter.widget-view+json" in o.get("data", ()) for o in outputs)
+        assert lc.open_hive(folder / "one_leaf").leaves()

@@ -89,6 +89,9 @@ def test_a_difference_of_cubes_shows_its_negative_totals(binning):
         assert "Change in total weight" in Browser(data).legend
         assert lc.plot.profile(data, WEST).patches[0].get_data().values.min() < 0
         assert lc.plot.transect(data, WEST, EAST).collections[0].norm(0) == 0.5
+    summed = (after.weight - before.weight).sum("z")
+    assert label_and_limits(summed)[0].startswith("Change in")
+    assert label_and_limits(summed)[2] < np.abs(totals).max() + 1e-3
 
 
 def test_what_is_not_significant_is_grey(yearly):
@@ -111,6 +114,25 @@ def test_what_is_not_significant_is_grey(yearly):
     share = (pixels == GREY).all(axis=2).sum() / (pixels < 250).any(axis=2).sum()
     assert share == pytest.approx(is_grey.mean(), abs=0.08)
     assert ax.get_legend().get_texts()[0].get_text() == "Not significant"
+
+
+def test_a_change_of_tables_and_a_column_that_was_subtracted(stairs):
+    lon, lat = zip(WEST, EAST, strict=True)
+    options = {"radius": [20, 30], "ground": 100, "by": "year", "interval": 0.95}
+    table = felled().point_metrics(FIELD, lon, lat, NAMES, **options)
+    browser = Browser(
+        lc.change(table[table.time == "2019"], table[table.time == "2023"]), hive=felled()
+    )
+    assert "Change in canopy height" in browser.legend
+    assert browser.click(*WEST)["canopy_height_significant"] == "yes"
+    assert [own.weights[10:].any() for own in stairs] == [True, False]
+
+    before, after = (
+        in_year(felled(), y).point_metrics(FIELD, lon, lat, NAMES, ground=100) for y in (2019, 2023)
+    )
+    after["canopy_height"] -= before["canopy_height"]
+    label, low, high = label_and_limits(after)
+    assert ("change" in label, low) == (True, -high)
 
 
 def test_dh_is_signed_even_where_it_is_all_gain():

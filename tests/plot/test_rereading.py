@@ -51,6 +51,9 @@ def test_a_felled_cell_has_the_photons_of_its_own_period(how, stairs):
         lambda hive: hive.pixel_metrics(FIELD, NAMES, CUT, pixel_size=60),
         lambda hive: hive.pixel_metrics(FIELD, NAMES, like=hive.cube(pixel_size=30).mask),
         lambda hive: hive.pixel_metrics(FIELD, NAMES, pixel_size=90, max_ground_error=5),
+        lambda hive: hive.pixel_metrics(
+            FIELD, NAMES, pixel_size=90, max_ground_error=5, ground=100
+        ),
         lambda hive: hive.select(order=17).pixel_metrics(FIELD, NAMES),
         lambda hive: hive.point_metrics(FIELD, *zip(WEST, EAST, strict=True), NAMES),
         lambda hive: hive.select(CUT).point_metrics(FIELD, *WEST, NAMES, radius=25),
@@ -108,7 +111,7 @@ def test_it_says_why_where_the_cells_cannot_be_known(stairs):
     for result, reason in [
         (after - before, "several results"),
         ((after.p50 + before.p50) / 2, "several results"),
-        (cut, "area may cut this zone"),
+        (cut, "select that area"),
         (
             hive.pixel_metrics(FIELD, "p50", crs="auto")
             .p50.coarsen(x=2, y=2, boundary="trim")

@@ -104,8 +104,8 @@ class Reread:
     """The read that made a result, ready to be made again for one zone."""
 
     request: Request
-    knows_area: bool
-    """If not, a zone at the edge of the selected area has more cells than the result gave it."""
+    knows_cells: bool
+    """If not, a zone may have more cells than the result gave it, as at the edge of its area."""
 
     @classmethod
     def of(cls, origin: Origin, catalog: Catalog) -> "Reread | None":
@@ -115,12 +115,14 @@ class Reread:
         if all(catalog.schema.field(name).kind == "dense" for name in fields):
             return None
         judged = {key: origin[key] for key in ("ground", "max_ground_error") if key in origin}
+        is_repeatable = len(judged) != 1  # an outside ground is not recorded
+        judged = judged if is_repeatable else {}
         selection = Selection(catalog.order, areas or ())
         request = requests.metrics(
             catalog, fields, "weight", selection, in_zones=True, by=origin.get("by"), **judged
         )
         summary = replace(request.summary, whole_cells=bool(origin.get("whole_cells")))
-        return cls(request._replace(summary=summary), areas is not None)
+        return cls(request._replace(summary=summary), areas is not None and is_repeatable)
 
     def _in_period(self, batches: list[Batch], times: Sequence[np.datetime64]) -> Iterator[Batch]:
         """Keep the period that starts at the first of ``times``; the second is the next one's."""

@@ -53,7 +53,7 @@ def recorded(request: Request, *, in_zones: bool) -> str:
     }
     if isinstance(measure, Metrics) and measure.max_ground_error is not None:
         ground = measure.ground
-        found["ground"] = ground.finder or ground.field or str(ground)
+        found["ground"] = ground.finder or ground.field
         found["max_ground_error"] = measure.max_ground_error
     return json.dumps({key: value for key, value in found.items() if value is not None})
 

@@ -18,6 +18,8 @@ _BOUNDS = ("_low", "_high")
 _NEVER_NEGATIVE = ("cover", "pai", "pavd", "fhd")
 _LOWEST_CANOPY = -2.0
 """In metres. Only a change, or an outside ground that is wrong, takes a canopy lower."""
+_LARGEST_STEP = 2**28
+"""A count this close to a multiple of 2**32 has wrapped round, and is not a real one."""
 _CLEARLY, _LARGELY = 0.05, 0.2
 """How far values reach below zero, as a share of their greatest size."""
 
@@ -46,22 +48,28 @@ def _as_change(array: xr.DataArray) -> xr.DataArray:
 def _by_its_values(array: xr.DataArray) -> xr.DataArray:
     if not (_is_ours(array) and array.size) or array.attrs.get(ROLE) == UNCERTAINTY:
         return array
-    name = array.attrs.get("long_name", array.name)
+    if not (is_mixed(array) or array.chunks is None):
+        return array  # looking would compute it twice
+    name, array = array.attrs.get("long_name", array.name), array.compute()
+    is_tally = array.attrs.get(ROLE) == TALLY
+    if is_tally and array.dtype.kind == "u" and array.max() >= 2**31:
+        signed = _unwrapped(array)
+        return _as_change(signed) if abs(signed).max() < _LARGEST_STEP else array
+    if (
+        (is_tally or array.name in _NEVER_NEGATIVE)
+        and array.dtype.kind != "u"
+        and (array < 0).any()
+    ):
+        return _as_change(array)
     if is_mixed(array):
-        signed = _unwrapped(array).compute()
-        low, high = float(signed.min()), float(signed.max())
+        low, high = float(array.min()), float(array.max())
         may_be_a_mean = array.name in _SIGNED or (array.attrs.get(ROLE) == ABSOLUTE and high <= 0)
         if low < -_CLEARLY * max(-low, high) and not may_be_a_mean:
-            return _as_change(signed)
+            return _as_change(array)
         return array.assign_attrs(long_name=f"{name}, from several results") if name else array
     # Two hives, or two definitions, leave the record of one read.
-    if array.chunks is None and (array.name in _NEVER_NEGATIVE or array.attrs.get(ROLE) == TALLY):
-        return _as_change(_unwrapped(array)) if (_unwrapped(array) < 0).any() else array
-    if array.chunks is None and array.name == "canopy_height":
-        is_low = (array < _LOWEST_CANOPY).sum() > array.count() / 100
-        if is_low:
-            doubt = f"{name}, or a change in it"
-            return _as_change(array).assign_attrs(long_name=doubt)
+    if array.name == "canopy_height" and (array < _LOWEST_CANOPY).sum() > array.count() / 100:
+        return _as_change(array).assign_attrs(long_name=f"{name}, or a change in it")
     return array
 
 

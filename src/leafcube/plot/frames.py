@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from leafcube.analysis.origin import SELECTION
+from leafcube.analysis.origin import MAKER, SELECTION
 from leafcube.geo import shapes, vector
 from leafcube.plot import changes
 from leafcube.plot import common as common
@@ -49,6 +49,7 @@ def _column_grid(table: pd.DataFrame) -> xr.Dataset:
     """Return the placed rows' numbers, the metrics first. ``y`` is a row's position."""
     places, known = _places(table), table.attrs.get("variables", {})
     reads = {k: v for k, v in table.attrs.items() if str(k).startswith((SELECTION, "when_"))}
+    reads |= MAKER if SELECTION in reads and "by" not in table.attrs else {}
     numbers = dict(table.select_dtypes(["number", "bool"]).items())
     columns: dict[Hashable, Any] = {}
     for name in sorted(numbers, key=lambda name: name not in known):

@@ -25,6 +25,7 @@ _FINEST, _OVERVIEW = 1200, 400
 """Points along the image's longer side: at most, and where they each stand for several cells."""
 _FEW_POINTS = 3000
 """An overview with fewer points filled is drawn as dots, or it would look blank."""
+_LEAST_OUTLINED = 1 / 200
 _MOST_ELONGATED = 2.5
 _BINS_AT_ONCE = 2**22
 
@@ -164,7 +165,12 @@ def _draw_grey(ax: Any, view: View, flags: Floats, filled: Indices, alpha: float
 def _draw_outlines(ax: Any, view: View) -> None:
     from matplotlib.collections import LineCollection
 
-    ax.add_collection(LineCollection(view.outlines, colors="0.3", linewidths=0.5), autolim=False)
+    left, right, bottom, top = view.extent
+    least = np.array([right - left, top - bottom]) * _LEAST_OUTLINED
+    rings = view.outlines
+    if (np.array(view.size) < least).any():  # outlines would blacken the dots of small zones
+        rings = [ring for ring in rings if (np.ptp(ring, axis=0) > least).all()]
+    ax.add_collection(LineCollection(rings, colors="0.3", linewidths=0.5), autolim=False)
 
 
 def map(

@@ -35,6 +35,7 @@ STYLE = """<style>
 .leafcube-details table {width:100%; border-collapse:collapse}
 .leafcube-details tr:nth-child(odd) {background:#f2f2f2}
 .leafcube-details td {overflow-wrap:break-word; max-width:140px}
+.leafcube-column .jupyter-widgets-disconnected::before {display:none}
 .leafcube-live.jupyter-widgets-disconnected {display:none}
 </style>"""
 """Without a kernel a menu could not change the picture, so it is hidden."""
@@ -149,7 +150,8 @@ def _series_html(pick: Pick, now: Any) -> str:
 
 def heading_html(pick: Pick, choice: str) -> str:
     """Return what was clicked, where it is, and its value of the variable that is shown."""
-    value = dict(pick.values).get(name := choice.partition(" (")[0])
+    values = dict(pick.values)
+    value = values.get(name := choice if choice in values else choice.partition(" (")[0])
     shown = f"<br>{html.escape(name)}: <b>{html.escape(value)}</b>" if value else ""
     place = common.place_name(*pick.place, decimals=5)
     return f"<b>{html.escape(pick.heading)}</b><br>{place}{shown}"
@@ -223,4 +225,7 @@ def still_html(png: bytes, mark: str, label: str) -> str:
 
 
 def hiding_still(mark: str) -> str:
-    return f"<style>.{mark}, .jp-OutputArea-child:has(.{mark}) {{display:none}}</style>"
+    """Hide the still picture beside this widget, and not that of a copy of the notebook."""
+    beside = f".jp-OutputArea:has(.{mark}-hidden) .jp-OutputArea-child:has(.{mark})"
+    rule = f"{beside}, .{mark}:not(.jp-OutputArea *) {{display:none}}"
+    return f'<style class="{mark}-hidden">{rule}</style>'

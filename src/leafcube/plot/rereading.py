@@ -21,7 +21,10 @@ _MIXED = (
 )
 _TWO_HIVES = "The two sides of this change are not two periods of one hive, so it has no profile."
 _RESAMPLED = "This grid was coarsened or thinned, so its pixels' cells are not known."
-_UNKNOWN_AREA = "The result's area may cut this zone. For its profile, select that area in hive=."
+_UNKNOWN_CELLS = (
+    "The result may have left out some of this zone's cells. If it was made for an area, select "
+    "that area in hive= to see the profile."
+)
 
 
 class Profile(NamedTuple):
@@ -108,8 +111,8 @@ class Profiler:
             times = self._times_of(self._origins[side], cell)
             pools.append(pool := read.digests(zone, times))
             is_cell = isinstance(zone, behind.Circle) and zone.radius is None
-            if not (read.knows_area or is_cell or _agrees(pool, cell)):
-                return Profile(note=_UNKNOWN_AREA)
+            if not (read.knows_cells or is_cell or _agrees(pool, cell)):
+                return Profile(note=_UNKNOWN_CELLS)
             time = common.time_names(np.array(times[:1]))[0] if times else None
             captions.append(
                 f"{side}: " * bool(side) + _caption(self._origins[side], time, pool.cells)

@@ -103,9 +103,16 @@ class Screen:
 
     @classmethod
     def around(
-        cls, plane: Plane, lon: Floats, lat: Floats, metres: float, shape: tuple[int, int]
+        cls,
+        plane: Plane,
+        lon: Floats,
+        lat: Floats,
+        metres: float,
+        shape: tuple[int, int],
+        *,
+        is_whole: bool = True,
     ) -> Self:
-        """Return the closest view, at a whole zoom, of some cells of ``metres``."""
+        """Return the closest view of some cells of ``metres``, by default at a whole zoom."""
         if not lon.size:
             lon, lat = np.array([-170.0, 170]), np.array([-60.0, 60])
         places = np.array(plane.forward(unbroken(lon), lat))[::-1]
@@ -113,7 +120,8 @@ class Screen:
         v, u = (places.min(axis=1) + places.max(axis=1)) / 2
         cell = metres / float(plane.metres(v))
         step = max(1.1 * ((np.ptp(places, axis=1) + 2 * cell) / shape).max(), cell / 64)
-        step = 2.0 ** min(max(math.ceil(math.log2(step)), -MOST_ZOOM), 0)
+        power = math.ceil(math.log2(step)) if is_whole else math.log2(step)
+        step = 2.0 ** min(max(power, -MOST_ZOOM), 0)
         return cls(plane, u - shape[1] * step / 2, v - shape[0] * step / 2, step, shape)
 
     @classmethod

@@ -79,7 +79,10 @@ class Explorer:
         self._scene, self._label, self._style = scene, label, style
         lon, lat = scene.extent()
         shape = height, _ASSUMED_WIDTH
-        self._screen = self._whole = Screen.around(plane_for(lat), lon, lat, scene.metres, shape)
+        self._screen, self._whole = (
+            Screen.around(plane_for(lat), lon, lat, scene.metres, shape, is_whole=is_whole)
+            for is_whole in (True, False)
+        )
         plane, self._shown = self._screen.plane, Shown(scene.first)
         self._found: int | None = None
         self._pick: Pick | None = None
