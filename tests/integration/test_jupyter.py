@@ -159,10 +159,21 @@ def test_without_its_kernel_a_notebook_shows_a_picture_and_no_menu(lab):
     assert "image/png" in saved.cells[0].outputs[1].data
     assert '<img alt="Canopy cover"' in HTMLExporter().from_notebook_node(saved)[0]
 
+    saved.metadata.sent = True  # so that its signature no longer holds, as for a recipient
+    nbformat.write(saved, lab.notebook.with_name("sent.ipynb"))
+    lab.command("docmanager:open", path="sent.ipynb")
+    lab.still.nth(1).wait_for()
+    assert lab.still.nth(1).bounding_box()["height"] > 300
+    assert not lab.page.evaluate("jupyterapp.shell.currentWidget.content.widgets[0].model.trusted")
+    lab.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
+    lab.command("docmanager:open", path=lab.notebook.name)
+    lab.menu.wait_for()
+
     lab.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     lab.menu.wait_for(state="hidden")
     assert "Canopy cover" in lab.legend.inner_text()
     lab.page.reload()
-    lab.still.wait_for()
-    lab.page.get_by_text("Error displaying widget").wait_for(state="attached")
-    assert not lab.page.get_by_text("Error displaying widget").is_visible()
+    lab.still.first.wait_for()
+    error = lab.page.get_by_text("Error displaying widget").first
+    error.wait_for(state="attached")
+    assert not error.is_visible()

@@ -60,6 +60,15 @@ def test_zero_stays_in_the_middle_whatever_the_limits(both):
 def test_what_is_no_change_is_not_called_one(yearly, both):
     before, after = both
     low = hive_of([10, 10.001], [50, 50], [-30.0, -20.0]).pixel_metrics(FIELD, "p50")
+    times = ["2019-07-01"] * 2
+    shore = hive_of([10, 10.001], [50, 50], [-3.0, 2.0], times=times).pixel_metrics(
+        names="p50", by="year"
+    )
+    assert label_and_limits(shore.isel(time=0, drop=True)) == (
+        "Percentile 50 of the heights (m)",
+        -3,
+        2,
+    )
     for data in (after, (after + before) / 2, yearly.mean("time"), after.fillna(3), low, low.p50):
         label, lowest, highest = label_and_limits(data)
         assert ("hange" in label, lowest == -highest) == (False, False)

@@ -128,3 +128,19 @@ def test_it_says_why_where_the_cells_cannot_be_known(stairs):
 def test_a_profile_of_one_bin_is_a_thin_bar():
     ax = lc.plot.profile(in_year(felled(), 2023).cube(), WEST)
     assert np.ptp(ax.patches[0].get_data().edges) < 0.06 * np.ptp(ax.get_ylim())
+
+
+def test_a_field_of_small_values_gets_bins_that_suit_it(tmp_path, stairs):
+    rows = "".join(f"{WEST[0]},{WEST[1]},{share}\n" for share in np.linspace(0.1, 0.2, 200))
+    (tmp_path / "shares.csv").write_text("lon,lat,share\n" + rows)
+    lc.ingest(tmp_path / "shares.csv", root := {}, value="share")
+    clicked((hive := lc.open_hive(root)).pixel_metrics(), hive)
+    assert (stairs[-1].weights.sum(), 20 <= stairs[-1].weights.size <= 45) == (200, True)
+
+
+def test_a_result_without_a_record_is_read_by_its_own_attributes(stairs):
+    older = in_year(felled(), 2023).pixel_metrics(FIELD, NAMES)
+    for array in older.values():
+        del array.attrs["source"], array.attrs["selection"]
+    browser = clicked(older, felled())
+    assert stairs[-1].weights.tolist() == [browser.map.picked["weight"]]

@@ -128,8 +128,9 @@ class Lab:
         )
         assert not failure, "\n".join(failure["traceback"])
 
-    def command(self, name):
-        self.page.evaluate("async name => { await jupyterapp.commands.execute(name) }", name)
+    def command(self, name, **arguments):
+        run = "async given => { await jupyterapp.commands.execute(...given) }"
+        self.page.evaluate(run, [name, arguments])
 
     def evaluate(self, expression):
         """Return the value of an expression, which JSON must take, leaving the cell as it is."""

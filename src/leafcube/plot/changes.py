@@ -66,7 +66,10 @@ def _by_its_values(array: xr.DataArray) -> xr.DataArray:
         may_be_a_mean = array.name in _SIGNED or (array.attrs.get(ROLE) == ABSOLUTE and high <= 0)
         if low < -_CLEARLY * max(-low, high) and not may_be_a_mean:
             return _as_change(array)
-        return array.assign_attrs(long_name=f"{name}, from several results") if name else array
+        is_several = name and SELECTION not in array.attrs
+        return (
+            array.assign_attrs(long_name=f"{name}, from several results") if is_several else array
+        )
     # Two hives, or two definitions, leave the record of one read.
     if array.name == "canopy_height" and (array < _LOWEST_CANOPY).sum() > array.count() / 100:
         return _as_change(array).assign_attrs(long_name=f"{name}, or a change in it")
@@ -104,8 +107,8 @@ def recognised(data: common.Data) -> common.Data:
                 found[name] = array.where(array != 0)
         changed = {name: _as_change(array) for name, array in found.items()}
         return data.assign(changed).drop_vars(masks + doubts * (len(doubts) < len(own)))
-    if "mask" in data and not any(map(is_mixed, own.values())):
-        return data
+    if "mask" in data:  # it has shown that the variables of its own read are no differences
+        own = {name: array for name, array in own.items() if SELECTION not in array.attrs}
     return data.assign({name: _by_its_values(array) for name, array in own.items()})
 
 

@@ -17,7 +17,8 @@ from leafcube.plot.pixels import Pixels
 from leafcube.readers.hive.catalog import Catalog
 
 _MIXED = (
-    "These values come from several results, so they have no one profile. lc.change keeps both."
+    "These values come from several results, or have lost their time, so they have no one "
+    "profile. lc.change keeps both of its periods."
 )
 _TWO_HIVES = "The two sides of this change are not two periods of one hive, so it has no profile."
 _RESAMPLED = "This grid was coarsened or thinned, so its pixels' cells are not known."

@@ -4,6 +4,7 @@ import io
 
 import xarray as xr
 
+from leafcube.analysis.origin import MAKER
 from leafcube.plot import common as common
 from leafcube.plot import maps
 
@@ -14,6 +15,9 @@ def png(layers: xr.Dataset) -> bytes:
     """Return a map of each (y, x) variable, titled by what it shows and where that is from."""
     from matplotlib.figure import Figure
 
+    layers = layers.copy()
+    for layer in layers.values():  # a layer's time is in its name, which is no sign of a difference
+        layer.attrs = {key: value for key, value in layer.attrs.items() if key not in MAKER}
     names = [str(name) for name in layers]
     rows, columns = -(-len(names) // _ACROSS), min(len(names), _ACROSS)
     figure = Figure((7 * columns, 5.5 * rows), dpi=150)
