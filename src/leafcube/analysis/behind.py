@@ -18,8 +18,8 @@ from leafcube.analysis.origin import Origin
 from leafcube.analysis.passes import Timeline, instants_in
 from leafcube.analysis.requests import Request
 from leafcube.analysis.targets.grid.projected import ProjectedPlane
-from leafcube.analysis.targets.table.rows import cover_of, sample_order
-from leafcube.analysis.targets.table.zones import Circles, Cover, Polygons, geocentric
+from leafcube.analysis.targets.table.rows import cover_of, cover_of_polygons, sample_order
+from leafcube.analysis.targets.table.zones import Circles, Cover, geocentric
 from leafcube.cells import Indices, Ranges, cell_size
 from leafcube.formats.geojson import Ring
 from leafcube.geo.crs import transformed
@@ -66,8 +66,7 @@ class Polygon(NamedTuple):
     rings: list[Ring]
 
     def shares(self, request: Request) -> Shares:
-        polygons = Polygons([self.rings], sample_order(request), request.scan.latitude)
-        return _shares_in(cover_of(request, polygons))
+        return _shares_in(cover_of_polygons(request, [self.rings]))
 
 
 class Pixel(NamedTuple):

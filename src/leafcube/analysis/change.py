@@ -18,7 +18,9 @@ Result = TypeVar("Result", xr.Dataset, pd.DataFrame)
 _SHARED = {
     "grid": "grids",
     "crs": "grids",
+    "pixel_size": "grids",
     "base_cell": "grids",
+    "rows": "zones",
     "radius": "zones",
     "cell_order": "cells",
     "latitude": "cells",
@@ -28,6 +30,7 @@ _SHARED = {
     "interval": "intervals",
 }
 """The attributes in which two results must agree."""
+_PLACES = {"cells": ("id", "lon", "lat"), "points": ("lon", "lat", "radius")}
 _PERIOD = ("window", "when", "straddling", SELECTION)
 
 
@@ -70,7 +73,10 @@ def _attributes(before: Any, after: Any) -> dict[str, Any]:
     """Check that two results were defined alike, and return what their change says of itself."""
     for name, result in (("before", before), ("after", after)):
         if "definition" not in result.attrs or "change" in result.attrs:
-            raise ValueError(f"{name} must be a result of the metrics, with its attributes")
+            raise ValueError(
+                f"{name} must be a result of the metrics, with its attributes. NetCDF and "
+                "GeoParquet files give them back, but other formats do not"
+            )
     for key, what in _SHARED.items():
         if (first := before.attrs.get(key)) != (second := after.attrs.get(key)):
             raise ValueError(
@@ -141,6 +147,8 @@ def _of_maps(before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
         reads = {array.attrs[SELECTION] for array in result.values() if SELECTION in array.attrs}
         attrs |= {f"{SELECTION}_{name}": reads.pop()} if len(reads) == 1 else {}
         if "time" in result.coords:
+            if not result["time"].size:
+                raise ValueError(f"{name} has no time: nothing was measured in that period")
             _one_time(name, result["time"].size)
             attrs[f"when_{name}"] = str(result["time"].to_numpy().astype("M8[s]").ravel()[0])
             result = result.squeeze("time") if "time" in result.dims else result
@@ -171,10 +179,33 @@ def _of_maps(before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
 
 
 def _zones_of(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the columns that say where a table's rows are."""
-    if geometry := getattr(table, "active_geometry_name", None):
-        return pd.DataFrame({"shape": table[geometry].to_wkb(), "crs": str(table.crs)})
-    return table[[name for name in ("lon", "lat") if name in table]]
+    """Return the columns that say where a table's rows are; without any, its index."""
+    kind = table.attrs.get("rows", "")
+    if kind == "polygons" and (geometry := getattr(table, "active_geometry_name", None)):
+        return pd.DataFrame({"shape": table[geometry].to_wkb().to_numpy()})
+    places = {name: table[name].to_numpy() for name in _PLACES.get(kind, ()) if name in table}
+    return pd.DataFrame(places or {"label": table.index.to_flat_index()})
+
+
+def _shared_rows(before: pd.DataFrame, after: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the rows of the zones that both have, in the order of ``after``.
+
+    Zones are matched by their place, since a saved table loses its index.
+    """
+    places = pd.concat([_zones_of(before), _zones_of(after)], ignore_index=True)
+    numbers = places.groupby(list(places), dropna=False, sort=False).ngroup().to_numpy()
+    keys = []
+    for name, table, zones in zip(
+        ("before", "after"), (before, after), np.split(numbers, [len(before)]), strict=True
+    ):
+        if "by" in table.attrs and "time" in table:
+            _one_time(name, table["time"].groupby(zones).nunique().to_numpy().max(initial=0))
+        repeats = pd.Series(zones).groupby(zones).cumcount()  # a zone may be given twice
+        keys.append(pd.Index(repeats.to_numpy() * numbers.size + zones))
+    rows = keys[0].get_indexer(keys[1])
+    if len(before) and len(after) and rows.max() < 0 and after.attrs.get("rows") != "cells":
+        raise ValueError("before and after have different zones: none has data in both")
+    return before.iloc[rows[rows >= 0]], after[rows >= 0]
 
 
 def _of_tables(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
@@ -191,20 +222,15 @@ def _of_tables(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     )
     is_of_cells = attrs.get("rows") == "cells" and "id" in before and "id" in after
     if is_of_cells or "by" in before.attrs or "by" in after.attrs:
-        keys = [pd.Index(table["id"]) if is_of_cells else table.index for table in (before, after)]
-        for name, own in zip(("before", "after"), keys, strict=True):
-            _one_time(name, own.value_counts().to_numpy().max(initial=0))
-        rows = keys[0].get_indexer(keys[1])
-        before, after = before.iloc[rows[rows >= 0]], after[rows >= 0]
+        before, after = _shared_rows(before, after)
     first, second = (table.reset_index(drop=True) for table in (before, after))
-    if not _zones_of(first).equals(_zones_of(second)):
+    if not _zones_of(before).equals(_zones_of(after)):
         raise ValueError("before and after have different zones; give both the same, in one order")
     described = {name: variables[name] for name in names}
     found = list(_differences(first, second, described, attrs.get("interval")))
-    own = [
-        name for name in second if name not in variables and (name != "time" or "by" not in attrs)
-    ]
-    table = pd.concat([second[own], pd.DataFrame({name: v for name, v, _ in found})], axis=1)
+    columns = pd.DataFrame({name: values for name, values, _ in found})
+    left_out = [*variables, *["time"] * ("by" in after.attrs)]
+    table = pd.concat([second.drop(columns=left_out, errors="ignore"), columns], axis=1)
     table = table if is_of_cells else table.set_axis(after.index)
     table.attrs = attrs | {"variables": {name: described for name, _, described in found}}
     return table

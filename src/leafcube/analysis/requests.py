@@ -98,7 +98,7 @@ def _quantity(scan: Scan) -> Quantity:
     return Quantity(
         None if first.holds_heights else first.name,
         first.units,
-        first.holds_heights and first.reference is None and first.datum != GROUND,
+        first.is_vertical and first.reference is None and first.datum != GROUND,
         first.whole_shots and first.ground is not None,
         all(field.has_times for field in fields),
     )
@@ -325,6 +325,13 @@ def _refuse_impossible(scan: Scan, measure: Metrics, summary: Summary) -> None:
             "n_shots, to which min_count= applies for flux, counts waveforms in cells of the "
             "hive's own order; for points, weight is their number"
         )
+    if (measure.by_pass or summary.by) and not scan.fields:
+        raise ValueError(
+            "interval= and by= tell passes apart by the times of a t-digest field, and dense "
+            "variables have none"
+        )
+    if summary.by in ("pass", "month") and TREND in measure.table:
+        raise ValueError(f"trend needs passes over about a year, so by={summary.by!r} gives none")
     if (measure.by_pass or summary.by) and not measure.quantity.has_times:
         raise ValueError(
             f"interval=, by=, trend and {PASSES} tell passes apart by each point's time, and "

@@ -69,6 +69,12 @@ def point_metrics(hive: Hive, field: Any, *, points: str, **choices: Any) -> "pd
     reading = {name: choices.pop(name) for name in READING if name in choices}
     rows, lon, lat = _points(points, reading)
     found = hive.point_metrics(field, lon, lat, **choices)
-    table = rows.join(found, lsuffix="_given")
+    given = {}
+    for name in filter(found.__contains__, rows.columns):
+        given[name] = f"{name}_given"
+        while given[name] in rows.columns:
+            given[name] += "_given"
+    # With by=, a point has a row for each time with data, and perhaps none.
+    table = rows.rename(columns=given).join(found, how="inner")
     table.attrs = found.attrs
     return table

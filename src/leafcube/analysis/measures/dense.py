@@ -41,13 +41,10 @@ class Stored(Variable):
             return cls(attrs, "sum", "lane", len(composition.LANES), dtype, 0, field.weighted_by)
         given = {key: field.attributes.get(key) for key in ("long_name", "units")}
         attrs = {"long_name": field.name} | {k: v for k, v in given.items() if isinstance(v, str)}
-        attrs |= (
-            {ROLE: TALLY}
-            if field.fold == "sum"
-            else {ROLE: ABSOLUTE}
-            if field.holds_heights
-            else {}
-        )
+        if field.fold == "sum":
+            attrs[ROLE] = TALLY
+        elif field.is_vertical:
+            attrs[ROLE] = ABSOLUTE
         is_kept = not as_floats and (field.dtype.kind == "f" or not field.fill)
         dtype = field.dtype.type if is_kept else np.float64
         return cls(attrs, _COMBINED.get(field.fold, "mean"), None, 1, dtype, field.fill)

@@ -138,7 +138,7 @@ class Quantity(NamedTuple):
     """The name of what they hold, if it is not heights."""
     units: str | None = "m"
     is_absolute: bool = True
-    """False for heights from which the ground or another surface has been taken."""
+    """They are elevations: not other values, nor heights above the ground or another surface."""
     is_signal: bool = False
     """They hold no noise, and need no smoothing."""
     has_times: bool = False
@@ -170,11 +170,9 @@ class Metric(NamedTuple):
         if own.is_elevation and not quantity.is_absolute:
             del attrs[ROLE]
         if own.is_elevation and quantity.values:
-            attrs = {
-                "long_name": re.sub(
-                    r"(the )?heights?", lambda _: quantity.values or "", attrs["long_name"], count=1
-                )
-            }
+            words = attrs["long_name"].replace("the heights", "height")
+            attrs["long_name"] = words.replace("height", quantity.values)
+            del attrs["units"]
             attrs |= {"units": quantity.units} if quantity.units else {}
         own = replace(own, attrs=attrs)
         return replace(own, axis=self.axis, length=len(self.fractions)) if self.axis else own

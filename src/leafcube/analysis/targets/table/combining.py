@@ -1,7 +1,8 @@
 """The values of a table: each cell is measured once, and goes to its own row or its zones'."""
 
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -145,7 +146,7 @@ def of_zones(request: Request, cover: Cover, threads: int) -> Rows:
             runs, wanted = _narrowed(cover.runs(batch.doubt.cells), batch.doubt.cells.size)
             due.append((0, runs, Reading({DOUBT: batch.doubt.weights[wanted]})))
             doubtful = float(batch.doubt.weights[wanted].sum())
-        return due, doubtful, int(batch.cells[-1]) if len(batch) else -1
+        return due, doubtful, int(batch.cells[0]) if len(batch) else -1
 
     def landings(period: int, runs: Runs) -> Iterator[tuple[Indices, Landing]]:
         for cells, zones, hits in runs.links():
@@ -157,18 +158,24 @@ def of_zones(request: Request, cover: Cover, threads: int) -> Rows:
                 else Placed(rows, cells),
             )
 
-    def is_past(cell: int) -> Callable[[Indices], NDArray[np.bool_]]:
-        return lambda rows: last_cells[keys[rows] // count] <= cell
+    def is_complete(first: int, rows: Indices) -> NDArray[np.bool_]:
+        return np.asarray(is_closed[rows] | (last_cells[rows] < first))
 
-    filled, doubtful, last_cells, done = np.zeros(keys.size, bool), 0.0, cover.last_cells(), -1
-    for due, doubt, last in opened.map(functools.partial(computed, work), threads):
+    filled, is_closed = np.zeros((2, keys.size), bool)
+    doubtful, last_cells = 0.0, cover.last_cells()[keys // count]
+    # The next batch's first cell tells which zones end in this one, so they need not wait for it.
+    batches = opened.map(functools.partial(computed, work), threads)
+    ending: list[Any] = [([], 0.0, np.iinfo(np.int64).max)]
+    for (due, doubt, first), (*_, upcoming) in itertools.pairwise(itertools.chain(batches, ending)):
         for period, runs, reading in due:
             for rows, landing in landings(period, runs):
                 filled[rows] |= DOUBT not in reading.values
                 canvas.put(landing, reading)
+                passed = rows[rows != rows[-1:]]  # the last zone may have more runs
+                is_closed[passed] = last_cells[passed] < upcoming
                 if canvas.is_due:
-                    canvas.settle(is_past(done))
-        doubtful, done = doubtful + doubt, max(done, last)
+                    canvas.settle(functools.partial(is_complete, first))
+        doubtful += doubt
     if cover.zones.homes.size and not filled.any():
         scan.catalog.warn_empty()
     arrays = canvas.finished()

@@ -1,6 +1,7 @@
 """The tables that the metrics give: of cells, of points and of polygons."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from leafcube.analysis.targets.table import combining
 from leafcube.analysis.targets.table.combining import Rows
 from leafcube.analysis.targets.table.zones import SAMPLE_DEPTH, Circles, Cover, Polygons, Zones
 from leafcube.cells import Indices, Ranges
+from leafcube.formats.geojson import Ring
 from leafcube.geo import vector
 from leafcube.tdigest.batch import Floats
 
@@ -41,7 +43,8 @@ def _frame(
             names = [f"{stem}_{step}{name[len(stem) :]}" for step in steps]
         columns |= dict(zip(names, values.reshape(len(names), rows.owners.size), strict=True))
         described |= {column: dict(variable.attrs) for column in names}
-    frame, scan = pd.DataFrame(columns, index, copy=False), request.scan
+    # pandas warns whenever a column is added to over 100 that were not copied into one block.
+    frame, scan = pd.DataFrame(columns, index, copy=len(columns) > 90), request.scan
     frame.attrs = source_of(scan) | request.summary.attributes
     frame.attrs |= {"rows": kind, "cell_order": scan.order, "latitude": scan.latitude}
     frame.attrs |= {"definition": request.definition, "variables": described}
@@ -72,6 +75,12 @@ def cover_of(request: Request, zones: Zones) -> Cover:
 
     catalog = request.scan.catalog
     return Cover.of(zones, request.scan.order, catalog.manifest.shard_order, shards_in)
+
+
+def cover_of_polygons(request: Request, rings: Sequence[list[Ring]]) -> Cover:
+    order, latitude = sample_order(request), request.scan.latitude
+    keep_tiny = not request.summary.whole_cells
+    return cover_of(request, Polygons(rings, order, latitude, keep_tiny=keep_tiny))
 
 
 def _numbers(name: str, values: ArrayLike) -> Floats:
@@ -130,8 +139,8 @@ def of_polygons(
 ) -> "GeoDataFrame":
     """Return the polygons' own table, with the metrics as further columns."""
     frame = vector.read_frame(polygons)
-    zones = Polygons(vector.rings_by_row(frame), sample_order(request), request.scan.latitude)
-    rows = combining.of_zones(request, cover_of(request, zones), pool.thread_count(threads))
+    cover = cover_of_polygons(request, vector.rings_by_row(frame))
+    rows = combining.of_zones(request, cover, pool.thread_count(threads))
     frame, columns = frame.iloc[rows.owners], _frame(request, rows, "polygons", {})
     renamed = {}
     for name in filter(columns.__contains__, frame.columns):

@@ -54,15 +54,23 @@ def _middle_if_tiny(rings: list[Ring], order: int) -> Any:
 
 
 class Polygons:
-    """A sample is in a polygon if its centre is."""
+    """A sample is in a polygon if its centre is.
 
-    def __init__(self, rows: Sequence[list[Ring]], order: int, latitude: str) -> None:
+    With ``keep_tiny``, a polygon that may fall between the centres also has the sample under it.
+    Whole cells cannot be given so: adjacent polygons would count one shot several times.
+    """
+
+    def __init__(
+        self, rows: Sequence[list[Ring]], order: int, latitude: str, *, keep_tiny: bool
+    ) -> None:
         outlines = [Outline.of(rings, latitude) for rings in rows]
         edges, trees = [one.edges for one in outlines], [one.tree for one in outlines]
         self._edges, self._trees = (np.concatenate([np.empty((0, 4)), *p]) for p in (edges, trees))
         self._starts = np.cumsum([[0, *map(len, edges)], [0, *map(len, trees)]], axis=1)
-        middles = np.array([_middle_if_tiny(rings, order) for rings in rows]).reshape(-1, 2)
-        self.homes = _samples_at(middles[:, 0], middles[:, 1], order, latitude)
+        self.homes = np.full(len(rows), -1)
+        if keep_tiny:
+            middles = np.array([_middle_if_tiny(rings, order) for rings in rows]).reshape(-1, 2)
+            self.homes = _samples_at(middles[:, 0], middles[:, 1], order, latitude)
         self.order, self._latitude = order, latitude
 
     def place(self, cells: Indices, order: int, owners: Indices) -> Places:
@@ -248,11 +256,11 @@ class Cover:
             yield from self._edges(cut, cells)
 
     def runs(self, cells: Indices) -> Runs:
-        """Return the zones of some ascending cells. Each zone's runs ascend."""
+        """Return the zones of some ascending cells: zone after zone, and each one's runs ascend."""
         parts = [Runs(ranges.NOTHING, cells[:0], cells[:0])]
         parts += [self._whole(tier.near(cells, self.order), cells) for tier in self.inside]
         parts += self._edges(self.crossed.near(cells, self.order), cells)
         bounds, owners, hits = map(np.concatenate, zip(*parts, strict=True))
         chosen = np.flatnonzero((bounds[:, 0] < bounds[:, 1]) & (hits > 0))
-        chosen = chosen[bounds[chosen, 0].argsort(kind="stable")]
+        chosen = chosen[np.lexsort((bounds[chosen, 0], owners[chosen]))]
         return Runs(bounds[chosen], owners[chosen], hits[chosen])
