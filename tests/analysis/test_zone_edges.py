@@ -142,6 +142,6 @@ def test_zones_are_the_same_however_early_they_are_measured(monkeypatch):
     lc.write_hive(store := {}, lon, lat, rng.uniform(0, 20, 600), times=times, orders=(12, 14, 19))
     options = {"radius": 500, "by": "year", "interval": 0.9}
     late = lc.open_hive(store).point_metrics(..., lon[:20], lat[:20], "p50", **options)
-    monkeypatch.setattr(pool.Pool, "is_full", True)
+    monkeypatch.setattr(pool.PendingSamples, "is_full", True)
     early = lc.open_hive(store).point_metrics(..., lon[:20], lat[:20], "p50", **options)
     pd.testing.assert_frame_equal(early, late)

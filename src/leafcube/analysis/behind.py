@@ -13,9 +13,9 @@ from leafcube.analysis import origin as origins
 from leafcube.analysis import requests
 from leafcube.analysis.ground.source import described
 from leafcube.analysis.measures.cube import Cube
-from leafcube.analysis.measures.height_axis import Axis, Spread
+from leafcube.analysis.measures.height_axis import HeightAxis, Spread
 from leafcube.analysis.origin import Origin
-from leafcube.analysis.passes import Timeline, instants_in
+from leafcube.analysis.passes import TimeAxis, instants_in
 from leafcube.analysis.requests import Request
 from leafcube.analysis.targets.grid.projected import ProjectedPlane
 from leafcube.analysis.targets.table.rows import cover_of, cover_of_polygons, sample_order
@@ -126,7 +126,7 @@ class Reread:
     def _in_period(self, batches: list[Batch], times: Sequence[np.datetime64]) -> Iterator[Batch]:
         """Keep the period that starts at the first of ``times``; the second is the next one's."""
         by = self.request.summary.by or ""
-        timeline = Timeline.of(by, (instants_in(batch.digests) for batch in batches))
+        timeline = TimeAxis.of(by, (instants_in(batch.digests) for batch in batches))
         labels, start = timeline.labels, times[0]
         chosen = labels == start
         if by == "pass":  # a pass over the whole result reaches this zone some time after it starts
@@ -170,7 +170,7 @@ class Pool(NamedTuple):
         weights = self.request.scan.weights
         return Spread.summed(Spread.of(digests, step, weights) for digests, _ in self.parts)
 
-    def profile(self, axis: Axis) -> xr.DataArray:
+    def profile(self, axis: HeightAxis) -> xr.DataArray:
         scan, total = self.request.scan, np.zeros(axis.count)
         cube = requests.cubes({"": scan})[""].measure
         assert isinstance(cube, Cube)
@@ -193,5 +193,5 @@ def profiles(pools: Sequence[Pool]) -> list[xr.DataArray]:
         step = _STEP * max(math.ceil((high - low) / _STEP / _MOST_BINS), 1)
     else:  # values, which may be of any size
         step = 2.0 ** math.ceil(math.log2((high - low or abs(high) or 1) / _BINS_OF_VALUES))
-    axis = Axis.derived([pool.spread(step) for pool in pools], step)
+    axis = HeightAxis.derived([pool.spread(step) for pool in pools], step)
     return [pool.profile(axis) for pool in pools]

@@ -160,10 +160,8 @@ def _of_maps(before: xr.Dataset, after: xr.Dataset) -> xr.Dataset:
             "before and after have different grids. Ask for the same area, or pass like=before"
         ) from None
     # Their lon and lat are the same, and comparing lazy ones would compute them.
-    coordinates, (before, after) = (
-        after.coords,
-        (m.reset_coords(drop=True) for m in (before, after)),
-    )
+    coordinates = after.coords
+    before, after = before.reset_coords(drop=True), after.reset_coords(drop=True)
     known = ({name: array.attrs for name, array in m.items()} for m in (before, after))
     described = {name: after[name].attrs for name in _names(*known)}
     origins = {key: attrs[key] for key in attrs if key.startswith((f"{SELECTION}_", "when_"))}

@@ -20,7 +20,10 @@ from leafcube.tdigest.batch import BadDigestError, Digests
 PERIODS = ("pass", "month", "year")
 MINUTE_BITS = 28
 """An index shifted by this leaves room for a minute, and for a gap before the next index."""
-_SHIFT, _GAP, _MINUTE = np.uint64(37), 9, np.uint64(2**36)
+_SHIFT, _MINUTE = np.uint64(37), np.uint64(2**36)
+"""The bits of a time word below its minute, and the nanoseconds in a minute."""
+_GAP = 9
+"""The gap that ends a pass, in those minutes of 69 seconds."""
 _MOST_MERGED = 0.05
 """The share of a cell's weight that may lie in centroids merged across passes or periods."""
 
@@ -62,7 +65,7 @@ def checked_minutes(digests: Digests) -> Indices:
 
 
 def instants_in(digests: Digests) -> Internal:
-    """Return the first and the last time in each minute, which is all that a timeline needs."""
+    """Return the first and the last time in each minute, which is all that a `TimeAxis` needs."""
     words = _words(digests)
     times = np.sort(time_words.bounds(words[words != 0])[0])
     changes = np.diff(times // _MINUTE) != 0
@@ -70,7 +73,7 @@ def instants_in(digests: Digests) -> Internal:
 
 
 @dataclass(frozen=True, slots=True)
-class Timeline:
+class TimeAxis:
     """The passes, months or years that have data, ascending."""
 
     by: str

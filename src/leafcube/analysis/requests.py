@@ -15,7 +15,7 @@ from leafcube.analysis.ground.source import Ground, described, surface_under
 from leafcube.analysis.measures import Measure, Variable, listed_numbers, weight_variable
 from leafcube.analysis.measures.cube import Cube
 from leafcube.analysis.measures.dense import Dense
-from leafcube.analysis.measures.height_axis import Axis
+from leafcube.analysis.measures.height_axis import HeightAxis
 from leafcube.analysis.measures.metrics import Metrics
 from leafcube.analysis.measures.vocabulary import (
     DEFAULT,
@@ -26,7 +26,7 @@ from leafcube.analysis.measures.vocabulary import (
     Quantity,
     is_metric,
 )
-from leafcube.analysis.passes import PERIODS, Timeline
+from leafcube.analysis.passes import PERIODS, TimeAxis
 from leafcube.analysis.summary import CELLS, COMBINED, DOUBT, ENDINGS, PASSES, Summary
 from leafcube.formats.hive.datum import GROUND
 from leafcube.geo.surface import Heights, SurfaceLike
@@ -47,7 +47,7 @@ class Request(NamedTuple):
     scan: Scan
     measure: Measure
     summary: Summary
-    timeline: Timeline | None = None
+    timeline: TimeAxis | None = None
     """With ``by=``, once the times have been read."""
     areas: tuple[Area, ...] = ()
     """Those that the caller chose. A target may narrow the scan further."""
@@ -141,7 +141,7 @@ def cubes(
     if above_ground not in (True, False):
         raise TypeError(f"above_ground must be True or False, got {above_ground!r}")
     step, given = _checks.positive("resolution", resolution), checked_binning(binning)
-    axis = None if z_range is None else Axis.fixed(z_range, step)
+    axis = None if z_range is None else HeightAxis.fixed(z_range, step)
     coarsest = min(scan.catalog.manifest.cell_order for scan in scans.values())
     above_ground = above_ground or ground is not None
     sides = in_one_datum(list(scans.values()), above_ground=above_ground)
@@ -360,7 +360,7 @@ def metrics(
         if isinstance(first, str) and is_metric(first) and first not in catalog.schema.fields:
             raise ValueError(f"{first!r} is a metric and not a field; pass metrics as names=")
         scan = scan_of(catalog, field, selection)
-        usual = DEFAULT_OF_VALUES if _quantity(scan).values else DEFAULT
+        usual: tuple[str, ...] = DEFAULT_OF_VALUES if _quantity(scan).values else DEFAULT
         usual += ("dh",) * (_subtracted(scan) is not None)
         return _measured(scan, _table(catalog, listed or usual), **options)
     if listed and needs_field:

@@ -18,7 +18,7 @@ from leafcube.analysis.measures import (
     elevation_variable,
     weight_variable,
 )
-from leafcube.analysis.measures.height_axis import Axis, Spread
+from leafcube.analysis.measures.height_axis import HeightAxis, Spread
 from leafcube.analysis.measures.vocabulary import Quantity
 from leafcube.formats.hive.datum import ELLIPSOID, GROUND
 from leafcube.readers.hive.batch import Batch, Needs
@@ -45,7 +45,7 @@ class Cube(Measure):
     """Weight by height bin."""
 
     step: float
-    axis: Axis | None
+    axis: HeightAxis | None
     """None until it is derived from the data."""
     binning: str
     ground: Ground | None
@@ -102,7 +102,7 @@ class Cube(Measure):
         return Spread.summed(filter(None, sweep(self._spread)))
 
     def fitted(self, summaries: Iterable[Spread | None]) -> Self:
-        return replace(self, axis=Axis.derived(summaries, self.step))
+        return replace(self, axis=HeightAxis.derived(summaries, self.step))
 
     def compute_into(self, out: Mapping[str, NDArray[Any]], pixels: Any, batch: Batch) -> Values:
         assert self.axis is not None

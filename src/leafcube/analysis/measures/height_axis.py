@@ -85,7 +85,7 @@ def _ends(values: Indices) -> Indices:
 
 
 @dataclass(frozen=True, slots=True)
-class Axis:
+class HeightAxis:
     """``count`` bins of ``step`` from ``start``."""
 
     start: float

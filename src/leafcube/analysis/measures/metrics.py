@@ -179,18 +179,17 @@ class Metrics(Measure):
         for stand in zones.stands(self.ground.weights, profiled=self._rests_on(RestsOn.PROFILE)):
             for name in self._averaged_names(pools=self.pools):
                 parts[name][0].append(stand.mean_of(name))
-            for stand.smoothing in (0, POOLING.smoothing) if self.with_errors else (0,):
+            for smoothing in (0, POOLING.smoothing) if self.with_errors else (0,):
+                stand.smoothing = smoothing
                 for name in pooled:
                     value = self._metrics[name].value(stand)
-                    parts[name][stand.smoothing].append(np.atleast_2d(value))
+                    parts[name][smoothing].append(np.atleast_2d(value))
         found = {name: [np.hstack(own) for own in ways.values()] for name, ways in parts.items()}
         return found | ({TREND: [trend.rates(zones)[None]]} if TREND in self._metrics else {})
 
     def of_zones(self, sample: Sample) -> tuple[Indices, Values]:
-        zones, variables = (
-            Zones(sample, by_pass=self.with_errors),
-            self.variables(self.ground.weights),
-        )
+        zones = Zones(sample, by_pass=self.with_errors)
+        variables = self.variables(self.ground.weights)
         replaced = [TREND, *(self._pooled_names(pools=True) if self.pools else ())]
         found: Values = {PASSES: zones.n_passes} if PASSES in variables else {}
         for name, ways in self._cases(zones).items():

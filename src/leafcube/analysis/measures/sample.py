@@ -12,7 +12,7 @@ from leafcube.cells import Indices
 from leafcube.tdigest.batch import Digests, Floats
 
 WEIGHT, SQUARES = "weight", "squared shares"
-"""Two tallies: the weight, and the weight times its cell's share of the zone once more."""
+"""Two tallies: the weight times its cell's share of the zone, and times that share squared."""
 
 
 def _rows_of(owners: Indices, cells: Indices) -> tuple[Indices, Indices]:
@@ -21,7 +21,7 @@ def _rows_of(owners: Indices, cells: Indices) -> tuple[Indices, Indices]:
     return ranges.expanded(runs), runs[:, 1] - runs[:, 0]
 
 
-class Tally(NamedTuple):
+class Sums(NamedTuple):
     """Amounts by owner and by the minute of their pass. An owner is a cell or a zone."""
 
     owners: Indices
@@ -30,7 +30,7 @@ class Tally(NamedTuple):
     """(quantities, rows)."""
 
     @classmethod
-    def summed(cls, parts: Sequence["Tally"]) -> Self:
+    def summed(cls, parts: Sequence["Sums"]) -> Self:
         """Return one row for each owner and minute, ascending. Rows are added in their order."""
         owners, minutes, amounts = (
             np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)
@@ -39,13 +39,13 @@ class Tally(NamedTuple):
         sums = np.stack([np.bincount(rows, own, keys.size) for own in amounts], dtype=np.float64)
         return cls(keys >> MINUTE_BITS, keys & 2**MINUTE_BITS - 1, sums)
 
-    def take(self, chosen: np.ndarray) -> "Tally":
-        return Tally(self.owners[chosen], self.minutes[chosen], self.amounts[:, chosen])
+    def take(self, chosen: np.ndarray) -> "Sums":
+        return Sums(self.owners[chosen], self.minutes[chosen], self.amounts[:, chosen])
 
-    def shared(self, cells: Indices, zones: Indices, shares: Floats) -> "Tally":
+    def shared(self, cells: Indices, zones: Indices, shares: Floats) -> "Sums":
         rows, sizes = _rows_of(self.owners, cells)
         own = self.take(rows)
-        return Tally(zones.repeat(sizes), own.minutes, own.amounts * shares.repeat(sizes))
+        return Sums(zones.repeat(sizes), own.minutes, own.amounts * shares.repeat(sizes))
 
 
 class Spots(NamedTuple):
@@ -70,7 +70,8 @@ class Spots(NamedTuple):
         return whole.take(whole.owners.argsort(kind="stable"))
 
     def take(self, chosen: np.ndarray) -> "Spots":
-        return Spots(*(own[..., chosen] for own in self))
+        owners, cells, minutes = self.owners[chosen], self.cells[chosen], self.minutes[chosen]
+        return Spots(owners, cells, minutes, self.shares[chosen], self.facts[:, chosen])
 
     def shared(self, cells: Indices, zones: Indices, shares: Floats) -> "Spots":
         rows, sizes = _rows_of(self.owners, cells)
@@ -81,7 +82,7 @@ class Spots(NamedTuple):
 class Sample:
     """Its owners, and its digests' cells, are positions in a batch until it is `shared`."""
 
-    tallies: dict[str, Tally] = field(default_factory=dict)
+    tallies: dict[str, Sums] = field(default_factory=dict)
     digests: dict[str, Digests] = field(default_factory=dict)
     spots: Spots | None = None
 

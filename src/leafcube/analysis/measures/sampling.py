@@ -10,7 +10,7 @@ from leafcube.analysis import passes
 from leafcube.analysis.measures import Values
 from leafcube.analysis.measures.cells import CellStand
 from leafcube.analysis.measures.pooled import BASE, HEIGHTS, MEAN, NOISE, POOLING, PROFILE
-from leafcube.analysis.measures.sample import WEIGHT, Sample, Tally
+from leafcube.analysis.measures.sample import WEIGHT, Sample, Sums
 from leafcube.analysis.measures.stand import flattened
 from leafcube.analysis.once import once
 from leafcube.cells import Indices
@@ -66,7 +66,7 @@ class Sampler:
         """Tally some amounts. A sighting adds nothing if any of its own is NaN."""
         stacked = np.vstack(amounts)
         stacked[:, np.isnan(stacked).any(axis=0) | ~self._kept[self.owners]] = 0
-        self.sample.tallies[name] = Tally(self.owners, self.minutes, stacked)
+        self.sample.tallies[name] = Sums(self.owners, self.minutes, stacked)
 
     def add_mean(self, name: str, values: Floats) -> None:
         """Tally a value of each cell, which its passes share by their weights."""

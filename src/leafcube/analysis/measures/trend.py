@@ -61,7 +61,7 @@ def _on_track(batch: Batch) -> Floats:
 def spots_of(batch: Batch, height: Callable[[Batch], Floats]) -> Spots:
     """Return the ``height`` that each pass alone gives each cell, with its place and time."""
     found = [Spots.none()]
-    for _, part in passes.Timeline.of("pass", [passes.instants_in(batch.digests)]).split(batch):
+    for _, part in passes.TimeAxis.of("pass", [passes.instants_in(batch.digests)]).split(batch):
         digests, heights = part.digests, height(part)
         assert digests.centroid_times is not None
         words = np.minimum.reduceat(

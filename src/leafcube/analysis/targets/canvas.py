@@ -11,8 +11,8 @@ from leafcube import morton
 from leafcube.analysis.measures import Measure, Values, Variable
 from leafcube.analysis.measures.sample import WEIGHT, Sample
 from leafcube.analysis.summary import CELLS, Summary
-from leafcube.analysis.targets.landing import Landing, Placed
-from leafcube.analysis.targets.pool import Pool
+from leafcube.analysis.targets.landing import Landing, Unshared
+from leafcube.analysis.targets.pool import PendingSamples
 from leafcube.cells import Indices
 from leafcube.readers.hive.batch import Batch
 from leafcube.tdigest.batch import BadDigestError
@@ -39,7 +39,7 @@ def arranged(variable: Variable, places: tuple[Any, ...], axis: Any) -> tuple[An
     return (*places, axis) if variable.axis == "z" else (axis, *places)
 
 
-class Reading(NamedTuple):
+class Measured(NamedTuple):
     """What some cells were measured to hold."""
 
     values: Values
@@ -66,13 +66,13 @@ class Canvas:
             self.arrays[name] = np.zeros(arranged(variable, shape, variable.length), variable.dtype)
             if variable.fill:
                 self.arrays[name].fill(variable.fill)
-        self._size, self._pool = prod(shape), Pool(prod(shape))
+        self._size, self._pool = prod(shape), PendingSamples(prod(shape))
         self._seen: dict[str, NDArray[np.int64]] = {}
 
     def _flat(self, name: str) -> NDArray[Any]:
         return self.arrays[name].reshape(self._variables[name].length, self._size)
 
-    def put(self, landing: Landing, reading: Reading) -> None:
+    def put(self, landing: Landing, reading: Measured) -> None:
         """Combine some cells into the places where they land."""
         for name, given in reading.values.items():
             if (variable := self._variables.get(name)) is None:
@@ -80,7 +80,7 @@ class Canvas:
             own = given if landing.cells is None else given[..., landing.cells]
             if variable.axis == "z":
                 landing.add_bins(self.arrays[name].reshape(self._size, -1), own.T)
-            elif isinstance(landing, Placed):
+            elif isinstance(landing, Unshared):
                 landing.put(self._flat(name), own)
             elif name == CELLS:
                 landing.count(self.arrays[CELLS].reshape(-1), own)
@@ -91,7 +91,7 @@ class Canvas:
                     self._seen[name] = np.zeros(self._size, np.int64)
                 variances = self._flat(f"{name}_sd") if self._summary.spread else _NO_VARIANCES
                 landing.average(self._flat(name), np.atleast_2d(own), self._seen[name], variances)
-        if reading.sample is not None and not isinstance(landing, Placed):
+        if reading.sample is not None and not isinstance(landing, Unshared):
             self._pool.add(reading.sample.shared(*landing.shares()))
 
     @property

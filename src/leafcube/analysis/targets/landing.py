@@ -17,7 +17,7 @@ _FOLDS = {"sum": kernels.SUM, "min": kernels.LEAST, "max": kernels.GREATEST}
 
 
 @dataclass(frozen=True, slots=True)
-class Placed:
+class Unshared:
     """Each cell is one pixel, so several threads may paint at once."""
 
     pixels: Indices
@@ -45,7 +45,7 @@ class Shared:
     """Each cell's offsets into the other two: its pixels, and how many of its samples hit each."""
     samples: int
     cells: Indices | None = None
-    """As in `Placed`."""
+    """As in `Unshared`."""
 
     @classmethod
     def singly(cls, pixels: Indices, hits: Any = 1, samples: int = 1, cells: Any = None) -> Self:
@@ -87,4 +87,4 @@ class Shared:
             )
 
 
-Landing = Placed | Shared
+Landing = Unshared | Shared

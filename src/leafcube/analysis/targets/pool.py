@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from leafcube.analysis import passes
 from leafcube.analysis.measures.pooled import HEIGHTS, PROFILE
-from leafcube.analysis.measures.sample import Sample, Spots, Tally
+from leafcube.analysis.measures.sample import Sample, Spots, Sums
 from leafcube.cells import Indices
 from leafcube.tdigest.batch import Digests, Reals, offsets_of
 
@@ -50,11 +50,11 @@ def _thinned(spots: Spots) -> Spots:
     return spots.take(np.arange(draws.size) - spots.owners.searchsorted(spots.owners) < _MOST_SPOTS)
 
 
-class Pool:
+class PendingSamples:
     """Takes the shared samples of ``count`` zones, in the order of their cells."""
 
     def __init__(self, count: int) -> None:
-        self._tallies: dict[str, list[Tally]] = defaultdict(list)
+        self._tallies: dict[str, list[Sums]] = defaultdict(list)
         self._digests: dict[str, list[Digests]] = defaultdict(list)
         self._spots: list[Spots] = []
         self._is_rounded = {name: np.zeros(count, bool) for name in _ROUNDING}
@@ -89,7 +89,7 @@ class Pool:
         """Remove the zones that are complete, and return their samples, pooled and ascending."""
         done, self._new_rows, self._kept_rows = Sample(), 0, 0
         for name, tallies in self._tallies.items():
-            chosen = is_complete((tally := Tally.summed(tallies)).owners)
+            chosen = is_complete((tally := Sums.summed(tallies)).owners)
             done.tallies[name], tallies[:] = tally.take(chosen), [tally.take(~chosen)]
             self._kept_rows += tallies[0].owners.size
         for name, parts in self._digests.items():

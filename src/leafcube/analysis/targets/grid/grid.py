@@ -98,7 +98,7 @@ def _lines(runs: Ranges, start: int, stop: int, most: int) -> list[tuple[slice, 
 
 
 @dataclass(frozen=True, slots=True)
-class Grid:
+class PixelGrid:
     """Some runs of a plane's rows and columns. A *tile* is a box of the grid's own indices."""
 
     plane: Plane

@@ -9,7 +9,7 @@ import xarray as xr
 
 from leafcube.analysis import origin
 from leafcube.analysis.measures import Variable
-from leafcube.analysis.targets.grid.layout import POSITIONS, Layout, Survey
+from leafcube.analysis.targets.grid.layout import POSITIONS, MapLayout, Survey
 from leafcube.formats.hive import datum
 from leafcube.readers.hive.scan import Scan
 
@@ -63,7 +63,7 @@ def _declared(variable: Variable, values: Any, attrs: dict[str, Any]) -> tuple[A
     return values, attrs, {"_FillValue": np.nan if is_nan else None}
 
 
-def labelled(layout: Layout, arrays: Mapping[str, Any]) -> xr.Dataset:
+def labelled(layout: MapLayout, arrays: Mapping[str, Any]) -> xr.Dataset:
     """Label the arrays of the whole grid, which may be lazy."""
     plane = layout.grid.plane
     mapping = {} if plane.pixels_are_cells else {"grid_mapping": "spatial_ref"}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from leafcube.analysis.measures import Variable
 from leafcube.analysis.requests import Request
 from leafcube.analysis.targets.canvas import arranged
-from leafcube.analysis.targets.grid.grid import Grid
+from leafcube.analysis.targets.grid.grid import PixelGrid
 from leafcube.cells import Indices
 from leafcube.errors import ObjectChangedError
 from leafcube.readers.hive.scan import Scan
@@ -74,10 +74,10 @@ class Survey:
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class MapLayout:
     """It pickles as addresses and a few numbers for each node."""
 
-    grid: Grid
+    grid: PixelGrid
     surveys: tuple[Survey, ...]
 
     @property

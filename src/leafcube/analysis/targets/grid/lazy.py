@@ -18,7 +18,7 @@ from leafcube import _checks
 from leafcube.analysis.measures import Variable
 from leafcube.analysis.targets.canvas import Arrays
 from leafcube.analysis.targets.grid.labels import labelled
-from leafcube.analysis.targets.grid.layout import POSITIONS, Layout, format_size
+from leafcube.analysis.targets.grid.layout import POSITIONS, MapLayout, format_size
 from leafcube.analysis.targets.grid.tile import make_tile
 from leafcube.cells import Indices
 from leafcube.kernels.grid import Box
@@ -32,7 +32,7 @@ def _dask(module: str) -> Any:
     return _checks.optional_module(module, "dask", "chunks=")
 
 
-def _tile_side(layout: Layout, max_bytes: int) -> int:
+def _tile_side(layout: MapLayout, max_bytes: int) -> int:
     """Return the power of two that makes a square tile of a comfortable size and reach."""
     side = math.sqrt(min(_TILE_BYTES, max_bytes) / layout.pixel_bytes)
     return 1 << int(math.log2(max(min(side, 4096 * layout.grid.plane.stretch), 1)))
@@ -44,11 +44,11 @@ def _box(rows: Indices, columns: Indices) -> Box:
     return int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1
 
 
-def _values(layout: Layout, rows: Indices, columns: Indices) -> Arrays:
+def _values(layout: MapLayout, rows: Indices, columns: Indices) -> Arrays:
     return make_tile(layout, _box(rows, columns), 1)
 
 
-def _positions(layout: Layout, rows: Indices, columns: Indices) -> Arrays:
+def _positions(layout: MapLayout, rows: Indices, columns: Indices) -> Arrays:
     return layout.grid.locate(_box(rows, columns), 1)
 
 
@@ -87,7 +87,7 @@ class Chunks:
             _checks.choice("a dimension in chunks", dim, _DIMENSIONS)
         return cls({dim: _length(value) for dim, value in chunks.items()})
 
-    def _tile_shape(self, layout: Layout, max_bytes: int) -> tuple[int, int]:
+    def _tile_shape(self, layout: MapLayout, max_bytes: int) -> tuple[int, int]:
         height, width = (
             whole
             if (length := self.lengths.get(dim)) == -1
@@ -96,7 +96,7 @@ class Chunks:
         )
         return height, width
 
-    def dataset(self, layout: Layout, max_bytes: int) -> xr.Dataset:
+    def dataset(self, layout: MapLayout, max_bytes: int) -> xr.Dataset:
         array, shape = _dask("dask.array"), layout.grid.shape
         tile = self._tile_shape(layout, max_bytes)
         layout.check_size(tile, max_bytes, is_chunk=True)
@@ -138,7 +138,7 @@ class Chunks:
 class _TiledArray(BackendArray):
     """One variable of a layout. Indexing it makes just the tiles that are needed, one at a time."""
 
-    def __init__(self, layout: Layout, name: str, variable: Variable, max_bytes: int) -> None:
+    def __init__(self, layout: MapLayout, name: str, variable: Variable, max_bytes: int) -> None:
         self._layout, self._name, self._max_bytes = layout, name, max_bytes
         self._dims = tuple(sizes := layout.sizes(name))
         self.shape, self.dtype = tuple(sizes.values()), np.dtype(variable.dtype)
@@ -193,7 +193,7 @@ class _FreshlyNamed(xr.Variable):  # type: ignore[type-arg]
 class OnDemand(Chunks):
     """Stands for ``chunks`` to ask for xarray's own lazy arrays, which need no Dask."""
 
-    def dataset(self, layout: Layout, max_bytes: int) -> xr.Dataset:
+    def dataset(self, layout: MapLayout, max_bytes: int) -> xr.Dataset:
         arrays = {
             name: indexing.LazilyIndexedArray(_TiledArray(layout, name, variable, max_bytes))
             for name, variable in (layout.variables | POSITIONS).items()

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from leafcube import morton
-from leafcube.analysis.targets.landing import Placed
+from leafcube.analysis.targets.landing import Unshared
 from leafcube.cells import Indices, Ranges
 from leafcube.kernels import as_input
 from leafcube.kernels import grid as kernels
@@ -71,12 +71,12 @@ class NativePlane:
     def box_around(self, cells: Ranges) -> Box:
         return kernels.enclose(as_input(cells, np.int64), self.order, _layout(self.anchor))
 
-    def land(self, cells: Indices, bounds: Box, tile: Box) -> tuple[Placed, Any]:
+    def land(self, cells: Indices, bounds: Box, tile: Box) -> tuple[Unshared, Any]:
         """Return where the cells inside ``tile`` fall, and which those are unless all are."""
         pixels, layout = np.empty(cells.size, np.int64), _layout(self.anchor)
         if not kernels.place(as_input(cells, np.int64), self.order, layout, tile, pixels):
-            return Placed(pixels), None
-        return Placed(pixels[inside := pixels >= 0]), inside
+            return Unshared(pixels), None
+        return Unshared(pixels[inside := pixels >= 0]), inside
 
     def locate(self, rows: Indices, columns: Indices, lon: Floats, lat: Floats) -> None:
         """Fill in the centres of consecutive rows and columns; NaN where no base cell lies."""

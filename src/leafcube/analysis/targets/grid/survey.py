@@ -10,12 +10,12 @@ import numpy as np
 import xarray as xr
 
 from leafcube._warnings import warn
-from leafcube.analysis.passes import Timeline, instants_in
+from leafcube.analysis.passes import TimeAxis, instants_in
 from leafcube.analysis.requests import Request
 from leafcube.analysis.targets.grid import periods
-from leafcube.analysis.targets.grid.grid import Grid, Plane, box_around
+from leafcube.analysis.targets.grid.grid import PixelGrid, Plane, box_around
 from leafcube.analysis.targets.grid.labels import labelled
-from leafcube.analysis.targets.grid.layout import FILLED, Layout, Survey
+from leafcube.analysis.targets.grid.layout import FILLED, MapLayout, Survey
 from leafcube.analysis.targets.grid.native import NativePlane
 from leafcube.analysis.targets.grid.options import GridOptions
 from leafcube.analysis.targets.grid.projected import ProjectedPlane
@@ -83,13 +83,13 @@ class _Surveyor:
         )
 
 
-def _speaker(scans: Iterable[Scan]) -> Scan:
+def _with_latitude(scans: Iterable[Scan]) -> Scan:
     """Return a scan whose latitude convention comes from a leaf, if any does."""
     return max(scans, key=lambda scan: scan.catalog.first_leaf is not None)
 
 
 def _plane(surveyors: list[_Surveyor], frame: list[Ranges], options: GridOptions) -> Plane:
-    scan = _speaker(surveyor.scan for surveyor in surveyors)
+    scan = _with_latitude(surveyor.scan for surveyor in surveyors)
     if options.template is not None:
         return options.template.plane(scan.order, scan.latitude)
     marks = map(periods.few_of, frame) if frame else (s.landmarks() for s in surveyors)
@@ -103,10 +103,10 @@ def _plane(surveyors: list[_Surveyor], frame: list[Ranges], options: GridOptions
 
 def _surveyed(
     requests: Mapping[str, Request], options: GridOptions, *, is_framed: bool
-) -> tuple[Layout, list[Opened] | None]:
+) -> tuple[MapLayout, list[Opened] | None]:
     """Return the layout and, for an eager result, each scan's opened nodes."""
     eager, template = options.chunks is None, options.template
-    first = _speaker(request.scan for request in requests.values())
+    first = _with_latitude(request.scan for request in requests.values())
     if template is not None:
         outlines = template.outlines(template.plane(first.order, first.latitude))
         requests = {suffix: _inside(own, outlines) for suffix, own in requests.items()}
@@ -126,17 +126,17 @@ def _surveyed(
             continue
         surveys = tuple(surveyor.survey() for surveyor in surveyors)
         if template is None:
-            grid = Grid.around(plane, np.concatenate([boxes, *(s.boxes for s in surveys)]))
+            grid = PixelGrid.around(plane, np.concatenate([boxes, *(s.boxes for s in surveys)]))
         else:
             grid = template.grid(plane)
-        layout = Layout(grid, surveys)
+        layout = MapLayout(grid, surveys)
         if eager:
             layout.check_size(grid.shape, options.max_bytes, is_whole=whole)
         if whole:
             return layout, [Opened(s.scan, s.kept, s.shelf) for s in surveyors] if eager else None
 
 
-def _fitted(layout: Layout, opened: list[Opened] | None, threads: int) -> Layout:
+def _fitted(layout: MapLayout, opened: list[Opened] | None, threads: int) -> MapLayout:
     """Derive the axes of heights and times, from nodes that are ``opened`` or are opened now."""
 
     def sweep(number: int, work: Callable[[Batch], Any]) -> Iterable[Any]:
@@ -151,13 +151,13 @@ def _fitted(layout: Layout, opened: list[Opened] | None, threads: int) -> Layout
         found = [r.measure.summary_of(functools.partial(sweep, n)) for n, r in enumerate(requests)]
         requests = [own._replace(measure=own.measure.fitted(found)) for own in requests]
     if (by := requests[0].summary.by) is not None:
-        timeline = Timeline.of(by, sweep(0, lambda batch: instants_in(batch.digests)))
+        timeline = TimeAxis.of(by, sweep(0, lambda batch: instants_in(batch.digests)))
         requests = [own._replace(timeline=timeline) for own in requests]
     surveys = (replace(s, request=own) for s, own in zip(layout.surveys, requests, strict=True))
     return replace(layout, surveys=tuple(surveys))
 
 
-def _eager(layout: Layout, opened: list[Opened] | None, options: GridOptions) -> xr.Dataset:
+def _eager(layout: MapLayout, opened: list[Opened] | None, options: GridOptions) -> xr.Dataset:
     layout.check_size(layout.grid.shape, options.max_bytes)
     everything = (0, 0, *layout.grid.shape)
     arrays = make_tile(layout, everything, options.threads, opened)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from leafcube.analysis.targets.grid.grid import Grid, Plane
+from leafcube.analysis.targets.grid.grid import PixelGrid, Plane
 from leafcube.analysis.targets.grid.projected import ProjectedPlane
 from leafcube.geo import vector
 from leafcube.geo.grid import Georeference, Placement
@@ -46,9 +46,11 @@ class Template(Georeference):
     def plane(self, order: int, latitude: str) -> ProjectedPlane:
         return ProjectedPlane.of_raster(order, latitude, self.wkt, *self._placed())
 
-    def grid(self, plane: Plane) -> Grid:
+    def grid(self, plane: Plane) -> PixelGrid:
         top, left, bottom, right = self._placed()[1]
-        return Grid(plane, np.array([[top, bottom]]), np.array([[left, right]]), (self.y, self.x))
+        return PixelGrid(
+            plane, np.array([[top, bottom]]), np.array([[left, right]]), (self.y, self.x)
+        )
 
     def outlines(self, plane: ProjectedPlane) -> tuple[Outline, ...]:
         """Return an area around every cell that touches the raster; none if it leaves the globe."""

@@ -9,11 +9,11 @@ import numpy as np
 
 from leafcube import cells as ranges
 from leafcube.analysis.summary import DOUBT
-from leafcube.analysis.targets.canvas import Arrays, Canvas, Reading, computed
+from leafcube.analysis.targets.canvas import Arrays, Canvas, Measured, computed
 from leafcube.analysis.targets.grid.frontier import Frontier
 from leafcube.analysis.targets.grid.grid import cells_near, overlapping
-from leafcube.analysis.targets.grid.layout import FILLED, OBSERVED, Layout, Survey
-from leafcube.analysis.targets.landing import Landing, Placed
+from leafcube.analysis.targets.grid.layout import FILLED, OBSERVED, MapLayout, Survey
+from leafcube.analysis.targets.landing import Landing, Unshared
 from leafcube.analysis.targets.sweeps import Opened
 from leafcube.cells import Indices
 from leafcube.kernels.grid import Box
@@ -24,7 +24,7 @@ _CELLS_AT_ONCE = 4096
 
 
 def make_tile(
-    layout: Layout, tile: Box, threads: int, opened: Sequence[Opened] | None = None
+    layout: MapLayout, tile: Box, threads: int, opened: Sequence[Opened] | None = None
 ) -> Arrays:
     """Make every variable of a tile, from nodes that are ``opened`` or else are opened now."""
     arrays: Arrays = {}
@@ -41,14 +41,14 @@ class _Stroke(NamedTuple):
 
     node: int
     cells: Indices
-    due: list[tuple[Landing, Reading]]
+    due: list[tuple[Landing, Measured]]
     """What has to be put in its turn, because the order affects rounding."""
 
 
 class _Painter:
     """Paints one scan into one tile."""
 
-    def __init__(self, layout: Layout, survey: Survey, tile: Box) -> None:
+    def __init__(self, layout: MapLayout, survey: Survey, tile: Box) -> None:
         self._survey, self._request, self._scan = survey, survey.request, survey.scan
         self._plane, summary = layout.grid.plane, survey.request.summary
         height, width = tile[2] - tile[0], tile[3] - tile[1]
@@ -83,19 +83,19 @@ class _Painter:
     def _land(self, node: int, cells: Indices) -> tuple[Landing, Any]:
         return self._plane.land(cells, *self._views[node])
 
-    def _read(self, landing: Landing, batch: Batch) -> Reading:
+    def _read(self, landing: Landing, batch: Batch) -> Measured:
         measure = self._request.measure
-        if isinstance(landing, Placed):
-            return Reading(measure.compute_into(self._canvas.arrays, landing.pixels, batch))
-        return Reading(*measure.sample(batch))
+        if isinstance(landing, Unshared):
+            return Measured(measure.compute_into(self._canvas.arrays, landing.pixels, batch))
+        return Measured(*measure.sample(batch))
 
-    def _put(self, landing: Landing, reading: Reading) -> None:
+    def _put(self, landing: Landing, reading: Measured) -> None:
         if DOUBT not in reading.values:
             landing.mark(self._mask, FILLED)
         self._canvas.put(landing, reading)
 
     def _stroke(self, batch: Batch) -> _Stroke:
-        due: list[tuple[Landing, Reading]] = []
+        due: list[tuple[Landing, Measured]] = []
         for period, part in self._request.split(batch):
             landing, inside = self._land(batch.node, part.cells)
             if period:
@@ -105,7 +105,7 @@ class _Painter:
         if batch.doubt is not None and DOUBT in self._canvas.arrays:
             landing, inside = self._land(batch.node, batch.doubt.cells)
             weights = batch.doubt.weights if inside is None else batch.doubt.weights[inside]
-            due.append((landing, Reading({DOUBT: weights})))
+            due.append((landing, Measured({DOUBT: weights})))
         while due and self._plane.pixels_are_cells:
             self._put(*due.pop())
         return _Stroke(batch.node, batch.cells, due)

@@ -13,8 +13,8 @@ from leafcube.analysis.measures import Values, Variable
 from leafcube.analysis.measures.cube import above
 from leafcube.analysis.requests import Request
 from leafcube.analysis.summary import DOUBT, Summary
-from leafcube.analysis.targets.canvas import Canvas, Reading
-from leafcube.analysis.targets.landing import Landing, Placed, Shared
+from leafcube.analysis.targets.canvas import Canvas, Measured
+from leafcube.analysis.targets.landing import Landing, Shared, Unshared
 from leafcube.cells import Indices
 from leafcube.errors import ObjectChangedError
 from leafcube.kernels.morton import mark_block
@@ -188,7 +188,7 @@ class PatchReader:
             raise ValueError(f"{name}, cell {cell}: {error.fault}") from None
         return weight, float(np.add.reduce(clipped))
 
-    def _maps(self, canvas: Canvas, landing: Landing, reading: Reading) -> Values:
+    def _maps(self, canvas: Canvas, landing: Landing, reading: Measured) -> Values:
         """Return float32 (side, side), or (length, side, side), from what cells hold."""
         canvas.put(landing, reading)
         return {name: array.astype(np.float32) for name, array in canvas.finished().items()}
@@ -203,20 +203,20 @@ class PatchReader:
         weight, clipped = self._rasterize(cells, *binned, z0)
         weight = np.ascontiguousarray(weight.transpose(2, 0, 1)) if z_first else weight
         patch: Patch = {"weight": weight, "mask": mask, "clipped_weight": clipped}
-        landing: Landing = Placed(places)
+        landing: Landing = Unshared(places)
         if self._finer:
             landing = Shared.singly(places.repeat(np.diff(starts, append=len(batch))))
         if cells.ground is not None:
             canvas = Canvas({"ground": Variable({})}, mask.shape, Summary())
-            patch |= self._maps(canvas, landing, Reading({"ground": cells.ground}))
+            patch |= self._maps(canvas, landing, Measured({"ground": cells.ground}))
             patch["clipped_weight"] += float(batch.digests.totals[np.isnan(cells.ground)].sum())
         if targets is not None:
-            measure, reading = targets.measure, Reading({})
+            measure, reading = targets.measure, Measured({})
             if len(batch):
                 reading = (
-                    Reading(*measure.sample(batch))
+                    Measured(*measure.sample(batch))
                     if self._finer
-                    else Reading(measure.compute(batch))
+                    else Measured(measure.compute(batch))
                 )
             canvas = Canvas(measure.variables(batch.weights), mask.shape, Summary(), measure)
             maps = self._maps(canvas, landing, reading)

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.analysis.passes import Timeline, instants_in
+from leafcube.analysis.passes import TimeAxis, instants_in
 from leafcube.analysis.requests import Request
 from leafcube.analysis.summary import CELLS, DOUBT, PASSES
-from leafcube.analysis.targets.canvas import Arrays, Canvas, Reading, computed
+from leafcube.analysis.targets.canvas import Arrays, Canvas, Measured, computed
 from leafcube.analysis.targets.grid.layout import format_size
-from leafcube.analysis.targets.landing import Landing, Placed, Shared
+from leafcube.analysis.targets.landing import Landing, Shared, Unshared
 from leafcube.analysis.targets.sweeps import Opened
-from leafcube.analysis.targets.table.zones import Cover, Runs
+from leafcube.analysis.targets.table.zones import Cover, ZoneRuns
 from leafcube.cells import Indices
 from leafcube.readers.hive.batch import Batch
 
@@ -24,7 +24,7 @@ _ID_BYTES = 100
 """What a row takes for its id, longitude and latitude."""
 
 
-class Rows(NamedTuple):
+class TableRows(NamedTuple):
     owners: Indices
     """The cell or the zone of each row."""
     times: NDArray[np.datetime64] | None
@@ -38,12 +38,12 @@ def _opened(request: Request) -> Opened:
     return opened.held() if request.summary.by else opened
 
 
-def of_cells(request: Request, max_bytes: int, threads: int) -> Rows:
+def of_cells(request: Request, max_bytes: int, threads: int) -> TableRows:
     """Return a row for each cell with data, ascending; with ``by=``, for each of its times."""
     opened, variables = _opened(request), request.variables
     if by := request.summary.by:
         instants = opened.map(lambda batch: instants_in(batch.digests), threads)
-        request = request._replace(timeline=Timeline.of(by, instants))
+        request = request._replace(timeline=TimeAxis.of(by, instants))
     row_bytes = _ID_BYTES + sum(v.length * np.dtype(v.dtype).itemsize for v in variables.values())
 
     def rows_of(batch: Batch, parts: list[tuple[int, Batch]]) -> Arrays:
@@ -52,11 +52,11 @@ def of_cells(request: Request, max_bytes: int, threads: int) -> Rows:
         order = cells.argsort(kind="stable")
         places, canvas = order.argsort(), Canvas(variables, cells.shape, request.summary)
         for _, part in parts:
-            canvas.put(Placed(places[: len(part)]), Reading(request.measure.compute(part)))
+            canvas.put(Unshared(places[: len(part)]), Measured(request.measure.compute(part)))
             places = places[len(part) :]
         if batch.doubt is not None and DOUBT in variables:
             _, own, theirs = np.intersect1d(cells, batch.doubt.cells, True, return_indices=True)
-            canvas.put(Placed(own, theirs), Reading({DOUBT: batch.doubt.weights}))
+            canvas.put(Unshared(own, theirs), Measured({DOUBT: batch.doubt.weights}))
         return canvas.finished() | {"id": cells[order], "time": periods[order].astype(np.int64)}
 
     def work(batch: Batch) -> tuple[Arrays, float]:
@@ -81,28 +81,28 @@ def of_cells(request: Request, max_bytes: int, threads: int) -> Rows:
     arrays = {name: np.concatenate(parts.pop(name), axis=-1) for name in list(parts)}
     cells, periods = arrays.pop("id"), arrays.pop("time")
     times = None if request.timeline is None else request.timeline.labels[periods]
-    return Rows(cells, times, arrays, doubtful)
+    return TableRows(cells, times, arrays, doubtful)
 
 
-def _narrowed(runs: Runs, size: int) -> tuple[Runs, NDArray[np.bool_]]:
+def _narrowed(runs: ZoneRuns, size: int) -> tuple[ZoneRuns, NDArray[np.bool_]]:
     """Return the runs among just the cells that are in one, and which of ``size`` those are."""
     starts, stops = (np.bincount(ends, minlength=size + 1) for ends in runs.bounds.T)
     wanted = np.cumsum(starts - stops)[:-1] > 0
     return runs._replace(bounds=np.append(0, np.cumsum(wanted))[runs.bounds]), wanted
 
 
-def _among(runs: Runs, cells: Indices, some: Indices) -> Runs:
+def _among(runs: ZoneRuns, cells: Indices, some: Indices) -> ZoneRuns:
     """Return runs among ``cells`` as runs among ``some`` of them."""
     bounds = cells.searchsorted(some).searchsorted(runs.bounds)
     kept = bounds[:, 0] < bounds[:, 1]
-    return Runs(bounds[kept], runs.owners[kept], runs.hits[kept])
+    return ZoneRuns(bounds[kept], runs.owners[kept], runs.hits[kept])
 
 
 def _sightings(by: str, cover: Cover, batch: Batch) -> tuple[Any, Indices, Any]:
     """Return a batch's times for the timeline; and zones, each with a time at which it has data."""
     if not len(batch):
         return np.empty(0, np.uint64), batch.cells, np.empty(0, np.uint64)
-    own, runs = Timeline.of(by, [instants := instants_in(batch.digests)]), cover.runs(batch.cells)
+    own, runs = TimeAxis.of(by, [instants := instants_in(batch.digests)]), cover.runs(batch.cells)
     periods, cells = own.periods_of(batch.digests), batch.cells.repeat(batch.digests.sizes)
     zones = [
         np.unique(_among(runs, batch.cells, cells[periods == period]).owners)
@@ -112,15 +112,15 @@ def _sightings(by: str, cover: Cover, batch: Batch) -> tuple[Any, Indices, Any]:
     return instants, np.concatenate([cells[:0], *zones]), times
 
 
-def _timed(by: str, cover: Cover, opened: Opened, threads: int) -> tuple[Timeline, Indices]:
+def _timed(by: str, cover: Cover, opened: Opened, threads: int) -> tuple[TimeAxis, Indices]:
     """Return the timeline, and the ascending keys (zone * periods + period) that have data."""
     found = list(opened.map(functools.partial(_sightings, by, cover), threads))
-    timeline = Timeline.of(by, (instants for instants, _, _ in found))
+    timeline = TimeAxis.of(by, (instants for instants, _, _ in found))
     keys = (zones * len(timeline) + timeline.periods_at(times) for _, zones, times in found)
     return timeline, np.unique(np.concatenate([np.empty(0, np.int64), *keys]))
 
 
-def of_zones(request: Request, cover: Cover, threads: int) -> Rows:
+def of_zones(request: Request, cover: Cover, threads: int) -> TableRows:
     """Return a row for each zone; with ``by=``, for each time at which it has data."""
     scan, measure, is_shared = request.scan, request.measure, request.summary.combine is not None
     request = request._replace(scan=replace(scan, selection=scan.selection.within(cover.cells)))
@@ -130,7 +130,7 @@ def of_zones(request: Request, cover: Cover, threads: int) -> Rows:
         request, count = request._replace(timeline=timeline), max(len(timeline), 1)
     canvas = Canvas(request.variables, keys.shape, request.summary, measure)
 
-    def work(batch: Batch) -> tuple[list[tuple[int, Runs, Reading]], float, int]:
+    def work(batch: Batch) -> tuple[list[tuple[int, ZoneRuns, Measured]], float, int]:
         due, doubtful = [], 0.0
         everywhere = cover.runs(batch.cells) if len(batch) else None
         for period, part in request.split(batch):
@@ -139,23 +139,23 @@ def of_zones(request: Request, cover: Cover, threads: int) -> Rows:
             if wanted.any():
                 own = part if wanted.all() else part.take(wanted)
                 reading = (
-                    Reading(*measure.sample(own)) if is_shared else Reading(measure.compute(own))
+                    Measured(*measure.sample(own)) if is_shared else Measured(measure.compute(own))
                 )
                 due.append((period, runs, reading))
         if batch.doubt is not None and DOUBT in canvas.arrays:
             runs, wanted = _narrowed(cover.runs(batch.doubt.cells), batch.doubt.cells.size)
-            due.append((0, runs, Reading({DOUBT: batch.doubt.weights[wanted]})))
+            due.append((0, runs, Measured({DOUBT: batch.doubt.weights[wanted]})))
             doubtful = float(batch.doubt.weights[wanted].sum())
         return due, doubtful, int(batch.cells[0]) if len(batch) else -1
 
-    def landings(period: int, runs: Runs) -> Iterator[tuple[Indices, Landing]]:
+    def landings(period: int, runs: ZoneRuns) -> Iterator[tuple[Indices, Landing]]:
         for cells, zones, hits in runs.links():
             rows = keys.searchsorted(zones * count + period)
             yield (
                 rows,
                 Shared.singly(rows, hits, cover.samples, cells)
                 if is_shared
-                else Placed(rows, cells),
+                else Unshared(rows, cells),
             )
 
     def is_complete(first: int, rows: Indices) -> NDArray[np.bool_]:
@@ -182,4 +182,4 @@ def of_zones(request: Request, cover: Cover, threads: int) -> Rows:
     for name in arrays.keys() - {CELLS, PASSES, DOUBT}:
         arrays[name][..., ~filled] = np.nan
     times = None if request.timeline is None else request.timeline.labels[keys % count]
-    return Rows(keys // count, times, arrays, doubtful)
+    return TableRows(keys // count, times, arrays, doubtful)

@@ -17,8 +17,8 @@ from leafcube.analysis.summary import DOUBT, ENDINGS
 from leafcube.analysis.targets.canvas import Arrays
 from leafcube.analysis.targets.grid.labels import source_of
 from leafcube.analysis.targets.table import combining
-from leafcube.analysis.targets.table.combining import Rows
-from leafcube.analysis.targets.table.zones import SAMPLE_DEPTH, Circles, Cover, Polygons, Zones
+from leafcube.analysis.targets.table.combining import TableRows
+from leafcube.analysis.targets.table.zones import SAMPLE_DEPTH, Circles, Cover, Polygons, Shapes
 from leafcube.cells import Indices, Ranges
 from leafcube.formats.geojson import Ring
 from leafcube.geo import vector
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def _frame(
-    request: Request, rows: Rows, kind: str, first: Arrays, index: Any = None
+    request: Request, rows: TableRows, kind: str, first: Arrays, index: Any = None
 ) -> pd.DataFrame:
     """Return the rows after some ``first`` columns. Each step of an axis gets a column."""
     labels, variables = request.measure.coordinates(), request.variables
@@ -69,7 +69,7 @@ def sample_order(request: Request) -> int:
     return min(request.scan.order + SAMPLE_DEPTH * (not is_whole), 29)
 
 
-def cover_of(request: Request, zones: Zones) -> Cover:
+def cover_of(request: Request, zones: Shapes) -> Cover:
     def shards_in(cells: Ranges) -> Indices:
         return catalog.shards(request.scan.selection.within(cells))
 

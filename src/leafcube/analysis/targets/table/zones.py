@@ -27,7 +27,7 @@ SAMPLE_DEPTH = 4
 _AT_ONCE, _LINKS_AT_ONCE = 2**16, 2**13
 
 
-class Zones(Protocol):
+class Shapes(Protocol):
     order: int
     """That of the samples."""
     homes: Indices
@@ -135,7 +135,7 @@ class _Tier(NamedTuple):
         return _Tier(self.order + 1, cells, self.owners.repeat(4))
 
 
-class Runs(NamedTuple):
+class ZoneRuns(NamedTuple):
     """Ranges of positions in a batch, each with a zone and how many samples of a cell lie in it."""
 
     bounds: Ranges
@@ -154,7 +154,7 @@ class Runs(NamedTuple):
             yield ranges.expanded(bounds), owners.repeat(counts), hits.repeat(counts)
 
 
-def _places(zones: Zones, tier: _Tier) -> Places:
+def _places(zones: Shapes, tier: _Tier) -> Places:
     """Return whether each cell is wholly in its zone, perhaps in part, or not at all."""
     found = (zones.place(part.cells, part.order, part.owners) for part in tier.parts(_AT_ONCE))
     places = np.concatenate([np.empty(0, np.int8), *found])
@@ -165,13 +165,13 @@ def _places(zones: Zones, tier: _Tier) -> Places:
     return places
 
 
-def _placed(zones: Zones, tier: _Tier) -> tuple[_Tier, _Tier]:
+def _placed(zones: Shapes, tier: _Tier) -> tuple[_Tier, _Tier]:
     """Return the cells that are wholly in their zones, and those that may be in part."""
     places = _places(zones, tier)
     return tier.take(places == INSIDE), tier.take(places == CROSSED)
 
 
-def _hits(zones: Zones, tier: _Tier) -> Indices:
+def _hits(zones: Shapes, tier: _Tier) -> Indices:
     """Count the samples of each cell that lie in its zone."""
     hits, rows = np.zeros(tier.cells.size, np.int64), np.arange(tier.cells.size)
     while rows.size:
@@ -192,14 +192,14 @@ def _union(tiers: Sequence[_Tier], order: int) -> Ranges:
 class Cover:
     """The cells of some zones, at ``order``."""
 
-    zones: Zones
+    zones: Shapes
     order: int
     inside: Sequence[_Tier]
     crossed: _Tier
 
     @classmethod
     def of(
-        cls, zones: Zones, order: int, shard_order: int, shards_in: Callable[[Ranges], Indices]
+        cls, zones: Shapes, order: int, shard_order: int, shards_in: Callable[[Ranges], Indices]
     ) -> Self:
         """Cover ``zones``. ``shards_in`` tells which shards hold any of some cells."""
         count, last = zones.homes.size, max(order - _LAST_STEPS, 0)
@@ -240,11 +240,11 @@ class Cover:
             np.maximum.at(last, tier.owners, (tier.cells + 1 << 2 * (self.order - tier.order)) - 1)
         return last
 
-    def _whole(self, tier: _Tier, cells: Indices) -> Runs:
+    def _whole(self, tier: _Tier, cells: Indices) -> ZoneRuns:
         hits = np.full(tier.cells.size, self.samples)
-        return Runs(tier.bounds(cells, self.order), tier.owners, hits)
+        return ZoneRuns(tier.bounds(cells, self.order), tier.owners, hits)
 
-    def _edges(self, crossed: _Tier, cells: Indices) -> Iterator[Runs]:
+    def _edges(self, crossed: _Tier, cells: Indices) -> Iterator[ZoneRuns]:
         """Follow the zones' edges down, among the cells that have data."""
         for tier in crossed.parts(_AT_ONCE // 16):
             if tier.order == self.order:
@@ -255,12 +255,12 @@ class Cover:
             yield self._whole(whole, cells)
             yield from self._edges(cut, cells)
 
-    def runs(self, cells: Indices) -> Runs:
+    def runs(self, cells: Indices) -> ZoneRuns:
         """Return the zones of some ascending cells: zone after zone, and each one's runs ascend."""
-        parts = [Runs(ranges.NOTHING, cells[:0], cells[:0])]
+        parts = [ZoneRuns(ranges.NOTHING, cells[:0], cells[:0])]
         parts += [self._whole(tier.near(cells, self.order), cells) for tier in self.inside]
         parts += self._edges(self.crossed.near(cells, self.order), cells)
         bounds, owners, hits = map(np.concatenate, zip(*parts, strict=True))
         chosen = np.flatnonzero((bounds[:, 0] < bounds[:, 1]) & (hits > 0))
         chosen = chosen[np.lexsort((bounds[chosen, 0], owners[chosen]))]
-        return Runs(bounds[chosen], owners[chosen], hits[chosen])
+        return ZoneRuns(bounds[chosen], owners[chosen], hits[chosen])
