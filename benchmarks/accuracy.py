@@ -1,214 +1,165 @@
-"""Measure the heights against outside answers, and print the tables of docs/accuracy.md.
+"""Measure the heights from photons against known answers, for docs/accuracy.md.
 
-    python -m benchmarks.accuracy [--seeds N]
+    python -m benchmarks.accuracy [--seeds N] [--leave-out] [--picture FILE]
 
-It reads ``lidar/`` in the outside test data, and needs h5py, laspy, pyproj and SciPy.
+It reads ``lidar/`` in the outside test data, and needs h5py, laspy, rasterio and SciPy.
 """
 
 import argparse
-import warnings
-from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 
-import leafcube as lc
-from benchmarks import accuracy_waveforms, harness
+from benchmarks import harness, made_up_sites, photon_sites, train_photons
+from benchmarks.accuracy_waveforms import errors, figures, held, table
+from leafcube.analysis.ground import photons
+from leafcube.analysis.ground.constants import PHOTONS
 
-PHOTONS = ["ground", "ground_quality", "canopy_height", "p5", "p98"]
-SURVEYS = {
-    "bcts": ("bcts_1", "bcts_2"),
-    "Megaplot": ("Megaplot",),
-    "Topography": ("Topography",),
-    "autzen_trim": ("autzen_trim",),
-}
-STRIP, APART, SIGNAL, NOISE, WINDOW = 11, 30, 1.4, 6, 400
-"""Tracks from a cloud: metres wide and apart, photons a metre, and the noise's depth."""
+METRICS = ["ground", "ground_error", "canopy_height", "cover"]
+SURVEYS = ("bcts_2", *train_photons.SURVEYS)
 
 
-def _open(path):
-    h5py = harness.peer("h5py")
-    return h5py.File(path)
+def real_sites(seeds):
+    """Yield each site's source, its name, and its points."""
+    for pond in (1, 3):
+        for lake, name in ((False, "dry ice"), (True, "lakes")):
+            yield f"Amery {pond}", f"Amery {pond}, {name}", photon_sites.amery(pond, -2, lake=lake)
+    for confidence, name in ((-2, "all photons"), (2, "confidence ≥ 2")):
+        yield "Wyoming", f"Wyoming, {name}", photon_sites.wyoming(confidence)
+    for name in SURVEYS:
+        survey = photon_sites.survey(name)
+        for kind in ("clean", "noisy"):
+            tracks = photon_sites.tracks([survey], seeds, noisy=kind == "noisy")
+            yield name, f"{name}, {kind} tracks", tracks
+        yield name, f"{name}, whole", photon_sites.side_by_side([survey])
 
 
-def _ids(lon, lat, order=19):
-    return lc.morton.to_decimal(lc.morton.from_lonlat(lon, lat, order))
+def left_out(sites, measured):
+    """Return each site's cells, by a network and an ``error_factor`` that never saw its source.
 
+    These networks get a quarter of the shipped one's training.
+    """
+    lots, found = list(train_photons.lessons()), dict(measured)
+    for source in train_photons.SOURCES:
+        weights = train_photons.network(lots, source, epochs=train_photons.EPOCHS // 4)
+        weights.flags.writeable = False  # as the shipped ones are, or the kernel compiles again
+        with mock.patch.object(photons, "_network", return_value=weights):
+            found |= {name: site.cells(METRICS) for own, name, site in sites if own == source}
 
-def _measured(store, field, names=PHOTONS, **options):
-    return lc.open_hive(store).cell_metrics(field, names, **options).set_index("id")
+    def factor(without=None):
+        others = [found[name] for source, name, _ in sites if source != without]
+        trials = np.arange(0.5, 2, 0.01)
+        shares = [
+            np.mean([held(cells.assign(ground_error=cells.ground_error * f)) for cells in others])
+            for f in trials
+        ]
+        return np.interp(0.9, shares, trials)
 
-
-def _tops(lon, lat, heights):
-    """Return each cell's 98th percentile of heights above the true ground."""
-    return pd.Series(heights).groupby(_ids(lon, lat)).quantile(0.98)
-
-
-def wyoming(confidence):
-    """Return a row for each cell with signal, beside ATL08's ground line and classes."""
-    atl03, atl08 = (harness.outside("lidar", "icesat2", f"atl0{n}_clip.h5") for n in (3, 8))
-    with _open(atl03) as photons, _open(atl08) as land:
-        lon, lat, z = (photons[f"gt1r/heights/{name}_ph"][:] for name in ("lon", "lat", "h"))
-        segments, sizes = (
-            photons[f"gt1r/geolocation/segment_{name}"][:] for name in ("id", "ph_cnt")
-        )
-        listed = pd.DataFrame({name: v[:] for name, v in land["gt1r/signal_photons"].items()})
-    listed = listed[listed.ph_segment_id.isin(segments)]
-    firsts = (np.cumsum(sizes) - sizes)[segments.searchsorted(listed.ph_segment_id)]
-    rows, above = firsts + listed.classed_pc_indx.to_numpy() - 1, listed.ph_h.to_numpy()
-    lc.ingest(atl03, store := {}, confidence=confidence)
-    cells, north = _measured(store, "h_tdigest"), np.argsort(lat[rows])
-    cells["true_ground"] = np.interp(cells.lat, lat[rows][north], (z[rows] - above)[north])
-    signal = listed.classed_pc_flag.to_numpy() > 0
-    cells["true_height"] = _tops(lon[rows][signal], lat[rows][signal], above[signal])
-    return cells.dropna(subset="true_height")
-
-
-class Cloud(NamedTuple):
-    """An airborne survey in metres, and the triangulation of its ground and water classes."""
-
-    x: np.ndarray
-    y: np.ndarray
-    z: np.ndarray
-    above: np.ndarray
-    lonlat: object
-    ground_at: object
-
-    @classmethod
-    def read(cls, name):
-        pyproj, interpolate = harness.peer("pyproj"), harness.peer("scipy.interpolate")
-        las = harness.peer("laspy").read(harness.outside("lidar", "las", f"{name}.laz"))
-        crs, classes = las.header.parse_crs(), np.asarray(las.classification)
-        unit, kept = crs.axis_info[0].unit_conversion_factor, ~np.isin(classes, (7, 18))
-        x, y, z = ((las.xyz - [*las.header.mins[:2], 0]) * unit)[kept].T
-        west, south = las.header.mins[:2]
-        known = np.isin(classes[kept], (2, 9))
-        surface = interpolate.LinearNDInterpolator(np.c_[x[known], y[known]], z[known])
-        degrees = pyproj.Transformer.from_crs(crs, 4326, always_xy=True)
-
-        def ground_at(lon, lat):
-            east, north = degrees.transform(lon, lat, direction="INVERSE")
-            return surface((east - west) * unit, (north - south) * unit)
-
-        above, walk = np.empty(z.size), np.lexsort((x, y // 5))  # a quick order for the search
-        above[walk] = z[walk] - surface(x[walk], y[walk])
-        return cls(
-            x,
-            y,
-            z,
-            above,
-            lambda x, y: degrees.transform(x / unit + west, y / unit + south),
-            ground_at,
-        )
-
-    def beside(self, cells, x, y, above):
-        cells["true_ground"] = self.ground_at(cells.lon.to_numpy(), cells.lat.to_numpy())
-        cells["true_height"] = _tops(*self.lonlat(x, y), above)
-        return cells.dropna(subset=["true_ground", "true_height"])
-
-    def tracks(self, rng, *, noisy):
-        """Yield the cells of each track, running north and then running east."""
-        for across, along, way in ((self.x, self.y, 1), (self.y, self.x, -1)):
-            for line in np.arange(rng.uniform(STRIP / 2, APART), across.max() - STRIP / 2, APART):
-                strip = np.flatnonzero(abs(across - line) < STRIP / 2)
-                length = np.ptp(along[strip]) if strip.size else 0
-                chosen = rng.permutation(strip)[: int(SIGNAL * length)]
-                if length < 80:
-                    continue
-                count = int(NOISE * length) * noisy
-                at = np.r_[along[chosen], along[strip].min() + length * rng.random(count)]
-                noise = np.median(self.z[strip]) + WINDOW * (rng.random(count) - 0.5)
-                x, y = (np.full(at.size, line), at)[::way]
-                lc.write_hive(store := {}, *self.lonlat(x, y), np.r_[self.z[chosen], noise])
-                signal = slice(chosen.size)
-                cells = _measured(store, "h_tdigest")
-                yield self.beside(cells, x[signal], y[signal], self.above[chosen])
-
-
-def tracks(clouds, seeds, *, noisy):
-    return pd.concat(
-        track
-        for seed in seeds
-        for cloud in clouds
-        for track in cloud.tracks(np.random.default_rng(seed), noisy=noisy)
-    )
-
-
-def whole(name, cloud):
-    """Return a survey's cells, with the ground from its class 2 and with the finder's."""
-    path = harness.outside("lidar", "las", f"{name}.laz")
-    lc.ingest(path, store := {})
-    lc.ingest(path, store, classes=2, field="terrain", if_exists="append")
+    print(f"From all sites, error_factor would be {PHOTONS.error_factor * factor():.2f}.\n")
+    factors = {source: factor(source) for source in {source for source, _, _ in sites}}
     return {
-        label: cloud.beside(_measured(store, "h_tdigest", ground=g), cloud.x, cloud.y, cloud.above)
-        for label, g in (("ground from class 2", "terrain"), ("ground found", "auto"))
+        name: found[name].assign(ground_error=found[name].ground_error * factors[source])
+        for source, name, _ in sites
     }
 
 
-def errors(values, truth):
-    """Return the bias, the median absolute error and the RMSE."""
-    off = np.ravel(np.asarray(values, float) - np.asarray(truth, float))
-    off = off[np.isfinite(off)]
-    return off.mean(), np.median(abs(off)), np.sqrt(np.mean(off**2))
-
-
-def _figures(values, truth, digits=2):
-    return " / ".join(
-        f"{round(v, d := digits if abs(v) < 10 else 0) + 0:.{d}f}" for v in errors(values, truth)
-    )
-
-
-def _table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|")
-    print()
-
-
-def _site_row(name, cells):
-    off = abs(cells.ground - cells.true_ground).dropna()
+def _row(name, cells):
     return (
         name,
         f"{len(cells):,}",
         f"{cells.canopy_height.notna().mean():.0%}",
-        _figures(cells.ground, cells.true_ground),
-        f"{(off < 2).mean():.0%}",
-        _figures(cells.p5, cells.true_ground),
-        _figures(cells.canopy_height, cells.true_height),
-        _figures(cells.p98 - cells.p5, cells.true_height),
+        figures(cells.ground, cells.true_ground),
+        figures(cells.canopy_height, cells.true_height),
+        f"{held(cells):.0%}; {cells.ground_error.median():.1f}",
     )
 
 
-def _quality_row(name, cells):
-    def part(low, high):
-        some = cells[cells.ground_quality.between(low, high, "left")]
-        if len(some) < 5:
-            return "too few"
-        near = (abs(some.ground - some.true_ground) < 2).mean()
-        return f"{errors(some.ground, some.true_ground)[2]:.2f}, {near:.0%} ({len(some):,})"
+def _left_out_figures(cells):
+    rmse = errors(cells.ground, cells.true_ground)[2]
+    return f"{rmse:.2f}; {held(cells):.0%}; {cells.ground_error.median():.1f}"
 
-    return name, part(0, 0.5), part(0.5, 0.8), part(0.8, 2)
+
+def print_water_and_ice(measured):
+    rows = []
+    for pond in (1, 3):
+        ice, lakes = (measured[f"Amery {pond}, {name}"] for name in ("dry ice", "lakes"))
+        off = lakes.ground - lakes.true_ground
+        water = off[~lakes.lat.between(*photon_sites.AMERY_LID)]
+        near = (f"{(abs(some) < 0.15).mean():.0%}" for some in (off, water))
+        rows.append((pond, f"{ice.canopy_height.median():.2f}", *near, f"{water.median():.3f}"))
+    header = (
+        "Median canopy on ice",
+        "Lake cells within 0.15",
+        "Without the ice lid",
+        "Level's error",
+    )
+    table(("Amery", *header), rows)
+
+
+def print_made_up():
+    rng, rows = np.random.default_rng(100), []
+    for degrees in (10, 20, 30):
+        found = (made_up_sites.bare_slope(rng, degrees, way).cells(METRICS) for way in (0, 45, 90))
+        pairs = ((errors(c.ground, c.true_ground)[0], c.cover.mean()) for c in found)
+        rows.append((f"{degrees}°", *(f"{bias:.2f}; {cover:.2f}" for bias, cover in pairs)))
+    table(("Bare slope", "Along the track", "At 45°", "Across it"), rows)
+    rows = []
+    for window in (60, 100, 400):
+        cells = made_up_sites.noise_alone(rng, window).measured(METRICS)
+        rows.append((f"Noise alone, in {window} m", cells))
+    for depth in (15, 100, 1000):
+        for passing, name in ((0.5, "half"), (0, "all")):
+            cells = made_up_sites.cloudy(rng, depth, passing).measured(METRICS)
+            rows.append((f"Cloud {depth} m deep that hides {name} of the signal", cells))
+    table(
+        ("Case", "Cells with a canopy height", "The greatest"),
+        (
+            (
+                name,
+                f"{c.canopy_height.notna().mean():.1%}",
+                f"{c.canopy_height.fillna(0).max():.0f}",
+            )
+            for name, c in rows
+        ),
+    )
+
+
+def draw(measured, path):
+    """Draw the spread of each site's errors beside the error that it states."""
+    figure = harness.peer("matplotlib.figure").Figure((8, 7), dpi=100, layout="constrained")
+    axes, rows = figure.subplots(), -np.arange(len(measured))
+    off = np.array([abs(c.ground - c.true_ground).quantile([0.5, 0.9]) for c in measured.values()])
+    stated = [cells.ground_error.median() for cells in measured.values()]
+    axes.hlines(rows, *off.T, color="tab:blue", lw=4, label="actual: median to 90th percentile")
+    axes.plot(stated, rows, "D", color="tab:orange", ms=5, label="stated: median ground_error")
+    axes.set(xscale="log", xlabel="Error of the ground (m)", yticks=rows, yticklabels=measured)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.grid(axis="x", color="0.9")
+    axes.legend(loc="upper right", frameon=False)
+    figure.savefig(path)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seeds", type=int, default=4, help="How often to draw the tracks.")
-    seeds = range(200, 200 + parser.parse_args().seeds)
-    warnings.simplefilter("ignore", UserWarning)
-
-    accuracy_waveforms.main()
-    sites = {"Wyoming, all photons": wyoming(-2), "Wyoming, confidence ≥ 2": wyoming(2)}
-    clouds = {name: Cloud.read(name) for names in SURVEYS.values() for name in names}
-    for site, names in SURVEYS.items():
-        for label in ("clean", "noisy"):
-            some = [clouds[name] for name in names]
-            sites[f"`{site}` tracks, {label}"] = tracks(some, seeds, noisy=label == "noisy")
-    for name, cloud in clouds.items():
-        sites |= {f"`{name}`, {label}": cells for label, cells in whole(name, cloud).items()}
-
-    header = "Ground", "Within 2 m", "5th percentile", "Canopy height", "98th less 5th"
-    _table(("Site", "Cells", "With a value", *header), (_site_row(*site) for site in sites.items()))
-    found = [site for site in sites.items() if "class 2" not in site[0]]
-    _table(("Site", "Under 0.5", "0.5 to 0.8", "0.8 and over"), (_quality_row(*s) for s in found))
+    parser.add_argument("--leave-out", action="store_true", help="Also fit without each source.")
+    parser.add_argument("--picture", help="Draw the errors into this file.")
+    given = parser.parse_args()
+    sites = list(real_sites(range(200, 200 + given.seeds)))
+    measured = {name: site.cells(METRICS) for _, name, site in sites}
+    header = ["Site", "Cells", "With a value", "Ground", "Canopy height", "Within; median error"]
+    rows = [_row(*site) for site in measured.items()]
+    if given.leave_out:
+        unseen = left_out(sites, measured)
+        header.append("Left out: RMSE; within; median error")
+        rows = [(*row, _left_out_figures(unseen[row[0]])) for row in rows]
+        print(f"Left out, the error holds {held(pd.concat(unseen.values())):.0%} of all cells.\n")
+    table(header, rows)
+    print_water_and_ice(measured)
+    print_made_up()
+    if given.picture:
+        draw(measured, given.picture)
 
 
 if __name__ == "__main__":

@@ -90,11 +90,11 @@ def held(shots):
     return (abs(found.ground - found.true_ground) <= found.ground_error).mean()
 
 
-def _figures(values, truth, digits=2):
+def figures(values, truth, digits=2):
     return " / ".join(f"{round(v, digits) + 0:.{digits}f}" for v in errors(values, truth))
 
 
-def _table(header, rows):
+def table(header, rows):
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(map(str, row)), "|")
     print()
@@ -105,16 +105,16 @@ def _height_row(name, shots):
         name,
         len(shots),
         f"{shots.canopy_height.notna().mean():.0%}",
-        _figures(shots.ground, shots.true_ground),
-        _figures(shots.canopy_height, shots.true_height),
+        figures(shots.ground, shots.true_ground),
+        figures(shots.canopy_height, shots.true_height),
         f"{held(shots):.0%}",
         f"{shots.ground_error.median():.1f}",
     )
 
 
 def _nasa_row(name, shots):
-    ground = _figures(shots.nasa_ground, shots.true_ground)
-    return name, len(shots), "100%", ground, _figures(shots.nasa_height, shots.true_height), "", ""
+    ground = figures(shots.nasa_ground, shots.true_ground)
+    return name, len(shots), "100%", ground, figures(shots.nasa_height, shots.true_height), "", ""
 
 
 def _rank_row(name, shots):
@@ -128,9 +128,9 @@ def _plants_row(name, shots):
     used = (density > 0) | (theirs > 0)
     return (
         name,
-        *(_figures(shots[metric], shots[f"true_{metric}"]) for metric in ("cover", "pai")),
-        _figures(density[used], theirs[used], 3),
-        _figures(shots.fhd, shots.true_fhd),
+        *(figures(shots[metric], shots[f"true_{metric}"]) for metric in ("cover", "pai")),
+        figures(density[used], theirs[used], 3),
+        figures(shots.fhd, shots.true_fhd),
     )
 
 
@@ -157,10 +157,10 @@ def main(*, leave_out=False):
     rows = [_height_row(*site) for site in sites.items()]
     rows.insert(len(airborne), _nasa_row("NEON, NASA's L2A", airborne["NEON"]))
     header = "Site", "Shots", "With a value", "Ground", "Canopy height"
-    _table((*header, "Within `ground_error`", "Its median"), rows)
+    table((*header, "Within `ground_error`", "Its median"), rows)
     ranked = (_rank_row(*site) for site in (airborne | granules).items())
-    _table(("Site", "Least quarter", "Second", "Third", "Greatest"), ranked)
-    _table(("Site", "Cover", "PAI", "PAVD", "FHD"), (_plants_row(*s) for s in granules.items()))
+    table(("Site", "Least quarter", "Second", "Third", "Greatest"), ranked)
+    table(("Site", "Cover", "PAI", "PAVD", "FHD"), (_plants_row(*s) for s in granules.items()))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import pandas as pd
 import pyproj
 
 import leafcube as lc
-from benchmarks import harness
+from benchmarks import harness, photon_sites
 
 CRS, ORIGIN = 32618, np.array([365_000.0, 4_306_000.0])
 STRONG, WEAK = 2.7, 0.7
@@ -213,11 +213,9 @@ def print_beams(**options):
 
 
 def print_plots():
-    from benchmarks.accuracy import Cloud
-
     rows = []
     for name in ("bcts_1", "bcts_2", "Megaplot", "Topography", "autzen_trim"):
-        whole, thin = (plots(Cloud.read(name), per_cell) for per_cell in (None, 8))
+        whole, thin = (plots(photon_sites.survey(name), per_cell) for per_cell in (None, 8))
         rows.append([name, whole.size, np.nanmean(whole), np.nanstd(whole), np.nanmean(thin)])
     print_table(["Survey", "Plots", "Mean error", "Its deviation", "At 8 points a cell"], rows)
 

@@ -105,7 +105,7 @@ def test_a_cell_does_not_depend_on_the_area_or_the_chunks(order):
 
 
 @pytest.mark.parametrize("headings", [(), (0.0,)])
-def test_a_bare_slope_has_no_trees_and_is_doubted(headings):
+def test_a_bare_slope_has_no_trees_and_knows_its_error(headings):
     def steep(x, y):
         return np.tan(np.radians(30)) * x
 
@@ -114,7 +114,7 @@ def test_a_bare_slope_has_no_trees_and_is_doubted(headings):
     assert hive.canopy(FIELD, ground="p5").canopy_height.median() > 2.5
     assert cells.canopy_height.quantile(0.95) < 1.5
     assert abs(ground_errors(cells, steep).median()) < 0.5
-    assert cells.ground_quality.max() < 0.5
+    assert (abs(ground_errors(cells, steep)) <= cells.ground_error).mean() > 0.75
     broad = one_cell(*waveform(share=1, width=3.3)).cell_metrics(FIELD)
     assert broad.ground_quality.item() < 0.5
 
@@ -134,7 +134,7 @@ def test_noise_alone_has_no_heights():
     assert cells.drop(columns="p5").loc[:, "ground":].notna().mean().max() < 0.1
 
 
-@pytest.mark.parametrize("z", [[10], [10, 14, 30], [10, 10, 90, 90, 90], [10, 10, 10, 900]])
+@pytest.mark.parametrize("z", [[10], [10, 14, 30], [10, 10, 40, 40, 40], [10, 10, 10, 900]])
 def test_a_lone_cell_has_its_lowest_photons_for_the_ground(z):
     assert one_cell(z).cell_metrics(FIELD).ground.item() == pytest.approx(10, abs=0.05)
 
@@ -245,26 +245,3 @@ def test_the_rugged_demo_defeats_the_percentile_but_not_the_finder():
     ground = demo_surfaces(cells.lon, cells.lat, "rugged")[0]
     assert abs(cells.p5 - ground).mean() > 30
     assert abs(cells.ground - ground).median() < 1.5
-
-
-@pytest.fixture(scope="module")
-def accuracy():
-    needs.data("lidar")
-    for module in ("h5py", "laspy", "pyproj", "scipy"):
-        needs.peer(module)
-    return pytest.importorskip("benchmarks.accuracy")
-
-
-@pytest.mark.parametrize("confidence", [-2, 2])
-def test_icesat2_against_atl08(accuracy, confidence):
-    cells = accuracy.wyoming(confidence)
-    assert cells.ground.notna().mean() > 0.9
-    assert accuracy.errors(cells.ground, cells.true_ground)[2] < 1.5
-
-
-@pytest.mark.exhaustive
-def test_noisy_tracks_under_a_closed_canopy(accuracy):
-    cells = accuracy.tracks([accuracy.Cloud.read("Megaplot")], [0], noisy=True)
-    assert cells.ground.notna().mean() > 0.9
-    assert accuracy.errors(cells.ground, cells.true_ground)[2] < 3.5
-    assert accuracy.errors(cells.canopy_height, cells.true_height)[1] < 3

@@ -345,9 +345,7 @@ def test_the_command_line_gives_intervals_by_time(seasons, tmp_path):
 @pytest.mark.exhaustive
 def test_real_plots_and_atl08():
     needs.data("lidar")
-    from benchmarks.accuracy import Cloud
-
-    cloud = Cloud.read("Megaplot")
+    cloud = zones.photon_sites.survey("Megaplot")
     assert abs(zones.plots(cloud).mean()) < 0.5
     assert abs(zones.plots(cloud, 8).mean()) < 1
     for confidence in (-2, 2):

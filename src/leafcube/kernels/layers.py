@@ -1,7 +1,8 @@
-"""What photons say site by site: where their layer is, the noise, and where the ground may be.
+"""Where the layer of signal lies among photons, and how much noise is around it.
 
-A site is a digest. Rates are photons for each metre of height in one site, and scores are
-logarithms of Poisson likelihoods. ``near[starts[n]:starts[n + 1]]`` are the n-th one's neighbours.
+A site is a digest, and a node is a place whose neighbouring sites are pooled: those of the n-th
+are ``near[starts[n]:starts[n + 1]]``. Rates are photons in each metre of one site's height. Scores
+are logarithms of Poisson likelihood ratios. ``c`` is the record of `PhotonConstants`.
 """
 
 import math
@@ -9,105 +10,257 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.kernels import inline, kernel
+from leafcube.kernels import kernel
 
+U = np.uint64
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
+Records = NDArray[np.record]
 
-MIDDLE, NOISE, SIGNAL, EVIDENCE, THINNESS, BOTTOM, CEILING, POOLED, COLUMNS = range(9)
-"""Of a layer: its fullest height, the rate of noise, its photons, its score against noise alone,
-its share that lies within 5 m, the heights that it stays between, and its neighbourhood's noise."""
-SLICES, _SLICE = 31, 10.0
+CORES = np.dtype(
+    [("centre", "f8", 4), ("held", "f8", 4), ("lowest", "f8"), ("highest", "f8"), ("total", "f8")]
+)
+"""The mean height and the photons of a site's fullest window of each depth; its range and sum."""
+THIN, THICK = 2, 3
+"""The cores of 5 and 10 m."""
+LAYER = np.dtype(
+    [
+        ("middle", "f8"),  # the fullest height; NaN without signal
+        ("noise", "f8"),  # the site's rate of noise
+        ("pooled", "f8"),  # its neighbours' mean rate
+        ("signal", "f8"),  # its photons of signal
+        ("thinness", "f8"),  # the share of those within 5 m
+        ("floor", "f8"),  # the signal lies above this height
+        ("roof", "f8"),  # and below this one
+        ("top", "f8"),  # above this is cloud, or nothing was recorded
+        ("slope", "f8"),  # of the layer's plane
+        ("scatter", "f8"),  # the mean distance of the sites' middles from that
+        ("evidence", "f8"),  # the layer's score against noise alone
+        ("photons", "f8"),  # all that the node holds
+        ("skew", "f8"),  # these three are from `_shape`, and 0 unless the layer is thin
+        ("boxy", "f8"),
+        ("width", "f8"),
+    ]
+)
+NEIGHBOUR = np.dtype([(name, "f8") for name in ("level", "seen", "low", "high", "noise", "signal")])
+"""A site in a node: the height that its slices are centred on, its photons in them, and the range
+that those were recorded in, measured from that height; its rate of noise, and its signal."""
+SLICES, _SLICE = 63, 5.0
 """The noise is measured in so many slices, so many metres deep, around the layer."""
-CLEAR = 7.0
-"""Noise alone seldom gives this evidence."""
-BINS, _BELOW, _STEP = 224, 168, 0.5
-"""A ground profile has so many bins, so many of them under the layer's middle, of this depth."""
-_SLAB = 2
-"""The bins that the ground's photons fill."""
-_NAT, _RANGE = 16, 14.0
-"""A profile counts in sixteenths, and one site can object to a ground by this score at most."""
-_USUAL = 25.0
-"""Rates of noise that are assumed, not measured, grow with the signal only up to this."""
-
-
-@inline
-def _deviance(count: float, expected: float) -> float:
-    return count * math.log(count / expected) - count + expected if count > expected else 0.0
-
-
-@inline
-def _fullest(means: Floats, weights: Floats, depth: float) -> tuple[float, float]:
-    first, held, most, middle = 0, 0.0, -1.0, 0.0
-    for i in range(means.size):
-        held += weights[i]
-        while means[i] - means[first] > depth:
-            held -= weights[first]
-            first += 1
-        if held > most:
-            most, middle = held, (means[first] + means[i]) / 2
-    return middle, most
+_HALF = SLICES / 2 * _SLICE
+_SHAPE = 0.3
+"""The depth of the bins that a thin layer's shape is measured in."""
+_PRIOR = 5.0
+"""Photons that are added to each site's, so that a few say little about its share."""
 
 
 @kernel
-def fullest(offsets: Counts, means: Floats, weights: Floats, sites: Counts, out: Floats) -> None:
-    """Fill a site's row: the middle and weight of its fullest 10 m, and the weight of its 5 m."""
-    for site in sites:
-        own = slice(offsets[site], offsets[site + 1])
-        out[site, 0], out[site, 1] = _fullest(means[own], weights[own], _SLICE)
-        out[site, 2] = _fullest(means[own], weights[own], _SLICE / 2)[1]
+def cores(
+    offsets: Counts,
+    means: Floats,
+    weights: Floats,
+    sites: Counts,
+    tops: Floats,
+    c: np.record,
+    out: Records,
+) -> None:
+    """Fill the zeroed ``out`` for each site, from its photons under the height in ``tops``."""
+    one = U(1)
+    for n in range(sites.size):
+        start, stop, core = U(offsets[sites[n]]), U(offsets[sites[n] + 1]), out[n]
+        while stop > start and means[stop - one] > tops[n]:
+            stop -= one
+        if stop == start:
+            core.highest = -math.inf
+            continue
+        for scale in range(THICK + 1):
+            # A lake's bed may be brighter than its surface, so the thinnest core favours the top.
+            depth, rival = c.core_depths[scale], c.upper_rival if scale == 0 else 1.0
+            first, low, high, held, most, needed = start, start, start, 0.0, 0.0, 0.0
+            for i in range(start, stop):
+                held += weights[i]
+                # A window that could not be the fullest need not be narrowed, which saves time.
+                while held > needed and means[i] - means[first] > depth:
+                    held, first = held - weights[first], first + one
+                if held > needed and (held > most or means[first] > means[high] + depth):
+                    low, high, most, needed = first, U(i), held, max(needed, rival * held)
+            # Chance picks the fullest window among near equals, so a wider one is averaged.
+            centre, reach = (means[low] + means[high]) / 2, c.core_reach * depth
+            while low > start and means[low - one] > centre - reach:
+                low -= one
+            held = moment = 0.0
+            while low < stop and means[low] <= centre + reach:
+                held, moment = held + weights[low], moment + weights[low] * (means[low] - centre)
+                low += one
+            core.centre[scale], core.held[scale] = centre + moment / held, most
+        total = 0.0
+        for i in range(start, stop):
+            total += weights[i]
+        core.lowest, core.highest, core.total = means[start], means[stop - one], total
 
 
 @kernel
-def _background(slices: Floats) -> float:
-    """Return the photons of noise in a slice; 0 unless they reach well past the layer."""
-    low, high = 0, SLICES - 1
-    while low < high and slices[low] == 0:
-        low += 1
-    while high > low and slices[high] == 0:
-        high -= 1
-    if high - low < 5:
-        return 0.0
-    limit, rate, first, last = math.inf, 0.0, low, high
+def _separate(
+    counts: Floats, exposure: Floats, is_signal: Floats, c: np.record
+) -> tuple[float, float]:
+    """Mark the runs of slices that stand out of the rest.
+
+    Returns the rest's photons as a share of its exposure, and the best run's score.
+    """
+    rate, evidence, lowest, highest = 0.0, 0.0, SLICES, 0
+    for k in range(SLICES):
+        is_signal[k] = 0
+    for attempt in range(5):
+        held = exposed = 0.0
+        for k in range(SLICES):
+            held += counts[k] * (1 - is_signal[k])
+            exposed += exposure[k] * (1 - is_signal[k])
+        rate = (held + 0.5) / exposed
+        # The best run for a denser rate is the stretch of greatest summed score.
+        contrast = 1 + max(1.0, 2 / math.sqrt(rate * exposed / 8))
+        gain, score, best, first, low, high = math.log(contrast), 0.0, 0.0, 0, 0, -1
+        for k in range(SLICES):
+            if is_signal[k] or score <= 0:
+                score, first = 0.0, k + int(is_signal[k])
+            score += (counts[k] * gain - (contrast - 1) * rate * exposure[k]) * (1 - is_signal[k])
+            if score > best:
+                best, low, high = score, first, k
+        inside = share = 0.0
+        for k in range(low, high + 1):
+            inside, share = inside + counts[k], share + exposure[k] / exposed
+        score, outside = 0.0, max(held - inside, 1e-9)
+        if inside > held * share and share < 0.999:
+            score = inside * math.log(inside / (held * share))
+            score += outside * math.log(outside / (held * (1 - share)))
+        # Among many slices of noise some are dense by chance, so a far run must be clearer.
+        apart = max(low - highest, lowest - high, 0) * _SLICE
+        needed = c.further_evidence + c.further_cost * apart if attempt else c.layer_evidence
+        if attempt == 4 or score < needed:
+            break
+        evidence, lowest, highest = max(evidence, score), min(lowest, low), max(highest, high)
+        for k in range(low, high + 1):
+            is_signal[k] = 1
+    return rate, evidence
+
+
+@kernel
+def _shape(bins: Floats, noise: float) -> tuple[float, float, float]:
+    """Return how skewed and how flat-topped a histogram is, and its deviation.
+
+    All are 0 if it is empty. Moments are taken under a Gaussian window, so strays have no say.
+    """
+    mean, deviation, third, fourth = 0.0, 2.0, 0.0, 0.0
     for _ in range(5):
-        total, count, first, last = 0.5, 0, high, low
-        for k in range(low + 1, high):
-            if slices[k] <= limit:
-                total, count = total + slices[k], count + 1
-            else:
-                first, last = min(first, k), max(last, k)
-        rate = total / max(count, 1)
-        limit = 1.1 * rate + 2.5 * math.sqrt(rate) + 1
-    # Under a tall forest lies a gap and then the ground, where noise would be even.
-    is_even = slices[low] <= limit and min(slices[low + 1], slices[low + 2]) > rate / 3
-    return rate if high - low >= 13 or (is_even and low + 3 <= first <= last < high) else 0.0
+        total = first = second = third = fourth = 0.0
+        for b in range(bins.size):
+            x = ((b + 0.5 - bins.size / 2) * _SHAPE - mean) / deviation
+            if abs(x) < 4:
+                weight = (bins[b] - noise) * math.exp(-x * x / 4)
+                total, first, second = total + weight, first + weight * x, second + weight * x * x
+                third, fourth = third + weight * x**3, fourth + weight * x**4
+        if not (total > 0 and second > 0):
+            return 0.0, 0.0, 0.0
+        # Under this window a Gaussian keeps two thirds of its mean and of its variance.
+        first, second, third, fourth = first / total, second / total, third / total, fourth / total
+        mean += 1.5 * first * deviation
+        deviation *= min(max(1.5 * (second - first**2), 0.3), 2.0) ** 0.7
+        deviation = min(max(deviation, _SHAPE), 5.0)
+        third, fourth = (third - 3 * first * second) / second**1.5, 3 - fourth / second**2
+    return min(max(third, -2.0), 2.0), min(max(fourth, -3.0), 3.0), deviation
 
 
 @kernel
-def _extent(slices: Floats, rate: float, way: int) -> int:
-    """Return how many slices past the middle one the layer reaches, up or down."""
-    score = best = 0.0
-    reach, extra = 0, 2.5 * math.sqrt(rate) + 1
-    for k in range(1, SLICES // 2 + 1):
-        if rate == 0:
-            return SLICES // 2
-        score = max(score, best - 9) + slices[SLICES // 2 + way * k] * math.log1p(extra / rate)
-        score -= extra
-        if score > best:
-            best, reach = score, k
-    return reach
+def _count(
+    offsets: Counts,
+    means: Floats,
+    weights: Floats,
+    rows: Counts,
+    cores: Records,
+    trend: Floats,
+    c: np.record,
+    local: Records,
+    counts: Floats,
+    exposure: Floats,
+) -> tuple[float, float, float, float]:
+    """Count a node's photons in slices, and share out among those what noise alone would give.
+
+    Returns the lowest and highest photon, and the usual and the greatest range of one site's.
+    """
+    for s in range(SLICES):
+        counts[s] = exposure[s] = 0
+    low, high, everything, ranges, widest = _HALF, -_HALF, 0.0, 0.0, 0.0
+    for k in range(rows.size):
+        # Across a cliff a site's own layer is far from the plane, and no less clear for that.
+        core, level, held = cores[k], trend[k], cores[k].held[THIN]
+        if (
+            abs(core.centre[THIN] - level) > c.step_height
+            and held > c.step_share * core.held[THICK]
+        ):
+            due = (core.total - held + 1) * c.core_depths[THIN]
+            due /= max(core.highest - core.lowest, c.noise_depth)
+            if held > due and held * math.log(held / due) - held + due > c.step_evidence:
+                level = core.centre[THIN]
+        seen, first, last, top = 0.0, _HALF, -_HALF, min(core.highest - level, _HALF - 0.01)
+        for i in range(U(offsets[rows[k]]), U(offsets[rows[k] + 1])):
+            above = means[i] - level
+            if -_HALF < above <= top:
+                counts[U(int((above + _HALF) * (1 / _SLICE)))] += weights[i]
+                seen, first, last = seen + weights[i], min(first, above), above
+        local[k].level, local[k].seen, local[k].low, local[k].high = level, seen, first, last
+        low, high, everything = min(low, first), max(high, last), everything + seen
+        ranges, widest = ranges + max(last - first, 0.0) * (seen + 1), max(widest, last - first)
+
+    # Photons are often cropped to a window of heights, which each site may have elsewhere.
+    # Where noise is dense its last photons show the window's ends; else all share one window.
+    strays = everything + 0.5
+    for s in range(SLICES // 2 - 3, SLICES // 2 + 4):
+        strays -= counts[s]
+    gap = max(high - low - 7 * _SLICE, _SLICE) / strays * (everything + _PRIOR * rows.size)
+    past = max(min((high - low) / strays, 2 * _SLICE), 0.5)  # of the last photon of all
+    bounds = max(low - past, -_HALF), min(high + past, _HALF)
+    for k in range(rows.size):
+        site = local[k]
+        margin = 2 * gap / (site.seen + _PRIOR)
+        site.low = max(min(site.low, 0.0) - margin, bounds[0])
+        site.high = min(max(site.high, 0.0) + margin, bounds[1])
+        site.noise = (site.seen + _PRIOR) / max(site.high - site.low, _SLICE)
+        for s in range(max(int((site.low + _HALF) / _SLICE), 0), SLICES):
+            bottom = s * _SLICE - _HALF
+            if bottom > site.high:
+                break
+            exposure[s] += site.noise * (min(bottom + _SLICE, site.high) - max(bottom, site.low))
+    return low, high, ranges / max(everything - rows.size, 1.0), widest
 
 
 @kernel
-def _agreed_middle(fullest: Floats, site: int, others: Counts) -> float:
-    middle, most = 0.0, -1.0
-    for j in others:
-        support = 0.5 * fullest[j, 1] * (j == site)
-        for k in others:
-            support += fullest[k, 1] ** 2 * (abs(fullest[k, 0] - fullest[j, 0]) < 25)
-        if support > most:
-            middle, most = fullest[j, 0], support
-    return middle
+def _judge(
+    extent: tuple[float, float, float, float], c: np.record, work: Floats
+) -> tuple[float, float, float, float]:
+    """Return the noise as a share of the exposure, the layer's score, and its bottom and top.
+
+    ``extent`` is what `_count` returned. The score is NaN if there is no signal.
+    """
+    (low, high, usual, widest), counts, exposure, is_signal = extent, work[0], work[1], work[2]
+    if high - low <= 2 * c.noise_margin:
+        return 0.0, math.inf if high >= low else math.nan, low, high
+    rate, evidence = _separate(counts, exposure, is_signal, c)
+    bottom, top, misfit, slices = math.inf, -math.inf, 0.0, 0
+    for s in range(SLICES):
+        if is_signal[s]:
+            bottom, top = min(bottom, s * _SLICE - _HALF), (s + 1) * _SLICE - _HALF
+        elif exposure[s] > 0:
+            due = rate * exposure[s]
+            misfit, slices = misfit + (counts[s] - due) ** 2 / (due + 1), slices + 1
+    if widest >= c.tallest_tree:
+        return rate, evidence if bottom < top else math.nan, bottom, top
+    if bottom > top:  # all is even, as only noise or a shallow layer of plants can be
+        is_shallow = min(usual, high - low) < c.noise_depth
+        return (0.0, 0.0, low, high) if is_shallow else (rate, math.nan, bottom, top)
+    # In a narrow window, the rest is noise if it is even and lies well past both sides.
+    margin = max(c.noise_margin, c.noise_margin_share * (top - bottom))
+    if min(bottom - low, high - top) < margin or misfit > c.most_misfit * slices:
+        return 0.0, evidence, low, high
+    return rate, evidence, bottom, top
 
 
 @kernel
@@ -115,222 +268,91 @@ def describe(
     offsets: Counts,
     means: Floats,
     weights: Floats,
-    fullest: Floats,
-    sites: Counts,
-    starts: Counts,
-    near: Counts,
-    slices: Floats,
-    out: Floats,
-) -> None:
-    """Fill each site's row of ``out`` from the pooled photons of its neighbours."""
-    half = SLICES // 2
-    for n in range(sites.size):
-        site, others = sites[n], near[starts[n] : starts[n + 1]]
-        middle = _agreed_middle(fullest, site, others)
-        slices[:] = 0
-        thin = inner = everything = own_inner = own = 0.0
-        for j in others:
-            close = seen = 0.0
-            for i in range(np.uint64(offsets[j]), np.uint64(offsets[j + 1])):
-                place = (means[i] - middle) * (1 / _SLICE)
-                if abs(place) < half + 0.499:
-                    slices[np.uint64(np.int64(place + SLICES / 2))] += weights[i]
-                    seen += weights[i]
-                    close += weights[i] if abs(place) < 4 else 0.0
-            inner, everything, thin = inner + close, everything + seen, thin + fullest[j, 2]
-            if j == site:
-                own_inner, own = close, seen
-        rate, signal, evidence = _background(slices), 0.0, 0.0
-        for k in range(half - 8, half + 9):
-            signal += slices[k] - rate if slices[k] > rate + math.sqrt(rate) else 0.0
-        for first in range(half - 2, half + 1):
-            held = 0.0
-            for k in range(first, first + 3):
-                held += slices[k]
-                evidence = max(evidence, _deviance(held, rate * (k - first + 1)))
-        layer = out[site]
-        layer[MIDDLE] = fullest[site, 0] if abs(fullest[site, 0] - middle) < 25 else middle
-        # A track may only clip a site's corner, so each takes its own share of what was pooled.
-        layer[NOISE] = rate / _SLICE * (own + 5) / (everything + 5 * others.size)
-        layer[SIGNAL] = max(signal, 1.0) * (own_inner + 5) / (inner + 5 * others.size)
-        layer[EVIDENCE], layer[POOLED] = evidence, rate / _SLICE
-        layer[THINNESS] = min(
-            max(thin - rate / 2, 0.0) / (max(inner - 8 * rate, signal) + 2 * others.size), 1.0
-        )
-        layer[BOTTOM] = middle - (_extent(slices, 1.1 * rate, -1) + 1) * _SLICE
-        layer[CEILING] = middle + (_extent(slices, 1.1 * rate, 1) + 1) * _SLICE
-
-
-@kernel
-def _score(counts: Floats, layer: Floats, signal: float, noise: float, score: Floats) -> None:
-    """Fill ``score[b]`` for a ground in the slab that starts at bin ``b``.
-
-    Under it is noise. In it are a few photons more. Over it are sparse plants, and perhaps a gap.
-    The model is the same everywhere, so that faint evidence adds up over many sites.
-    """
-    thinness = layer[THINNESS]
-    # A confidence filter hides the rate of noise, but leaves some of it close to a thin layer.
-    hidden = min(0.0005 * (2 * thinness) ** 11, 0.001 * (2 * thinness) ** 5, 0.017)
-    hidden *= min(signal, _USUAL)
-    noise = max(1.05 * noise, hidden, 1e-4) * _STEP
-    plants = (0.008 + 0.4 * max(thinness - 0.7, 0.0)) * signal * _STEP
-    by_plants = math.log1p(plants / noise)
-    by_ground = math.log1p(0.055 * signal / _SLAB / (noise + plants))
-    # More photons than this make a slab no likelier, or a dense crown would pass for the ground.
-    enough = 0.2 * min(signal, _USUAL) + 0.7
-    filled, gap = 0.0, -math.inf
-    for b in range(BINS - 1, _SLAB - 1, -1):
-        gap = max(gap - 0.01, filled - 4.0)
-        filled = max(filled + counts[b] * by_plants - plants, gap - 2.0)
-        if b > _BELOW + 8:
-            filled, gap = max(filled, 0.0), -math.inf
-        held = counts[b - 1] + counts[b - 2]
-        score[b - _SLAB] = max(filled, gap) + held * by_plants + min(held, enough) * by_ground
-
-
-@kernel
-def profiles(
-    offsets: Counts,
-    means: Floats,
-    weights: Floats,
-    layers: Floats,
-    sites: Counts,
-    work: Floats,
-    bases: Floats,
-    gains: NDArray[np.uint8],
-    spans: Counts,
-) -> None:
-    """Fill ``gains[site, b]`` with the score of a ground at ``bases[site]`` plus ``b`` steps.
-
-    ``spans`` gets the first and last bin past those that are 0, and the best bin. A site without
-    signal keeps its zeros. ``work`` is (2, BINS).
-    """
-    counts, score, size = work[0], work[1], BINS - _SLAB
-    for site in sites:
-        layer, gain = layers[site], gains[site]
-        if not layer[EVIDENCE] >= CLEAR:
-            continue
-        scale = min(1.0, 60 / layer[SIGNAL])  # the points of a dense cloud are not independent
-        base = (np.floor(layer[MIDDLE] / _STEP) - _BELOW) * _STEP
-        counts[:] = 0
-        for i in range(offsets[site], offsets[site + 1]):
-            place = (means[i] - base) / _STEP
-            if 0 <= place < BINS:
-                counts[int(place)] += weights[i] * scale
-        signal = max(layer[SIGNAL] * scale, 0.0 if layer[NOISE] > 0 else 8.0)
-        _score(counts, layer, signal, layer[NOISE] * scale, score)
-
-        # The terrain is no plane, so a good score reaches a little way up and down.
-        fall, reach, peak = 3.0 * _STEP, -math.inf, 0
-        for b in range(size):
-            peak = b if score[b] > score[peak] else peak
-            reach = score[b] = max(score[b], reach - fall)
-        floor, reach, low, high = score[peak] - _RANGE, -math.inf, 0, 0
-        for b in range(size - 1, -1, -1):
-            reach = max(score[b], reach - fall)
-            gain[b] = int((reach - floor) * _NAT) if reach > floor else 0
-            if reach > floor:
-                low, high = b, max(high, b + 1)
-        bases[site] = base + _SLAB / 2 * _STEP
-        spans[site, 0], spans[site, 1], spans[site, 2] = low, high, peak
-
-
-@kernel
-def ceilings(
-    offsets: Counts,
-    means: Floats,
-    weights: Floats,
-    layers: Floats,
     points: Floats,
-    slopes: Floats,
-    sites: Counts,
+    owners: Counts,
+    nodes: Counts,
     starts: Counts,
     near: Counts,
-    metres: Floats,
-    out: Floats,
+    cores: Records,
+    trend: Floats,
+    slopes: Floats,
+    clouds: Floats,
+    reach: float,
+    c: np.record,
+    local: Records,
+    work: Floats,
+    out: Records,
 ) -> None:
-    """Fill ``out`` with the height up to which a site's neighbours bear out its photons.
+    """Fill ``out`` for the sites that ``nodes`` own. ``work`` is (3, SLICES).
 
-    They are pooled along its slope, into ``metres`` above its layer's middle. Noise that is too
-    rare to measure is still there, so a lone photon far over many others is none of the layer.
+    ``cores`` and ``trend`` are as long as ``near``; the trend is the height of the layer's plane.
+    A site's neighbours are those within ``reach``.
     """
-    for n in range(sites.size):
-        site, pooled = sites[n], 0.0
-        metres[:] = 0
-        for j in near[starts[n] : starts[n + 1]]:
-            level = layers[site, MIDDLE]
-            for axis in range(3):
-                level += slopes[n, axis] * (points[j, axis] - points[site, axis])
-            for i in range(offsets[j], offsets[j + 1]):
-                above, pooled = means[i] - level, pooled + weights[i]
-                if 0 <= above < metres.size:
-                    metres[int(above)] += weights[i]
-        sparse = 0.003 * min(pooled, 130.0)
-        noise = max(1.1 * layers[site, POOLED], sparse / 50)
-        extra = max(sparse, 0.7 * noise)
-        if layers[site, POOLED] > 0:  # over a bare surface, a stray is likelier noise than a plant
-            extra *= 1 + 20 * min(max(layers[site, THINNESS] - 0.7, 0.0), 0.15)
-        gain, score, best, reach = math.log1p(extra / noise), 0.0, 0.0, 0
-        for m in range(metres.size):
-            score = max(score, best - 9) + metres[m] * gain - extra
-            if score > best:
-                best, reach = score, m
-        out[n] = min(layers[site, MIDDLE] + reach + 2, layers[site, CEILING])
+    thin_depth, thick_depth = c.core_depths[THIN], c.core_depths[THICK]
+    for n in range(nodes.size):
+        own = slice(starts[n], starts[n + 1])
+        rows, core, plane = near[own], cores[own], trend[own]
+        extent = _count(offsets, means, weights, rows, core, plane, c, local, work[0], work[1])
+        rate, evidence, bottom, top = _judge(extent, c, work)
 
-
-@kernel
-def _last_signal(means: Floats, weights: Floats, first: int, way: int, noise: float) -> int:
-    """Return the last centroid, going one way from ``first``, of those denser than noise."""
-    score = best = 0.0
-    last, extra = first, 2.0 * noise + 0.15
-    for i in range(first + way, means.size if way > 0 else -1, way):
-        score = max(score - extra * abs(means[i] - means[i - way]), best - 4.0)
-        score += weights[i] * math.log1p(extra / noise)
-        if score > best:
-            best, last = score, i
-    return last
-
-
-@kernel
-def denoise(
-    offsets: Counts,
-    means: Floats,
-    weights: Floats,
-    limits: Floats,
-    signal_offsets: Counts,
-    signal: Floats,
-) -> None:
-    """Copy each cell's signal, which may be nothing, to the rows of ``signal``.
-
-    Those are means, weights and running weights. The rows of ``limits`` are each cell's rate of
-    noise, the heights that its signal stays between, and a height that is in the signal.
-    """
-    filled = signal_offsets[0] = 0
-    for d in range(offsets.size - 1):
-        noise, start, stop, total, owed = limits[0, d], offsets[d], offsets[d + 1], 0.0, 0.0
-        while start < stop and not means[start] >= limits[1, d]:
-            start += 1
-        while stop > start and not means[stop - 1] <= limits[2, d]:
-            stop -= 1
-        heights, held = means[start:stop], weights[start:stop]
-        low, high, seed = 0, heights.size - 1, 0
-        if noise > 0 and heights.size:
-            for i in range(heights.size):
-                seed = (
-                    i
-                    if abs(heights[i] - limits[3, d]) < abs(heights[seed] - limits[3, d])
-                    else seed
+        scatter, say, noise, signal, thick, photons = 0.0, 1e-9, 0.0, 0.0, 0.0, 0.0
+        for k in range(rows.size):
+            site = local[k]
+            site.noise, site.signal = rate * site.noise, site.seen
+            if rate > 0:
+                # Passes by day and by night have their own rates, which a site's strays tell.
+                low, high, inside = max(bottom, site.low), min(top, site.high), 0.0
+                for i in range(U(offsets[rows[k]]), U(offsets[rows[k] + 1])):
+                    inside += weights[i] if low <= means[i] - site.level <= high else 0.0
+                due = site.noise * (site.high - site.low - max(high - low, 0.0))
+                site.noise *= (max(site.seen - inside, 0.0) + c.noise_prior) / (due + c.noise_prior)
+                site.signal = inside - site.noise * max(high - low, 0.0)
+            noise, signal, photons = noise + site.noise, signal + site.signal, photons + site.seen
+            thick += core[k].held[THICK] - thick_depth * site.noise
+            if abs(core[k].centre[THICK] - site.level) < c.layer_reach:
+                off = min(abs(core[k].centre[THICK] - plane[k]), c.step_height)
+                scatter, say = (
+                    scatter + off * core[k].held[THICK] ** 2,
+                    say + core[k].held[THICK] ** 2,
                 )
-            low = _last_signal(heights, held, seed, -1, noise)
-            high = _last_signal(heights, held, seed, 1, noise)
-        for i in range(low, high + 1):
-            # Each photon pays for the noise that was due in the gap under it.
-            owed = min(owed + noise * (heights[i] - heights[max(i - 1, low)]), max(1.0, noise))
-            paid = 0.0 if i == high else min(owed, held[i])
-            owed -= paid
-            if held[i] > paid:
-                total += held[i] - paid
-                signal[0, filled], signal[1, filled] = heights[i], held[i] - paid
-                signal[2, filled] = total
-                filled += 1
-        signal_offsets[d + 1] = filled
+
+        shape, bins = (0.0, 0.0, 0.0), work[0]
+        if evidence >= 0 and thick > c.thin_share * signal:
+            for s in range(SLICES):
+                bins[s] = 0
+            for k in range(rows.size):
+                held = core[k].held[THICK] - local[k].noise * (thick_depth - thin_depth)
+                centre = core[k].centre[THIN if core[k].held[THIN] > c.thin_share * held else THICK]
+                for i in range(U(offsets[rows[k]]), U(offsets[rows[k] + 1])):
+                    place = (means[i] - centre) * (1 / _SHAPE) + SLICES / 2
+                    if 0 <= place < SLICES:
+                        bins[U(int(place))] += weights[i]
+            shape = _shape(bins, noise * _SHAPE)
+
+        for k in range(rows.size):
+            if owners[rows[k]] != nodes[n]:
+                continue
+            thin = signal = noise = shares = count = share = 0.0
+            for m in range(rows.size):
+                square = 0.0
+                for axis in range(3):
+                    square += (points[rows[m], axis] - points[rows[k], axis]) ** 2
+                if square <= reach**2:
+                    # A track may only clip a site, so each takes its own share of the signal.
+                    other = local[m]
+                    part = max(other.signal + c.share_depth * other.noise, 0.0) + _PRIOR
+                    shares, share = shares + part, part if m == k else share
+                    thin += core[m].held[THIN] - thin_depth * other.noise
+                    signal, noise, count = signal + other.signal, noise + other.noise, count + 1
+            layer, site, middle = out[rows[k]], local[k], core[k].centre[THICK]
+            if not (core[k].total > 0 and abs(middle - site.level) < c.layer_reach):
+                middle = site.level
+            layer.middle = middle if evidence >= 0 else math.nan
+            layer.noise, layer.pooled = site.noise, noise / count
+            layer.signal = max(signal, 1.0) * share / shares
+            layer.thinness = min(max(thin, 0.0) / (max(signal, 0.0) + 2 * count), 1.0)
+            layer.floor = site.level + bottom - c.floor_margin
+            layer.top = min(site.level + (site.high if rate > 0 else _HALF), clouds[n])
+            layer.roof = min(site.level + top + c.roof_margin, layer.top)
+            layer.slope, layer.scatter, layer.evidence = slopes[n], scatter / say, evidence
+            layer.photons, (layer.skew, layer.boxy, layer.width) = photons, shape

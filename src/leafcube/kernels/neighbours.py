@@ -47,21 +47,29 @@ def within(
     centres: Floats,
     radius: float,
     offsets: Counts,
+    runs: Counts,
     found: Counts,
 ) -> None:
     """List the points within ``radius`` of each centre, as far as ``found`` has room.
 
-    ``keys`` are the sorted cubes of side ``radius``, and ``labels`` the point of each.
+    ``keys`` are the sorted cubes of side ``radius``, and ``labels`` the point of each. ``runs``
+    is room for nine numbers.
     """
-    count = offsets[0] = 0
+    count = offsets[0] = last = 0
     for c in range(len(centres)):
         own = _key(centres, c, radius)
         for column in range(9):
             first = own + (column // 3 - 1 << 42) + (column % 3 - 1 << 21) - 1
-            at, stop = 0, keys.size
+            at, stop = (runs[column], 0) if c and own == last else (0, keys.size)
+            if stop and column % 3:  # the column before this one is close by
+                at, step = runs[column - 1], 1
+                while at + step < stop and keys[at + step] < first:
+                    at, step = at + step, 2 * step
+                stop = min(at + step, stop)
             while at < stop:
                 middle = (at + stop) >> 1
                 at, stop = (middle + 1, stop) if keys[middle] < first else (at, middle)
+            runs[column] = at
             while at < keys.size and keys[at] <= first + 2:
                 i, square = labels[at], 0.0
                 for axis in range(3):
@@ -71,4 +79,4 @@ def within(
                         found[count] = i
                     count += 1
                 at += 1
-        offsets[c + 1] = count
+        offsets[c + 1], last = count, own

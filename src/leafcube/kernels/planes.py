@@ -1,8 +1,7 @@
 """Planes of ground through neighbouring sites.
 
-A plane is a row: its height at its own centre, its slope as a vector in space, and how far off it
-may be. ``near[starts[n]:starts[n + 1]]`` are the neighbours of the n-th centre. ``local`` has a row
-for each of them, and two more.
+``near[starts[n]:starts[n + 1]]`` are the neighbours of the n-th centre. ``local`` has a row for
+each of them, and two more. ``c`` is the record of `PhotonConstants`.
 """
 
 import math
@@ -15,26 +14,27 @@ from leafcube.kernels import inline, kernel
 U = np.uint64
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
+Records = NDArray[np.record]
 Sums = NDArray[np.int32]
 
-HEIGHT, SLOPE, DOUBT, SUPPORT, FRINGE, COLUMNS = 0, 1, 4, 5, 6, 7
-"""The last two are the photons on the plane, and the rate of those just under it."""
+PLANE = np.dtype(
+    [("height", "f8"), ("slope", "f8", 3), ("doubt", "f8"), ("depth", "f8"), ("across", "f8")]
+)
+"""The height at its own centre, the slope as a vector in space, the height's deviation, how far the
+treetops stand above it, and 1 if its sites show the slope across their line too."""
 LOCAL = 6
 _X, _Y, _WEIGHT, _BASE, _Z, _TRUST = range(LOCAL)
-SUMS, _STEP = 256, 0.5
-"""The heights that a search tries, and their spacing, which is that of the profiles."""
 _FULL = 16
-_NAT = 16 * _FULL
-"""A score of 1 in a profile, at full weight."""
+"""A site's full weight, as sums of scores are whole numbers."""
 _SWEEPS = ((0, 0, 0), (2, 0, 6), (0, 2, 5), (2, 2, 2), (2, -2, 2), (1, 0, 2), (0, 1, 2))
 """Strides along and across the sites, and how many to try each way. First come three guesses."""
 
 
 @inline
-def _rise(plane: Floats, start: Floats, end: Floats) -> float:
+def _rise(plane: np.record, start: Floats, end: Floats) -> float:
     rise = 0.0
     for axis in range(3):
-        rise += plane[SLOPE + axis] * (end[axis] - start[axis])
+        rise += plane.slope[axis] * (end[axis] - start[axis])
     return rise
 
 
@@ -44,9 +44,9 @@ def _square(start: Floats, end: Floats) -> float:
 
 
 @inline
-def _set_slope(plane: Floats, x: float, y: float, local: Floats) -> None:
+def _set_slope(plane: np.record, x: float, y: float, local: Floats) -> None:
     for axis in range(3):
-        plane[SLOPE + axis] = x * local[-2, axis] + y * local[-1, axis]
+        plane.slope[axis] = x * local[-2, axis] + y * local[-1, axis]
 
 
 @kernel
@@ -55,8 +55,8 @@ def _lay_out(points: Floats, rows: Counts, centre: Floats, size: float, local: F
 
     Returns whether they spread across it. The cells of one track zigzag, but their photons don't.
     """
-    flat = math.hypot(centre[0], centre[1])
-    whole = math.hypot(flat, centre[2])
+    flat = math.sqrt(centre[0] ** 2 + centre[1] ** 2)
+    whole = math.sqrt(flat**2 + centre[2] ** 2)
     cosine, sine = (centre[0] / flat, centre[1] / flat) if flat > 0 else (1.0, 0.0)
     east = -sine, cosine, 0.0
     north = -centre[2] / whole * cosine, -centre[2] / whole * sine, flat / whole
@@ -69,15 +69,16 @@ def _lay_out(points: Floats, rows: Counts, centre: Floats, size: float, local: F
         local[k, _X], local[k, _Y] = x, y
         sx, sy, xx, xy, yy = sx + x, sy + y, xx + x * x, xy + x * y, yy + y * y
     xx, xy, yy = xx - sx * sx / rows.size, xy - sx * sy / rows.size, yy - sy * sy / rows.size
-    angle = math.atan2(2 * xy, xx - yy) / 2
-    cosine, sine = math.cos(angle), math.sin(angle)
+    contrast = math.sqrt((xx - yy) ** 2 + 4 * xy * xy)
+    double = min(max((xx - yy) / contrast, -1.0), 1.0) if contrast > 0 else 1.0  # cos(2 angle)
+    cosine, sine = math.sqrt((1 + double) / 2), math.copysign(math.sqrt((1 - double) / 2), xy)
     for k in range(rows.size):
         x, y = local[k, _X], local[k, _Y]
         local[k, _X], local[k, _Y] = cosine * x + sine * y, cosine * y - sine * x
     for axis in range(3):
         local[-2, axis] = cosine * east[axis] + sine * north[axis]
         local[-1, axis] = cosine * north[axis] - sine * east[axis]
-    return bool((xx + yy - math.hypot(xx - yy, 2 * xy)) / 2 / rows.size > (0.6 * size) ** 2)
+    return bool((xx + yy - contrast) / 2 / rows.size > (0.6 * size) ** 2)
 
 
 @kernel
@@ -114,57 +115,57 @@ def _fit(local: Floats, count: int, across: bool) -> tuple[float, float, float]:
 
 
 @kernel
-def through(
+def trends(
     points: Floats,
     heights: Floats,
+    trust: Floats,
     size: float,
     centres: Floats,
     starts: Counts,
     near: Counts,
     local: Floats,
-    planes: Floats,
+    fitted: Floats,
+    slopes: Floats,
 ) -> None:
-    """Fit planes to the heights of sites. Their doubt is the distance to the nearest site."""
+    """Fit a plane at each centre. ``heights``, ``trust`` and ``fitted`` are as long as ``near``."""
     for n in range(len(centres)):
-        rows, nearest = near[starts[n] : starts[n + 1]], math.inf
-        if rows.size == 0:
-            continue
-        across = _lay_out(points, rows, centres[n], size, local)
-        for k in range(rows.size):
-            square = _square(centres[n], points[rows[k]])
-            local[k, _Z], local[k, _TRUST] = heights[rows[k]], 1 / (1 + square / size**2) ** 2
-            nearest = min(nearest, square)
-        planes[n, HEIGHT], x, y = _fit(local, rows.size, across)
-        planes[n, DOUBT] = math.sqrt(nearest)
-        _set_slope(planes[n], x, y, local)
+        first, count = starts[n], starts[n + 1] - starts[n]
+        across = _lay_out(points, near[first : first + count], centres[n], size, local)
+        for k in range(count):
+            local[k, _Z], local[k, _TRUST] = heights[first + k], trust[first + k]
+        height, x, y = _fit(local, count, across)
+        slopes[n] = math.sqrt(x * x + y * y)
+        for k in range(count):
+            fitted[first + k] = height + x * local[k, _X] + y * local[k, _Y]
 
 
 @kernel
 def _add_up(
     gains: NDArray[np.uint8],
-    spans: Counts,
     rows: Counts,
     local: Floats,
-    slopes: tuple[float, float],
-    cost: int,
+    x: float,
+    y: float,
+    cost: float,
     work: Sums,
 ) -> int:
-    """Sum the prior and the profiles along one slope, keep each height's best, return the best."""
-    prior, sums, best = work[0], work[1], work[2]
-    for b in range(U(SUMS)):
-        sums[b] = prior[b] - cost
+    """Sum the prior and the scores along a slope, in bins a metre. Keep each height's best."""
+    size, toll = U(work.shape[1]), np.int32(cost)
+    for b in range(size):
+        work[1, b] = work[0, b] - toll
     for k in range(rows.size):
-        place = local[k, _BASE] - (slopes[0] * local[k, _X] + slopes[1] * local[k, _Y]) / _STEP
-        if not abs(place) < 2 * SUMS:
-            continue
-        shift, gain = math.floor(place + 0.5), gains[rows[k]]
-        low, high = max(spans[rows[k], 0], -shift), min(spans[rows[k], 1], SUMS - shift)
-        weight, source, target = np.int32(local[k, _WEIGHT] * _FULL + 0.5), U(low), U(low + shift)
-        for b in range(U(max(high - low, 0))):
-            sums[target + b] += np.int32(weight * np.int32(gain[source + b]))
-    most = sums[0]
-    for b in range(U(SUMS)):
-        most, best[b] = max(most, sums[b]), max(best[b], sums[b])
+        place = local[k, _BASE] + x * local[k, _X] + y * local[k, _Y]
+        if 0 <= place < gains.shape[1] - work.shape[1]:
+            weight, site, first = (
+                np.int32(local[k, _WEIGHT] * _FULL + 0.5),
+                U(rows[k]),
+                U(int(place)),
+            )
+            for b in range(size):
+                work[1, b] += np.int32(weight * np.int32(gains[site, first + b]))
+    most = work[1, 0]
+    for b in range(size):
+        most, work[2, b] = max(most, work[1, b]), max(work[2, b], work[1, b])
     return int(most)
 
 
@@ -178,7 +179,7 @@ def _expect(scores: Sums, best: int, warmth: float) -> tuple[float, float]:
     while scores[peak] < best:
         peak += 1
     total = square = close = moment = 0.0
-    for b in range(SUMS):
+    for b in range(scores.size):
         if scores[b] > best - 8 * warmth:
             chance = math.exp((scores[b] - best) / warmth)
             total, square = total + chance, square + chance * (b - peak) ** 2
@@ -190,85 +191,111 @@ def _expect(scores: Sums, best: int, warmth: float) -> tuple[float, float]:
 @kernel
 def search(
     points: Floats,
-    bases: Floats,
     gains: NDArray[np.uint8],
-    spans: Counts,
+    summaries: Records,
     size: float,
     spread: float,
     centres: Floats,
     starts: Counts,
     near: Counts,
+    c: np.record,
     local: Floats,
     work: Sums,
-    planes: Floats,
+    planes: Records,
 ) -> None:
-    """Find the planes that best suit the sites' ground profiles, weighted over ``spread`` metres.
+    """Find the planes that best suit the sites' scores, weighted over ``spread`` metres.
 
     A plane that is there already is the prior. Without one, the slope of the photons' layer is.
-    ``work`` is (3, SUMS).
+    ``work`` is (3, the heights to try).
     """
+    heights, step, unit = work.shape[1], c.score_step, c.score_parts * _FULL
     for n in range(len(centres)):
         rows, plane, trust = near[starts[n] : starts[n + 1]], planes[n], 0.0
         across = _lay_out(points, rows, centres[n], size, local)
-        for k in range(rows.size):
+        for k, j in enumerate(rows):
             weight = math.exp(-(local[k, _X] ** 2 + local[k, _Y] ** 2) / (2 * spread**2))
-            local[k, _WEIGHT] = local[k, _TRUST] = weight * (spans[rows[k], 1] > 0)
-            local[k, _Z], trust = bases[rows[k]], trust + local[k, _TRUST]
+            local[k, _WEIGHT] = local[k, _TRUST] = weight * (summaries[j].crest > summaries[j].base)
+            local[k, _Z], trust = summaries[j].middle, trust + local[k, _TRUST]
         if trust == 0:
-            plane[HEIGHT] = np.nan
+            plane.height = np.nan
             continue
-        _, layer_x, layer_y = _fit(local, rows.size, across)
-        for k in range(rows.size):
-            local[k, _Z] += spans[rows[k], 2] * _STEP
+        layer, layer_x, layer_y = _fit(local, rows.size, across)
+        for k, j in enumerate(rows):
+            local[k, _Z] = summaries[j].peak
         height, peaks_x, peaks_y = _fit(local, rows.size, across)
-        origin = (np.floor(height / _STEP) - SUMS * 5 // 8) * _STEP
-        for k in range(rows.size):
-            local[k, _BASE] = (bases[rows[k]] - origin) / _STEP
-
-        has_prior, usual_x, usual_y = not math.isnan(plane[HEIGHT]), 0.0, 0.0
-        work[0, :], work[2, :] = 0, -(2**30)
+        has_prior, usual_x, usual_y = not math.isnan(plane.height), 0.0, 0.0
+        origin = (np.floor(height / step) - heights * 5 // 8) * step
+        for b in range(U(heights)):
+            work[0, b], work[2, b] = 0, -(2**30)
         if has_prior:
             for axis in range(3):
-                usual_x += plane[SLOPE + axis] * local[-2, axis]
-                usual_y += plane[SLOPE + axis] * local[-1, axis]
-            at, firmness = (plane[HEIGHT] - origin) / _STEP, _STEP / (1 + 0.05 * plane[DOUBT])
-            for b in range(SUMS):
+                usual_x += plane.slope[axis] * local[-2, axis]
+                usual_y += plane.slope[axis] * local[-1, axis]
+            room = (heights - 16) * step / 2
+            # The heights to try lie between the prior and the sites' own best, which may be noise.
+            # They leave the prior out only where the layer does not stand on it, as at a cliff.
+            near_end, far_end = plane.height, height
+            if not -c.step_height < layer - plane.height < c.most_depth:
+                near_end, far_end = far_end, near_end
+            middle = near_end + min(max((far_end - near_end) / 2, -room), room)
+            origin = (np.floor(middle / step) - heights // 2) * step
+            at = (plane.height - origin) / step
+            firmness = c.prior_cost * step / (1 + c.prior_slack * plane.doubt)
+            near_cost, far_share = c.far_prior_cost, c.far_prior_share
+            for b in range(U(heights)):
                 # Its hold weakens with distance, since a coarse plane may cut through a ridge.
-                cost = 0.7 * abs(b - at) * firmness
-                work[0, b] = -min(cost, 4.5 + 0.3 * cost) * _NAT
+                cost = abs(np.int32(b) - at) * firmness
+                work[0, b] = np.int32(-min(cost, near_cost + far_share * cost, 1e3) * unit)
+        for k, j in enumerate(rows):
+            local[k, _BASE] = (origin - summaries[j].base) / step + 0.5
         guesses = (usual_x, usual_y), (peaks_x, peaks_y), (layer_x, layer_y)
 
+        hopeless = (c.fine_drop if has_prior else c.coarse_drop) * unit
+        enough = (trust * (c.most_objection - c.good_fit)) * unit
         best, best_x, best_y = -(2**30), usual_x, usual_y
         for along, aside, count in _SWEEPS:
-            if (aside and not across) or (count and rows.size == 1):
+            if (aside and not across) or (count and (rows.size == 1 or best > enough)):
                 continue
-            from_x, from_y = best_x, best_y
+            from_x, from_y, ended = best_x, best_y, 0
             for trial in range(2 * count if count else len(guesses)):
-                stride = (trial // 2 + 1) * (1 - 2 * (trial & 1)) * _STEP / spread
+                if ended & 1 << (trial & 1):
+                    continue
+                stride = (trial // 2 + 1) * (1 - 2 * (trial & 1)) * step / spread
                 x, y = from_x + stride * along, from_y + stride * aside
                 if count == 0:
                     x, y = guesses[trial][0], guesses[trial][1] if across else usual_y
                 change = math.sqrt((x - usual_x) ** 2 + (y - usual_y) ** 2)
                 from_layer = math.sqrt((x - layer_x) ** 2 + (y - layer_y) ** 2)
-                cost = 8.5 * change if has_prior else 40.0 * min(change, from_layer)
-                most = _add_up(gains, spans, rows, local, (x, y), int(min(cost, 1e3) * _NAT), work)
+                cost = c.fine_slope_cost * change
+                if not has_prior:
+                    cost = c.coarse_slope_cost * min(change, from_layer)
+                most = _add_up(gains, rows, local, x / step, y / step, min(cost, 1e3) * unit, work)
                 if most > best:
                     best, best_x, best_y = most, x, y
-        mean, deviation = _expect(work[2], best, (0.5 if has_prior else 1.0) * _NAT)
-        plane[HEIGHT], plane[DOUBT] = origin + mean * _STEP, deviation * _STEP
+                elif count and most < best - hopeless:
+                    ended |= 1 << (trial & 1)
+        mean, deviation = _expect(
+            work[2], best, (c.fine_warmth if has_prior else c.coarse_warmth) * unit
+        )
+        plane.height, plane.doubt = origin + mean * step, deviation * step
         _set_slope(plane, best_x, best_y, local)
+        plane.depth, plane.across = -plane.height, across
+        for k, j in enumerate(rows):
+            crest = summaries[j].crest - best_x * local[k, _X] - best_y * local[k, _Y]
+            plane.depth += local[k, _WEIGHT] / trust * crest
 
 
 @kernel
 def blend(
     sources: Floats,
-    planes: Floats,
+    planes: Records,
     spread: float,
     centres: Floats,
     starts: Counts,
     near: Counts,
+    c: np.record,
     local: Floats,
-    out: Floats,
+    out: Records,
 ) -> None:
     """Fill ``out`` with the plane that most of those near each centre agree on, or NaN.
 
@@ -278,77 +305,29 @@ def blend(
         rows = near[starts[n] : starts[n + 1]]
         for k in range(rows.size):
             plane, source = planes[rows[k]], sources[rows[k]]
-            local[k, _Z] = plane[HEIGHT] + _rise(plane, source, centres[n])
+            local[k, _Z] = plane.height + _rise(plane, source, centres[n])
             local[k, _WEIGHT] = math.exp(-_square(source, centres[n]) / (2 * spread**2))
-            local[k, _TRUST] = local[k, _WEIGHT] / (0.33 + plane[DOUBT])
-            if math.isnan(plane[HEIGHT]):
+            local[k, _TRUST] = local[k, _WEIGHT] / (c.least_doubt + plane.doubt)
+            if math.isnan(plane.height):
                 local[k, _Z] = local[k, _TRUST] = 0
         middle, total, everyone = _median(local, rows.size), 0.0, 0.0
-        out[n, :] = 0
+        blended = out[n]
+        blended.height = blended.doubt = blended.depth = blended.across = 0.0
+        for axis in range(3):
+            blended.slope[axis] = 0
         for k in range(rows.size):
             if local[k, _TRUST] > 0:
                 plane, off = planes[rows[k]], local[k, _Z] - middle
-                weight = local[k, _TRUST] / (1 + (off / 7.5) ** 2) ** 2
+                weight = local[k, _TRUST] / (1 + (off / c.blend_height) ** 2) ** 2
                 total, everyone = total + weight, everyone + local[k, _WEIGHT]
-                out[n, HEIGHT] += weight * off
-                out[n, DOUBT] += local[k, _WEIGHT] * (plane[DOUBT] ** 2 + off**2)
+                blended.height += weight * off
+                blended.doubt += local[k, _WEIGHT] * (plane.doubt**2 + off**2)
+                blended.depth += weight * plane.depth
+                blended.across += weight * plane.across
                 for axis in range(3):
-                    out[n, SLOPE + axis] += weight * plane[SLOPE + axis]
-        for column in range(DOUBT):
-            out[n, column] /= total
-        out[n, HEIGHT] += middle
-        out[n, DOUBT] = math.sqrt(out[n, DOUBT] / everyone)
-
-
-@inline
-def _first_from(means: Floats, at: int, stop: int, height: float) -> int:
-    while at < stop:
-        middle = (at + stop) >> 1
-        at, stop = (middle + 1, stop) if means[middle] < height else (at, middle)
-    return at
-
-
-@kernel
-def settle(
-    offsets: Counts,
-    means: Floats,
-    weights: Floats,
-    points: Floats,
-    size: float,
-    centres: Floats,
-    starts: Counts,
-    near: Counts,
-    planes: Floats,
-) -> None:
-    """Move each plane to the middle of the photons that lie on it."""
-    for n in range(len(centres)):
-        plane, rows = planes[n], near[starts[n] : starts[n + 1]]
-        slope = math.sqrt(plane[SLOPE] ** 2 + plane[SLOPE + 1] ** 2 + plane[SLOPE + 2] ** 2)
-        # A search finds the lower edge on a slope, and on the level takes in some undergrowth.
-        plane[HEIGHT] += 0.4 * size * max(slope - 0.1, 0.0) - 0.12
-        reach = math.hypot(0.6, 0.6 * size * slope)
-        inertia = 0.0  # of the search, which is worth less where it had few photons
-        for j in rows:
-            inertia += (
-                0.5 * min(offsets[j + 1] - offsets[j], 20) * min(rows.size, 3) / 3 / rows.size
-            )
-        for _ in range(3):
-            total = moment = 0.0
-            for j in rows:
-                height, held, lean = plane[HEIGHT] + _rise(plane, centres[n], points[j]), 0.0, 0.0
-                i = _first_from(means, offsets[j], offsets[j + 1], height - reach)
-                while i < offsets[j + 1] and means[i] < height + reach:
-                    weight = weights[i] * (1 - ((means[i] - height) / reach) ** 2)
-                    held, lean, i = held + weight, lean + weight * (means[i] - height), i + 1
-                say = 1 / (1 + _square(centres[n], points[j]) / size**2) ** 2
-                say /= 1 + held / 15
-                total, moment = total + say * held, moment + say * lean
-            plane[HEIGHT] += moment / (total + inertia)
-            plane[SUPPORT] = total
-        plane[FRINGE] = 0
-        for j in rows:
-            height = plane[HEIGHT] + _rise(plane, centres[n], points[j]) - reach - 1.5
-            i = _first_from(means, offsets[j], offsets[j + 1], height - 8)
-            while i < offsets[j + 1] and means[i] < height:
-                plane[FRINGE] += weights[i] / (8 * rows.size)
-                i += 1
+                    blended.slope[axis] += weight * plane.slope[axis]
+        for axis in range(3):
+            blended.slope[axis] /= total
+        blended.height = middle + blended.height / total
+        blended.depth, blended.across = blended.depth / total, blended.across / total
+        blended.doubt = math.sqrt(blended.doubt / everyone)

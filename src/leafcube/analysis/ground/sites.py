@@ -1,15 +1,18 @@
 """Cells as places in space, so that neighbours are found alike at poles and across all edges."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leafcube import morton
 from leafcube.analysis.ground.constants import HALF_QUALITY_ERROR
 from leafcube.cells import Indices, cell_size
 from leafcube.kernels import neighbours, planes
-from leafcube.tdigest.batch import Digests, Floats
+from leafcube.tdigest.batch import Digests, Floats, offsets_of
+
+Records = NDArray[np.record]
 
 FINEST = 19
 """Finer cells are pooled into sites of this order, since they hold too little."""
@@ -17,6 +20,11 @@ _COARSEST = 16
 """The neighbours of coarser cells are too far off to say anything."""
 _WIDEST = 2.15
 """No cell is longer than so many times its size."""
+
+
+def records(count: int, dtype: np.dtype[np.void]) -> Records:
+    """Return records of zeros, whose fields a kernel reads as attributes."""
+    return cast(Records, np.zeros(count, dtype))
 
 
 def centres(cells: Indices, order: int) -> Floats:
@@ -57,10 +65,17 @@ class Near(NamedTuple):
         labels = np.argsort(keys, kind="stable")
         starts, room = np.empty(len(centres) + 1, np.int64), len(centres) * int(radius)
         while True:
-            rows = np.empty(room, np.int64)
-            neighbours.within(points, keys[labels], labels, centres, radius, starts, rows)
+            runs, rows = np.empty(9, np.int64), np.empty(room, np.int64)
+            neighbours.within(points, keys[labels], labels, centres, radius, starts, runs, rows)
             if (room := starts[-1]) <= rows.size:
                 return cls(starts, rows[:room])
+
+    def take(self, chosen: Indices) -> Self:
+        """Return the neighbours of some of the centres."""
+        sizes = np.diff(self.starts)[chosen]
+        starts = offsets_of(sizes)
+        places = np.arange(starts[-1]) + np.repeat(self.starts[chosen] - starts[:-1], sizes)
+        return type(self)(starts, self.rows[places])
 
     @property
     def everyone(self) -> Indices:
@@ -97,12 +112,6 @@ class Sites:
     def holding(self, cells: Indices) -> Indices:
         """Return the site of each cell, which must have one."""
         return self.digests.cells.searchsorted(cells >> 2 * self.levels)
-
-
-def slopes(found: Floats) -> Floats:
-    """Return the steepness of planes, as rise over run."""
-    x, y, z = found[:, planes.SLOPE : planes.SLOPE + 3].T
-    return np.asarray(np.sqrt(x * x + y * y + z * z))
 
 
 class Found(NamedTuple):

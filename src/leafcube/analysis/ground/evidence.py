@@ -1,0 +1,129 @@
+"""The heights that may be the ground under photons, and what the network chooses among them by.
+
+Each site scores the heights that its ground may have. Planes are sought through the scores of many
+sites, at the nodes, and then again through those of few.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leafcube.analysis.ground import layers
+from leafcube.analysis.ground import sites as places
+from leafcube.analysis.ground.constants import PHOTONS, as_record
+from leafcube.analysis.ground.sites import Near, Records, records
+from leafcube.cells import Indices
+from leafcube.kernels import planes, scores, surfaces
+from leafcube.tdigest.batch import Floats
+
+_COARSE_HEIGHTS, _FINE_HEIGHTS = 128, 64
+"""How many heights each search tries."""
+
+
+class Evidence(NamedTuple):
+    """Each array has a row for each site that was asked for."""
+
+    slopes: Floats
+    """Of the ground's plane, as a vector in space."""
+    heights: Floats
+    inputs: NDArray[np.float32]
+
+
+def halo(order: int) -> float:
+    """Follow the chain from a site to its neighbours, their nodes, and those nodes' sites."""
+    fine, coarse = (
+        places.stretched(r, order) for r in (PHOTONS.fine_radius, PHOTONS.coarse_radius)
+    )
+    return fine + 2 * coarse + layers.halo(order)
+
+
+def _unknown(count: int) -> Records:
+    found = records(count, planes.PLANE)
+    found["height"] = np.nan
+    return found
+
+
+def _blended(
+    sources: Floats, found: Records, centres: Floats, near: Near, spread: float
+) -> Records:
+    out = _unknown(len(centres))
+    planes.blend(sources, found, spread, centres, *near, as_record(PHOTONS), near.scratch(), out)
+    return out
+
+
+def _pooled(seen: layers.Layers, found: Records, at: Floats, near: Near, spread: float) -> Floats:
+    """Return the profile of the photons around each plane."""
+    out = np.zeros((len(at), surfaces.PROFILE))
+    surfaces.pool(*seen.photons, seen.sites.points, seen.layers, found, at, *near, spread, out)
+    return out
+
+
+def _own(seen: layers.Layers, sites: Indices, heights: Floats) -> Floats:
+    """Return the profile of each site's own photons around a height."""
+    level, alone = _unknown(sites.size), Near(np.arange(sites.size + 1), sites)
+    level["height"] = heights
+    return _pooled(seen, level, seen.sites.points[sites], alone, 1.0)
+
+
+def _mixed(profiles: Floats, sources: Floats, centres: Floats, near: Near, spread: float) -> Floats:
+    """Sum profiles around each centre. There is one for each of ``near.everyone``."""
+    out, rows = np.zeros((len(centres), surfaces.PROFILE)), np.empty(len(sources), np.int64)
+    rows[near.everyone] = np.arange(len(profiles))
+    surfaces.mix(profiles, rows, sources, centres, *near, spread, out)
+    return out
+
+
+def gathered(seen: layers.Layers, wanted: Indices, around: Near) -> Evidence:
+    """Return the evidence for the ``wanted`` sites, whose neighbours are ``around``."""
+    sites, points, c = seen.sites, seen.sites.points, as_record(PHOTONS)
+    far, reach = (places.stretched(r, sites.order) for r in (c.coarse_radius, c.fine_radius))
+    wide, narrow = c.coarse_spread * far / c.coarse_radius, c.fine_spread * reach / c.fine_radius
+    centres, close = points[wanted], around.everyone
+    fine, nodes = (
+        Near.within(r, of, points[close]) for r, of in ((reach, points), (far, seen.nodes))
+    )
+    used, own = nodes.everyone, close.searchsorted(wanted)
+    coarse, lattice = seen.around_nodes.take(used), seen.nodes[used]
+    everyone = np.flatnonzero(np.bincount(np.concatenate([coarse.rows, fine.rows])))
+    seen.describe(everyone)
+    gains = np.zeros((len(points), scores.BINS + 2 * scores.PADDING), np.uint8)
+    scored, work = (gains, records(len(points), scores.SUMMARY)), np.empty((2, scores.BINS))
+    scores.score_heights(*seen.photons, seen.layers, everyone, sites.size, c, work, *scored)
+
+    def search(at: Floats, near: Near, spread: float, found: Records, heights: int) -> Records:
+        work = near.scratch(), np.empty((3, heights), np.int32)
+        planes.search(points, *scored, sites.size, spread, at, *near, c, *work, found)
+        return found
+
+    rough, local = _unknown(len(seen.nodes)), _unknown(len(points))
+    rough[used] = search(lattice, coarse, wide, _unknown(used.size), _COARSE_HEIGHTS)
+    prior = _blended(seen.nodes, rough, points[close], nodes, c.coarse_spread)
+    local[close] = search(points[close], fine, narrow, prior.copy(), _FINE_HEIGHTS)
+    fine, nodes = fine.take(own), nodes.take(own)
+    found = _blended(points, local, centres, fine, c.fine_spread)
+
+    heights = np.empty((wanted.size, surfaces.CANDIDATES))
+    inputs = np.empty((wanted.size, surfaces.INPUTS), np.float32)
+    given = points, seen.layers, seen.cores, sites.size, wanted, fine.starts, fine.rows, found
+    surfaces.candidates(*seen.photons, *given, prior.take(own), c, fine.scratch(), heights, inputs)
+
+    # Profiles around the sites' own cores show the layer's shape, however the terrain bends.
+    used, cores, spread = nodes.everyone, seen.cores["centre"], c.profile_spread * narrow
+    coarse, lattice = seen.around_nodes.take(used), seen.nodes[used]
+    thin, thick = (
+        _own(seen, some, cores[some, scale]) for some, scale in ((close, 1), (coarse.everyone, 2))
+    )
+    at_nodes = (
+        _mixed(thick, points, lattice, coarse, wide),
+        _pooled(seen, rough.take(used), lattice, coarse, wide),
+    )
+    profiles = (
+        _own(seen, wanted, heights[:, 0]),
+        _pooled(seen, found, centres, around, spread),
+        _mixed(thin, points, centres, around, spread),
+        *(_mixed(profile, seen.nodes, centres, nodes, wide) for profile in at_nodes),
+    )
+    for place, profile in enumerate(profiles):
+        surfaces.shares(profile, place, inputs)
+    return Evidence(np.nan_to_num(found["slope"]), heights, inputs)
