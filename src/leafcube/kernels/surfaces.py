@@ -306,7 +306,8 @@ def choose(
         is_thinnest = math.exp(x[THINNEST] - most) > c.snap_chance * total
         size = max(inputs[n, _SIZE], 1.0)
         # Points that cover an area and have no noise are a survey's, and no cloud.
-        is_track = inputs[n, _ACROSS] < 0.5 or inputs[n, _SCALARS + PROFILE - 1] > 0
+        is_track = inputs[n, _ACROSS] < 0.5 and inputs[n, _ACROSS + 1] < 0.95  # by both planes
+        is_track |= inputs[n, _SCALARS + PROFILE - 1] > 0
         if inputs[n, _IS_SCANT]:
             height, relief = heights[n, 0], 0.0
         elif size > c.largest_size / 12:
