@@ -1,4 +1,4 @@
-"""``dh`` is the ground less a surface, on every target."""
+"""``dh`` is the ground less a surface, on every target, and holds for snow on a slope."""
 
 import numpy as np
 import pandas as pd
@@ -40,6 +40,31 @@ def winter(folder, degrees, dem_datum=None):
     with rasterio.open(folder / "dem.tif", "w", crs=UTM + (dem_datum or ""), **shape) as file:
         file.write(heights.astype("f4"), 1)
     return folder / "photons.csv", folder / "dem.tif"
+
+
+@pytest.mark.parametrize(("degrees", "most"), [(15, 0.3), (25, 0.5)])
+def test_a_metre_of_snow_on_a_slope(tmp_path, degrees, most):
+    photons, dem = winter(tmp_path, degrees)
+    lc.ingest(photons, plain := {})
+    cells = lc.open_hive(plain).cell_metrics(names="dh", reference=dem)
+    assert cells.dh.notna().mean() > 0.85
+    assert cells.dh.mean() == pytest.approx(1, abs=0.15)
+
+    lc.ingest(photons, relative := {}, reference=dem)
+    exact = lc.open_hive(relative).cell_metrics()
+        degrees,
+        cells.dh.mean(),
+        cells.dh.std(),
+        exact.dh.mean(),
+        np.sqrt(((exact.dh - 1) ** 2).mean()),
+    )
+    assert exact.dh.notna().mean() > 0.85
+    assert exact.dh.mean() == pytest.approx(1, abs=0.15)
+    assert np.sqrt(np.mean((exact.dh - 1) ** 2)) < most
+    with pytest.raises(ValueError, match="dem.tif was taken off"):
+        lc.open_hive(relative).cell_metrics(reference=dem)
+    with pytest.raises(ValueError, match="does not say what its heights are above"):
+        lc.open_hive(relative).cell_metrics(ground=dem)
 
 
 @pytest.fixture(scope="module")
