@@ -52,12 +52,6 @@ def test_a_metre_of_snow_on_a_slope(tmp_path, degrees, most):
 
     lc.ingest(photons, relative := {}, reference=dem)
     exact = lc.open_hive(relative).cell_metrics()
-        degrees,
-        cells.dh.mean(),
-        cells.dh.std(),
-        exact.dh.mean(),
-        np.sqrt(((exact.dh - 1) ** 2).mean()),
-    )
     assert exact.dh.notna().mean() > 0.85
     assert exact.dh.mean() == pytest.approx(1, abs=0.15)
     assert np.sqrt(np.mean((exact.dh - 1) ** 2)) < most
