@@ -112,7 +112,7 @@ def fit_planes(
             # Few points, which span less height than the slope gives a site, cover a part of it.
             spanned = sites[rows[k], SPREAD] ** 2 / (sloping + c.noise**2)
             uncovered = max(1 - max(spanned, sites[rows[k], POINTS] / usual), 0.0)
-            share = 1 / sites[rows[k], POINTS] + c.clustering + 3 * uncovered**2
+            share = 1 / sites[rows[k], POINTS] + c.clustering + c.partial * uncovered**2
             own = within * share + c.noise**2
             local[k, _WEIGHT] = 1 / (own + c.bending * (roughness + c.noise**2) * square**2)
         damping = 1 / (c.usual_slope * size) ** 2
@@ -120,4 +120,4 @@ def fit_planes(
         if not across:  # the slope across is taken to be like that along
             variance += c.across_share * (within + roughness) * (1 + c.beside * aside**2)
         planes[n, HEIGHT], planes[n, SLOPE] = height, math.hypot(rise_x, rise_y) / size
-        planes[n, ERROR] = c.error_factor * math.sqrt(variance + 4 * c.noise**2)
+        planes[n, ERROR] = c.error_factor * math.sqrt(variance + c.unevenness**2)

@@ -44,7 +44,7 @@ def ground(batch: Batch, field: str) -> Found:
         own, points = _own(batch, digests)
         height[own], spread, counts = _summaries(points).T
         within = np.maximum(spread**2, (slope[own] * cell_size(batch.order)) ** 2 / 12)
-        variance = within * (1 / counts + CLASSIFIED.clustering) + 4 * CLASSIFIED.noise**2
+        variance = within * (1 / counts + CLASSIFIED.clustering) + CLASSIFIED.unevenness**2
         error[own] = CLASSIFIED.error_factor * np.sqrt(variance)
     return Found.sloping(height, error, slope, batch.order)
 

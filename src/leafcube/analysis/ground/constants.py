@@ -179,6 +179,8 @@ class ClassifiedConstants:
     usual_slope: float = 1.0  # the deviation of slopes, before any is seen
     noise: float = 0.03  # of a site's height, however many points it has
     clustering: float = 0.02  # the share of their variance that more points do not lessen
+    partial: float = 3.0  # and the share that is added if they lie in a corner of the site
+    unevenness: float = 0.06  # of the ground at a cell's centre, which no plane can follow
     bending: float = 2.0  # a site one cell away has this many times the roughness as its variance
     across_share: float = 0.25  # of the variance along one track, what is added for its sides
     beside: float = 12.0  # and how that grows with the square of the cells from the track
