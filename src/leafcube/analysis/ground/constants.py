@@ -118,7 +118,7 @@ class PhotonConstants:
     peak_range: float = 1.5  # and wholly at so many more,
     peak_plants: float = 0.25  # under plants that have this share of the signal,
     peak_own: float = 0.12  # if this share of the site's own is on it
-    least_error: float = 0.3  # litter and grass, and the truth's own error, added in squares
+    least_error: float = 0.38  # litter and grass, and the truth's own error, added in squares
     least_surface_error: float = 0.2  # the same for the thinnest core
     error_factor: float = 1.0  # of the network's error, from sites that it was not trained on
     level_error: float = 5.0  # in cells of 12 m there is no ground with a larger error than this
