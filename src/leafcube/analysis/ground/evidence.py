@@ -105,8 +105,18 @@ def gathered(seen: layers.Layers, wanted: Indices, around: Near) -> Evidence:
 
     heights = np.empty((wanted.size, surfaces.CANDIDATES))
     inputs = np.empty((wanted.size, surfaces.INPUTS), np.float32)
-    given = points, seen.layers, seen.cores, sites.size, wanted, fine.starts, fine.rows, found
-    surfaces.candidates(*seen.photons, *given, prior.take(own), c, fine.scratch(), heights, inputs)
+    given = (
+        *seen.photons,
+        points,
+        seen.layers,
+        seen.cores,
+        sites.size,
+        wanted,
+        fine.starts,
+        fine.rows,
+        found,
+    )
+    surfaces.candidates(*given, prior.take(own), c, fine.scratch(), heights, inputs)
 
     # Profiles around the sites' own cores show the layer's shape, however the terrain bends.
     used, cores, spread = nodes.everyone, seen.cores["centre"], c.profile_spread * narrow

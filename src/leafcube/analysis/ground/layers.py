@@ -80,8 +80,18 @@ class Layers:
             sites.points, *middles, sites.size, self.nodes[nodes], *near, local, trend, slopes
         )
         reach = places.stretched(PHOTONS.signal_radius, sites.order)
-        given = sites.points, self._owners, nodes, near.starts, near.rows, cores, trend, slopes
+        given = (
+            *self.photons,
+            sites.points,
+            self._owners,
+            nodes,
+            near.starts,
+            near.rows,
+            cores,
+            trend,
+            slopes,
+        )
         work = records(len(local), layers.NEIGHBOUR), np.empty((3, layers.SLICES))
-        layers.describe(*self.photons, *given, tops, reach, c, *work, self.layers)
+        layers.describe(*given, tops, reach, c, *work, self.layers)
         own = np.flatnonzero(self._owners[near.rows] == np.repeat(nodes, np.diff(near.starts)))
         self.cores[near.rows[own]] = cores.take(own)

@@ -112,11 +112,9 @@ class Photons:
             (slopes, heights, _), (chosen, bareness) = self.evidence, self._chosen
             bottoms = np.minimum(chosen.height, heights[:, 0]) - chosen.relief - PHOTONS.fringe_gap
         ceiling, fringe = np.empty((2, wanted.size))
-        given = seen.layers, self._sites.points, slopes, bottoms, bareness, wanted
+        given = *seen.photons, seen.layers, self._sites.points, slopes, bottoms, bareness, wanted
         metres = np.empty(int(PHOTONS.tallest_tree + PHOTONS.layer_reach))
-        denoising.ceilings(
-            *seen.photons, *given, *self._around, as_record(PHOTONS), metres, ceiling, fringe
-        )
+        denoising.ceilings(*given, *self._around, as_record(PHOTONS), metres, ceiling, fringe)
 
         layer, fringe = seen.layers.take(self._holders), fringe[self._owners]
         # What lies under a thin layer is the noise that a confidence filter has left.
