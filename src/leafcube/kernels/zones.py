@@ -80,13 +80,12 @@ def denoise(
         signal = 0.0
         for i in range(start, stop):
             signal = max(signal, running[i] - rate * max(heights[i] - floor, 0.0))
-        faint = c.faint_share * signal
         noise = max(rate, c.stray_share * signal)
-        extra = max(faint, c.contrast * noise**c.contrast_power)
+        extra = max(c.faint_share * signal, math.sqrt(noise / c.layer_depth))
         gain, best, top = math.log1p(extra / noise), -math.inf, start - 1
         for i in range(start, stop if signal > 0 else start):
             score = gain * running[i] - extra * heights[i]
-            score -= c.ceiling_evidence * (heights[i] > ceilings[j])
+            score -= min(c.ceiling_cost * max(heights[i] - ceilings[j], 0.0), c.most_ceiling_cost)
             if score > best and running[i] - rate * (heights[i] - floor) >= 0.5 * signal:
                 best, top = score, i
         total = 0.0

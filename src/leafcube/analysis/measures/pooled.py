@@ -28,9 +28,9 @@ class PoolingConstants:
 
     faint_share: float = 0.001  # of the signal in each metre: the faintest layer that is sought
     stray_share: float = 0.0001  # of the signal in each metre: the least noise that is assumed
-    contrast: float = 1.0  # a layer is sought that adds this times the noise to the next power
-    contrast_power: float = 0.5
-    ceiling_evidence: float = 4.0  # the log-likelihood that it takes to pass the cells' ceilings
+    layer_depth: float = 1.0  # metres over which a layer must add one deviation to the noise
+    ceiling_cost: float = 0.3  # the log-likelihood that each metre over the cells' ceilings takes
+    most_ceiling_cost: float = 6.0
     ground_band: float = 1.5  # metres around the ground in which a pass's photons show its offset
     smoothing: float = 2.0  # standard errors of a rank, over which a percentile's is averaged
 
