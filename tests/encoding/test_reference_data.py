@@ -73,7 +73,7 @@ def test_encoding_gives_luxars_metadata_and_codes(case, capsys):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         reports = run(case, encoder, root)
-    assert [warning.category for warning in caught] == [UserWarning] * ("warns" in case)
+    assert [warning.category for warning in caught] == [lc.LeafcubeWarning] * ("warns" in case)
     assert capsys.readouterr() == ("", "")
     for output, report in zip(case["outputs"], reports, strict=True):
         ours, theirs = root[output["path"]], expected[output["path"]]

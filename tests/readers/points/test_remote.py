@@ -192,6 +192,8 @@ def earthdata(server, monkeypatch):
 @pytest.fixture
 def earthaccess(monkeypatch):
     """earthaccess as after a login. Logging in, or making its store, would ask outside hosts."""
+    if sys.version_info < (3, 12):
+        pytest.skip("earthaccess 1.0, whose classes this stands on, needs Python 3.12")
     module = needs.peer("earthaccess")
     store = object.__new__(module.Store)
     store.auth = SimpleNamespace(authenticated=True, token={"access_token": TOKEN})
