@@ -81,7 +81,7 @@ def denoise(
         for i in range(start, stop):
             signal = max(signal, running[i] - rate * max(heights[i] - floor, 0.0))
         noise = max(rate, c.stray_share * signal)
-        extra = max(c.faint_share * signal, math.sqrt(noise / c.layer_depth))
+        extra = max(c.faint_share * signal, math.sqrt(noise / c.layer_depth), c.contrast * noise)
         gain, best, top = math.log1p(extra / noise), -math.inf, start - 1
         for i in range(start, stop if signal > 0 else start):
             score = gain * running[i] - extra * heights[i]
