@@ -47,7 +47,7 @@ def seasons(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize(("signal", "noise"), [(STRONG, NIGHT), (WEAK, NIGHT)])
+@pytest.mark.parametrize(("signal", "noise"), [(STRONG, NIGHT), (WEAK, NIGHT), (WEAK, zones.DAY)])
 def test_heights_do_not_depend_on_the_beam(signal, noise):
     height, area, *_ = zones.beams(FOREST, signal, noise, width=200, length=600)
     true_height, true_area = FOREST.truth()
@@ -187,7 +187,7 @@ def test_passes_over_the_same_cells_show_their_biases_in_the_ground():
     assert found.ground_se.item() == pytest.approx(stats.sem(biases), rel=0.2)
 
 
-@pytest.mark.parametrize("count", [3])
+@pytest.mark.parametrize("count", [3, 6])
 def test_intervals_hold_the_truth(count):
     assert min(zones.coverage(FOREST, count, STRONG, zones=(4, 10))) >= 0.85
 

@@ -64,3 +64,7 @@ def test_less_than_a_year_has_no_rate(days):
 def test_a_ground_that_cannot_move_is_refused():
     with pytest.raises(ValueError, match="trend.*reference="):
         surveys([0, 400]).cell_metrics(names="trend", ground=hill)
+
+
+def test_a_lakes_level_in_each_pass_survives_noise_afterpulses_and_cloud():
+    assert made_up.lake(6).ground.abs().max(skipna=False) < 0.03

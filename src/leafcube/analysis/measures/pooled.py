@@ -29,7 +29,7 @@ class PoolingConstants:
     faint_share: float = 0.001  # of the signal in each metre: the faintest layer that is sought
     stray_share: float = 0.0001  # of the signal in each metre: the least noise that is assumed
     layer_depth: float = 1.0  # metres over which a layer must add one deviation to the noise
-    contrast: float = 0.5  # the least share of the noise that it adds, since real noise is uneven
+    contrast: float = 0.8  # the least share of the noise that it adds, since real noise is uneven
     ceiling_cost: float = 0.6  # the log-likelihood that each metre over the cells' ceilings takes
     most_ceiling_cost: float = 6.0
     ground_band: float = 1.5  # metres around the ground in which a pass's photons show its offset
