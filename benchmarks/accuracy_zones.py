@@ -222,8 +222,11 @@ def print_plots():
 
 def print_wyoming():
     found = {"all": wyoming(-2), "confidence 2 and over": wyoming(2)}
-    rows = [[k, *t.mean(), float((t.ours - t.h_canopy).abs().median())] for k, t in found.items()]
-    print_table(["Photons", "Mean", "Mean `h_canopy`", "Median absolute error"], rows)
+    rows = []
+    for name, table in found.items():
+        errors = (table.ours - table.h_canopy).to_numpy(float)
+        rows.append([name, *table.mean(), np.median(abs(errors)), np.sqrt(np.mean(errors**2))])
+    print_table(["Photons", "Mean", "Mean `h_canopy`", "Median absolute error", "RMSE"], rows)
 
 
 def print_intervals():
