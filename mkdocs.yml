@@ -25,6 +25,7 @@ plugins:
             docstring_style: numpy
             docstring_options:
               warn_missing_types: false
+              warn_unknown_params: false  # keywords that are typed with Unpack
             filters: ["!^_"]
             heading_level: 3
             show_bases: false
