@@ -15,8 +15,6 @@ from pathlib import Path
 
 from benchmarks import harness
 
-ROUNDS = 5
-
 # The other checkout may be older than this file, so the script goes with the call.
 _SERVE = """
 import contextlib, functools, importlib, json, sys
@@ -58,7 +56,7 @@ def _rounds(processes, name):
         return [_timed(process, name) for process in processes]
 
     one_round()  # compiles
-    return [one_round() for _ in range(ROUNDS)]
+    return [one_round() for _ in range(harness.ROUNDS)]
 
 
 def main(other, *words):

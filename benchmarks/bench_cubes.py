@@ -123,8 +123,8 @@ def _north_up():
 
 COMPARISONS = (
     harness.Comparison("north-up canopy map, atl03 leaf", _north_up, target=1 / 2.5),
-    harness.Comparison("five quantiles, atl03 leaf", _quantiles, target=50, rounds=1),
-    harness.Comparison("occupancy intersection, atl03 and gedi leaves", _intersection, rounds=2),
+    harness.Comparison("five quantiles, atl03 leaf", _quantiles, target=50),
+    harness.Comparison("occupancy intersection, atl03 and gedi leaves", _intersection),
 )
 
 

@@ -173,7 +173,7 @@ def _random_chunks():
     return lambda: [patches[index] for index in indices], {"moczarr": theirs}
 
 
-COMPARISONS = (harness.Comparison("dataset: random 64 x 64 patches", _random_chunks, rounds=2),)
+COMPARISONS = (harness.Comparison("dataset: random 64 x 64 patches", _random_chunks),)
 
 
 class DatasetRatios(harness.Ratios):

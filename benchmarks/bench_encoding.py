@@ -58,7 +58,7 @@ def versus_luxar(title, make_job, target=None):
     def prepare():
         return make_job(lc.encoding), {"luxar": make_job(harness.peer("luxar.encoding"))}
 
-    return harness.Comparison(f"encoding: {title}", prepare, target, rounds=2)
+    return harness.Comparison(f"encoding: {title}", prepare, target)
 
 
 def encoding(name, library):
@@ -171,7 +171,7 @@ def versus_numpy(name):
         ours, theirs = kernel_jobs()[name]
         return ours, {"NumPy": theirs}
 
-    return harness.Comparison(f"encoding kernel: {name}", prepare, rounds=2)
+    return harness.Comparison(f"encoding kernel: {name}", prepare)
 
 
 COMPARISONS = (

@@ -72,7 +72,6 @@ COMPARISONS = tuple(
     harness.Comparison(
         f"export an atl03 leaf to {kind}",
         functools.partial(_against_moczarr, f"out.{kind}"),
-        rounds=1,
     )
     for kind in ("npz", "zarr")
 )

@@ -42,9 +42,7 @@ def _photons():
     return lambda: _hive("atl03").pixel_metrics(FIELD), {"moczarr": theirs}
 
 
-COMPARISONS = (
-    harness.Comparison("pixel_metrics against five quantiles, atl03 leaf", _photons, 1, rounds=1),
-)
+COMPARISONS = (harness.Comparison("pixel_metrics against five quantiles, atl03 leaf", _photons, 1),)
 
 
 class HeightRatios(harness.Ratios):

@@ -121,7 +121,7 @@ def _planning_by_id():
 
 
 COMPARISONS = (
-    harness.Comparison("hive: plan an area among 100,000 leaves", _planning_by_id, rounds=2),
+    harness.Comparison("hive: plan an area among 100,000 leaves", _planning_by_id),
     harness.Comparison("hive: cells of a leaf in a polygon", _cells_of_a_leaf),
 )
 

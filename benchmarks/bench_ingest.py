@@ -108,7 +108,7 @@ def _against_laspy(dated):
 
 
 COMPARISONS = tuple(
-    harness.Comparison(f"ingest {name}", functools.partial(prepare, form), target, rounds=3)
+    harness.Comparison(f"ingest {name}", functools.partial(prepare, form), target)
     for name, prepare, form, target in (
         ("a plain CSV", _against_pandas, "plain", 0.7),
         ("a CSV with quotes and gaps", _against_pandas, "messy", 0.7),

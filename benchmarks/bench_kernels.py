@@ -85,10 +85,10 @@ def _one_cell():
 
 
 COMPARISONS = (
-    harness.Comparison("block_rank, 5 million words", _block_rank, 50, rounds=3),
+    harness.Comparison("block_rank, 5 million words", _block_rank, 50),
     harness.Comparison("rank_to_rowcol, 1 million ranks", _rowcol),
     harness.Comparison("morton.from_lonlat, 1 million points", _from_lonlat),
-    harness.Comparison("morton.to_lonlat, 1 million cells", _to_lonlat, rounds=2),
+    harness.Comparison("morton.to_lonlat, 1 million cells", _to_lonlat),
     harness.Comparison("tdigest.merge, 64 digests of 500", _merge),
     harness.Comparison("tdigest.cdf, 1 million heights", _cdf),
     harness.Comparison("rasterize_cell, 1,000 single calls", _one_cell),

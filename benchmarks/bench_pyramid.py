@@ -189,14 +189,9 @@ def sweep(root, **options):
     consume(lc.open_hive(root, **options).read_tensors(FIELD, **WIDE))
 
 
-def _best(*jobs):
-    rounds = [[harness.seconds(job) for job in jobs] for _ in range(1 if harness.QUICK else 6)]
-    return [min(times) for times in zip(*rounds, strict=True)]
-
-
 COMPARISONS = (
-    harness.Comparison("five quantiles of 256 columns at order 13", _against_open_surface, 40, 1),
-    harness.Comparison("build the pyramid of 4 atl03 leaves", _against_zagg, 10, rounds=1),
+    harness.Comparison("five quantiles of 256 columns at order 13", _against_open_surface, 40),
+    harness.Comparison("build the pyramid of 4 atl03 leaves", _against_zagg, 10),
 )
 
 
@@ -218,7 +213,7 @@ class Building:
     def track_time_over_a_sweep(self, orders):
         """Building, over reading the same leaves into tensors."""
         jobs = lambda: _strip(self.root), lambda: lc.build_overviews(self.root)
-        _, building, sweeping = _best(*jobs, lambda: sweep(self.root))
+        _, building, sweeping = harness.medians(*jobs, lambda: sweep(self.root))
         return building / sweeping
 
     track_time_over_a_sweep.unit = "times"
@@ -252,7 +247,9 @@ class Pooling:
                 return sweep(self.root, window=window)
             return lc.open_hive(self.root, window=window).quantiles(FIELD, QUANTILES)
 
-        pooled, apart = _best(lambda: read(list(YEARS)), lambda: [read(year) for year in YEARS])
+        pooled, apart = harness.medians(
+            lambda: read(list(YEARS)), lambda: [read(year) for year in YEARS]
+        )
         return pooled / apart
 
     track_time_over_one_by_one.unit = "times"

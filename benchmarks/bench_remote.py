@@ -55,9 +55,7 @@ def _against_moczarr():
 
 
 COMPARISONS = (
-    harness.Comparison(
-        "16 atl03 leaves over HTTP, 30 ms a request", _against_moczarr, 25, rounds=1
-    ),
+    harness.Comparison("16 atl03 leaves over HTTP, 30 ms a request", _against_moczarr, 25),
 )
 
 
@@ -81,8 +79,7 @@ class Latency:
     def track_slowdown(self):
         """The sweep's time with 30 ms added to each request, over its time with none."""
         jobs = [functools.partial(sweep, url) for url in (self.near, self.far)]
-        rounds = [[harness.seconds(job) for job in jobs] for _ in range(1 if harness.QUICK else 4)]
-        near, far = map(min, zip(*rounds, strict=True))
+        near, far = harness.medians(*jobs)
         return far / near
 
     track_slowdown.unit = "times"

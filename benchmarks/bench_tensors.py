@@ -48,19 +48,19 @@ def _rows_against_moczarr():
     )
 
 
-def _comparison(name, kind, target=None, rounds=3, **options):
+def _comparison(name, kind, target=None, **options):
     prepare = functools.partial(_against_moczarr, kind, **options)
-    return harness.Comparison(f"read_tensors, {name}", prepare, target, rounds)
+    return harness.Comparison(f"read_tensors, {name}", prepare, target)
 
 
 COMPARISONS = (
     _comparison("atl03 leaf", "atl03", 125),
     _comparison("gedi leaf", "gedi", 40),
-    _comparison("dense leaf", "dense", 150, rounds=2),
+    _comparison("dense leaf", "dense", 150),
     _comparison(
         "atl03 leaf in order-12 blocks", "atl03", n_bins=64, resolution=1.0, block_order=12
     ),
-    harness.Comparison("read_ragged, atl03 leaf", _rows_against_moczarr, rounds=3),
+    harness.Comparison("read_ragged, atl03 leaf", _rows_against_moczarr),
 )
 
 

@@ -91,12 +91,10 @@ def _sort_against_numpy(shape):
 
 
 COMPARISONS = (
-    harness.Comparison("write_hive, a leaf of photons", _against_zagg, rounds=1),
-    harness.Comparison("write_hive, 100 million points, synced", _against_no_syncing, 1 / 1.15, 0),
+    harness.Comparison("write_hive, a leaf of photons", _against_zagg),
+    harness.Comparison("write_hive, 100 million points, synced", _against_no_syncing, 1 / 1.15),
     *(
-        harness.Comparison(
-            f"sort by cell, {shape}", functools.partial(_sort_against_numpy, shape), rounds=1
-        )
+        harness.Comparison(f"sort by cell, {shape}", functools.partial(_sort_against_numpy, shape))
         for shape in ("photons", "cloud")
     ),
 )

@@ -147,17 +147,17 @@ def _volume_document() -> dict:
 
 
 _READS = (
-    ("full read", lambda: [...], 1.1, 3),
-    ("1,000 inner chunks, one at a time", random_chunks, 2, 2),
-    ("one plane", lambda: [SIDE // 2 + 7], 1.1, 15),
-    ("one plane across rows", lambda: [(..., SIDE // 2 + 7)], 1.1, 15),
+    ("full read", lambda: [...], 1.1),
+    ("1,000 inner chunks, one at a time", random_chunks, 2),
+    ("one plane", lambda: [SIDE // 2 + 7], 1.1),
+    ("one plane across rows", lambda: [(..., SIDE // 2 + 7)], 1.1),
 )
 
 COMPARISONS = (
     *(
-        harness.Comparison(f"Zarr, {kind} 512^3: {job}", _reading(kind, selections), target, rounds)
+        harness.Comparison(f"Zarr, {kind} 512^3: {job}", _reading(kind, selections), target)
         for kind in ("noisy", "smooth")
-        for job, selections, target, rounds in _READS
+        for job, selections, target in _READS
     ),
     harness.Comparison("Zarr, noisy 512^3: 1,000 inner chunks in one batch", _batched),
     harness.Comparison(
@@ -170,7 +170,6 @@ COMPARISONS = (
     harness.Comparison(
         "Zarr 2, blosc 512^3 in Fortran order: full read",
         _against_tensorstore(lambda: blosc_volume("F"), "zarr", tuple),
-        rounds=3,
     ),
     harness.Comparison("Zarr: validate 368 documents", _validating(_verdict_documents), 2),
     harness.Comparison(

@@ -18,8 +18,9 @@ DATA = Path(os.environ.get("LEAFCUBE_TEST_DATA", REPOSITORY.parent / "shared" / 
 INPUTS = Path(os.environ.get("LEAFCUBE_BENCHMARK_DATA", REPOSITORY / ".benchmark-data")).absolute()
 QUICK = bool(os.environ.get("LEAFCUBE_BENCHMARK_QUICK"))
 """Run every contender once: enough to show that a benchmark works, not to measure it."""
-_PEER_SECONDS = 15
-"""A peer that has run for this long is not run again: noise is small beside its time."""
+ROUNDS = 5
+_LONG_SECONDS = 15
+"""A contender that has run for this long is not run again: noise is small beside its time."""
 
 Job = Callable[[], object]
 
@@ -87,6 +88,17 @@ def seconds(job: Job) -> float:
     return time.perf_counter() - start
 
 
+def medians(*jobs: Job) -> list[float]:
+    """Take turns, so that noise hits all alike, and give each job's median warm time."""
+    first = [seconds(job) for job in jobs]
+    turns: list[list[float]] = [[] for _ in jobs]
+    for done in range(0 if QUICK else ROUNDS):
+        for job, cold, own in zip(jobs, first, turns, strict=True):
+            if (done + 1) * cold <= _LONG_SECONDS:
+                own.append(seconds(job))
+    return [statistics.median(own or [cold]) for cold, own in zip(first, turns, strict=True)]
+
+
 def _duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
 
@@ -115,21 +127,13 @@ class Comparison:
     name: str
     prepare: Callable[[], tuple[Job, dict[str, Job]]]
     target: float | None = None
-    rounds: int = 5
 
     def measure(self) -> Result:
-        """Take turns, so that noise hits all alike, and give each contender's median warm time."""
         ours, peers = self.prepare()
-        jobs = {"": ours, **peers}
-        first = {name: seconds(job) for name, job in jobs.items()}
-        turns: dict[str, list[float]] = {name: [] for name in jobs}
-        for done in range(0 if QUICK else self.rounds):
-            for name, job in jobs.items():
-                if not name or (done + 1) * first[name] <= _PEER_SECONDS:
-                    turns[name].append(seconds(job))
-        usual = {name: statistics.median(own or [first[name]]) for name, own in turns.items()}
+        own, *others = medians(ours, *peers.values())
+        usual = dict(zip(peers, others, strict=True))
         fastest = min(peers, key=usual.__getitem__)
-        return Result(usual[""], usual[fastest], fastest)
+        return Result(own, usual[fastest], fastest)
 
 
 class Ratios:
