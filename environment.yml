@@ -33,9 +33,9 @@ dependencies:
   - dask-core
   - distributed
   - earthaccess
-  - geopandas-base
+  - geopandas-base>=1.2
   - h5netcdf
-  - h5py
+  - h5py>=3.16
   - ipyleaflet
   - ipywidgets
   - laspy

@@ -47,7 +47,6 @@ def test_the_times_of_a_saved_table_are_matched_by_their_zones(felled, tmp_path,
     }[zones]()
     lc.write_result(table, tmp_path / "table.parquet")
     saved = geopandas.read_parquet(tmp_path / "table.parquet")
-    saved.attrs = pd.read_parquet(tmp_path / "table.parquet").attrs  # which older geopandas drops
     expected = [-2, -2, -1, -1] if zones == "nested circles" else [-2, -1]
     for first, second in ((table, table), (saved, saved), (table, saved)):
         (before, _), (_, after) = years_of(first), years_of(second)

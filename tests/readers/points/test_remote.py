@@ -159,6 +159,20 @@ def test_real_granules_and_their_companions_read_the_same_from_urls(folder, patt
         )
 
 
+def test_no_thread_is_in_hdf5_without_h5pys_lock(granule, wanted, monkeypatch):
+    """Two threads in the library at once crash it, or mix up their positions in a file."""
+    locked, read = set(), chunks._BlockFile.readinto
+
+    def watched(self, buffer):
+        locked.add(h5py._objects.phil._is_owned())
+        return read(self, buffer)
+
+    monkeypatch.setattr(chunks._BlockFile, "readinto", watched)
+    with WebServer(granule.parent) as server:
+        assert cells(f"{server.url}/{granule.name}", bbox=BOX) == wanted
+    assert locked == {True}
+
+
 class _Gate(QuietHandler):
     """Like Earthdata: a token buys a redirect to a signed URL of another origin."""
 
