@@ -1,5 +1,8 @@
 """The errors that leafcube adds to Python's own."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class FormatError(ValueError):
     """Stored data is damaged, or uses something that leafcube does not support.
@@ -29,3 +32,12 @@ class NoListingError(OSError):
 
 class ConflictError(OSError):
     """A conditional write was refused, because the object is not the version that was read."""
+
+
+@contextlib.contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Put ``place`` before the message of any ``FormatError``."""
+    try:
+        yield
+    except FormatError as error:
+        raise FormatError(f"{place}: {error}") from None

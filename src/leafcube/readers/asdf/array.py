@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from leafcube._checks import choice, integer
-from leafcube.errors import FormatError
+from leafcube.errors import FormatError, blaming
 from leafcube.formats.asdf.layout import BlockHeader, Buffer
 from leafcube.readers.asdf import masks
 from leafcube.readers.asdf.block import Block
-from leafcube.readers.asdf.document import Document, blaming
+from leafcube.readers.asdf.document import Document
 from leafcube.readers.asdf.elements import Elements
 from leafcube.tiles.copy import check_conversion
 from leafcube.tiles.indexing import Cutout, select

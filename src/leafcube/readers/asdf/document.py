@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from leafcube._cache import Cache
-from leafcube.errors import FormatError
+from leafcube.errors import FormatError, blaming
 from leafcube.formats.asdf import limits, paths, tree
 from leafcube.formats.asdf.datatypes import brief
 from leafcube.readers.asdf.block import Block, ReadSettings
@@ -16,15 +16,6 @@ from leafcube.store import Store
 
 _OPEN_EXTERNAL_FILES = 64
 """Each local one holds a file descriptor."""
-
-
-@contextlib.contextmanager
-def blaming(place: str) -> Iterator[None]:
-    """Put ``place`` before the message of any ``FormatError``."""
-    try:
-        yield
-    except FormatError as error:
-        raise FormatError(f"{place}: {error}") from None
 
 
 class Document:

@@ -10,11 +10,12 @@ from typing import IO, Any, Self
 from leafcube import pool
 from leafcube._cache import Cache
 from leafcube._checks import integer
+from leafcube.errors import blaming
 from leafcube.formats.asdf import limits, paths
 from leafcube.formats.asdf.tree import is_ndarray, values_key
 from leafcube.readers.asdf.array import AsdfArray, AsdfQuantity
 from leafcube.readers.asdf.block import Block, ReadSettings
-from leafcube.readers.asdf.document import Document, blaming
+from leafcube.readers.asdf.document import Document
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 from leafcube.store.open_files import store_of_file
 

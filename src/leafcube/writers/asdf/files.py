@@ -11,12 +11,12 @@ import yaml
 
 from leafcube import __version__, pool
 from leafcube._cache import Cache
-from leafcube.errors import FormatError
+from leafcube.errors import FormatError, blaming
 from leafcube.formats.asdf import edit, emit, layout, limits, paths
 from leafcube.formats.asdf.layout import Buffer
 from leafcube.formats.asdf.tree import ASDF_TAG, TaggedDict, is_ndarray_tag
 from leafcube.readers.asdf.block import Block, ReadSettings
-from leafcube.readers.asdf.document import Document, blaming
+from leafcube.readers.asdf.document import Document
 from leafcube.store import StorageOptions, Store, StoreLike, open_store
 from leafcube.store.stopping import unwinding_on_sigterm
 from leafcube.writers.asdf.arrays import EMPTY_BLOCK, ArrayNodes, NewBlock, check_options

@@ -4,16 +4,15 @@ Readers want values. A writer wants the stored bytes too, so as to keep them unc
 formats 1 and 2 stored is converted here, as it is read.
 """
 
-import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.errors import FormatError
+from leafcube.errors import FormatError, blaming
 from leafcube.formats import compression, vlen
 from leafcube.formats.compression import Buffer
 from leafcube.formats.hive import checksums, owners
@@ -33,14 +32,6 @@ from leafcube.writers.hive.owned import Owned
 from leafcube.writers.hive.points import Counts
 
 
-@contextlib.contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except FormatError as error:
-        raise FormatError(f"{name}: {error}") from None
-
-
 @dataclass(frozen=True, slots=True)
 class StoredArray:
     name: str
@@ -52,12 +43,12 @@ class StoredArray:
 
     def values(self, slot: int) -> NDArray[Any]:
         """Return a chunk of a dense array."""
-        with _naming(f"{self.name}, chunk {slot}"):
+        with blaming(f"{self.name}, chunk {slot}"):
             return self.form.chain.decode(self.bodies[slot])
 
     def rows(self, slot: int) -> tuple[NDArray[np.uint64], Counts]:
         """Return a ragged chunk's rows, of eight bytes each, and how many each cell has."""
-        with _naming(f"{self.name}, chunk {slot}"):
+        with blaming(f"{self.name}, chunk {slot}"):
             if slot not in self.bodies:
                 raise FormatError("it is missing")
             frame = self.form.chain.bytes.decode(self.bodies[slot])
@@ -109,7 +100,7 @@ class StoredField:
             read = [array.rows(slot) for array in self.arrays]
             columns, sizes = [rows for rows, _ in read], read[0][1]
         if slot in self.owners or len(self.entries) > 1:
-            with _naming(f"the owners of {digests.name}, chunk {slot}"):
+            with blaming(f"the owners of {digests.name}, chunk {slot}"):
                 whose, receipts = owners.decode_chunk(self.owners.get(slot, b""), columns[0].size)
         else:
             whose, receipts = np.full(columns[0].size, self.entries[0].number, "u8"), NO_RECEIPTS
@@ -183,7 +174,7 @@ class StoredVersion:
         """Fetch all of a field that has data here."""
         formats, key = field_formats(self.orders, record), owners.owners_key(record.name)
         arrays = [self.array(name, form) for name, form in formats.items()]
-        with _naming(self.commit.store.object(key).name):
+        with blaming(self.commit.store.object(key).name):
             data = self.sidecar(key)
             elements = {} if data is None else owners.parse_owners(data, self.orders.leaf_chunks)
         field = StoredField(arrays, self.entries[record.name], elements)
