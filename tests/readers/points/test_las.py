@@ -141,6 +141,28 @@ def test_no_damage_to_laz_ends_the_process(tmp_path):
     assert refused > 5
 
 
+@pytest.mark.parametrize(("point_format", "has_table"), [(6, True), (7, False), (10, True)])
+def test_a_damaged_layer_is_refused_before_it_is_decoded(tmp_path, point_format, has_table):
+    """The decoder would fill 4 GB of memory for it."""
+    z, extra = np.arange(50_010) % 7, laspy.ExtraBytesParams("age", "u2")
+    path = cloud(
+        tmp_path / "a.laz", point_format=point_format, z=z, edit=lambda h: h.add_extra_dim(extra)
+    )
+    data = bytearray(path.read_bytes())
+    start = int.from_bytes(data[96:100], "little")
+    assert lc.ingest(path, {}, orders=COARSE).points == z.size
+    if not has_table:
+        del data[int.from_bytes(data[start : start + 8], "little") :]
+    # The second chunk begins with its first point and its count of 10.
+    second = data.index(struct.pack("<3i", 0, 0, 100 * z[50_000]), start + 8)
+    first_length = second + int.from_bytes(data[105:107], "little") + 4
+    assert data[first_length - 4] == 10
+    data[first_length + 3] = 255
+    path.write_bytes(data)
+    with pytest.raises(lc.FormatError, match=f"a.laz: .*damaged, in the chunk at byte {second:,}"):
+        heights(path)
+
+
 def test_a_decoder_that_panics_gives_a_format_error(tmp_path, monkeypatch):
     def panic(*_):
         raise type("PanicException", (BaseException,), {})("index out of bounds")

@@ -142,6 +142,15 @@ def test_copc_is_read_by_the_nodes_near_an_area(tmp_path, octree):
         assert job.get(300) == expected
 
 
+def test_a_copc_node_with_a_damaged_layer_is_refused(octree):
+    data, box = bytearray(octree[0]), octree[1]
+    with laspy.CopcReader(io.BytesIO(data)) as reader:
+        root = reader.root_page.entries[laspy.copc.VoxelKey.from_bytes(bytes(16))]
+        data[root.offset + reader.header.point_format.size + 7] = 255
+    with pytest.raises(lc.FormatError, match="node of its octree is damaged .its counts"):
+        cells(io.BytesIO(data), bbox=box, crs=32612)
+
+
 @pytest.mark.parametrize(
     ("header", "value", "field", "units"),
     [

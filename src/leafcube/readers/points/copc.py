@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from leafcube import _checks
 from leafcube.errors import FormatError
 from leafcube.readers.hive.area import Bounds
+from leafcube.readers.points import laz
 
 Nodes = NDArray[np.void]
 
@@ -81,7 +82,11 @@ def read_nodes(file: IO[bytes], header: Any, nodes: Nodes, layers: Any, *, is_se
         file.seek(int(adjacent["offset"][0]))
         if stream.write(file.read(size := int(adjacent["size"].sum()))) < size:
             raise FormatError("it ends within a node of its octree")
-    settings = header.vlrs.get("LasZipVlr")[0].record_data
+    layers_of, place = laz.Layers(settings := laz.settings_of(header)), 8
+    for chunk in chunks:
+        if layers_of.chunk(stream.getbuffer()[place : place + chunk[1]]) != chunk:
+            raise ValueError("its counts are not those of the octree")
+        place += chunk[1]
     lazrs.write_chunk_table(stream, chunks, lazrs.LazVlr(settings))
     stream.seek(0)
     decoder = lazrs.LasZipDecompressor if is_serial else lazrs.ParLasZipDecompressor

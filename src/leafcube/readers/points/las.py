@@ -14,7 +14,7 @@ from leafcube.geo import vertical
 from leafcube.geo.crs import height_unit
 from leafcube.geo.units import METRES, unit_name
 from leafcube.readers.hive.area import Bounds
-from leafcube.readers.points import Points, clocks, copc, las_checks, las_crs
+from leafcube.readers.points import Points, clocks, copc, las_checks, las_crs, laz
 from leafcube.readers.points.options import ReadOptions, class_codes
 from leafcube.readers.points.projection import Projection, in_metres, parse_crs
 from leafcube.readers.points.source import BATCH_POINTS, Input, PointSource
@@ -107,8 +107,8 @@ class Las(PointSource):
                 yield records
 
     def _records(self, file: IO[bytes], header: Any) -> Iterator[Any]:
-        can_share = header.are_points_compressed and las_checks.has_small_chunks(
-            file, self.file.size, header
+        can_share = header.are_points_compressed and laz.check_chunks(
+            file, self.file.stored, header
         )
         reader, done = self._reader(file, is_serial=self._is_serial or not can_share), 0
         step = min(BATCH_POINTS, _BATCH_BYTES // header.point_format.size)

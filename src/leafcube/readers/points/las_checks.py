@@ -1,4 +1,4 @@
-"""Checks on a LAS file's counts and offsets, which laspy and lazrs would take on trust."""
+"""Checks on a LAS file's counts and offsets, which laspy would take on trust."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,22 +6,18 @@ from typing import IO, Any
 
 import numpy as np
 
-from leafcube import _checks
 from leafcube.errors import FormatError
 from leafcube.readers.hive.area import Bounds
 
-_LARGEST_CHUNK_BYTES = 2**27
-_SMALLEST_POINT_BYTES = 20
 
-
-def _bytes_at(file: IO[bytes], offset: int, size: int) -> bytes:
+def bytes_at(file: IO[bytes], offset: int, size: int) -> bytes:
     file.seek(offset)
     return file.read(size)
 
 
 def check_record_counts(file: IO[bytes], size: int) -> None:
     """laspy makes as many variable-length records as the header claims, even past the end."""
-    header = _bytes_at(file, 0, 247)
+    header = bytes_at(file, 0, 247)
     plain = int.from_bytes(header[100:104], "little")
     extended = int.from_bytes(header[243:247], "little") if header[25:26] >= b"\4" else 0
     if 54 * plain + 60 * extended > size:
@@ -35,7 +31,7 @@ def extent(file: IO[bytes], header: Any) -> Bounds | None:
     """
     margin = np.abs(header.scales[:2])
     low, high = header.mins[:2] - margin, header.maxs[:2] + margin
-    raw = _bytes_at(file, header.offset_to_point_data + 8 * header.are_points_compressed, 8)
+    raw = bytes_at(file, header.offset_to_point_data + 8 * header.are_points_compressed, 8)
     if len(raw) == 8:
         first = np.frombuffer(raw, "<i4") * header.scales[:2] + header.offsets[:2]
         if not ((low <= first) & (first <= high)).all():
@@ -55,32 +51,3 @@ def decoding(problem: str) -> Iterator[None]:
         ):
             raise
         raise FormatError(f"{problem} ({error or type(error).__name__})") from None
-
-
-def has_small_chunks(file: IO[bytes], size: int, header: Any) -> bool:
-    """Tell whether the chunks of LAZ may be decoded several at a time, each whole in memory.
-
-    lazrs ends the process if it cannot have the memory that a damaged count asks for.
-    """
-    lazrs = _checks.optional_module("lazrs", "las", "Reading LAZ")
-    start = header.offset_to_point_data
-    table = int.from_bytes(_bytes_at(file, start, 8), "little", signed=True)
-    if table <= start:  # a writer that could not seek puts it last
-        table = int.from_bytes(_bytes_at(file, size - 8, 8), "little", signed=True)
-    with decoding("its LAZ compression is damaged"):
-        settings = lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data)
-        if settings.item_size() != header.point_format.size:
-            raise ValueError(f"it is for points of {settings.item_size()} bytes")
-        if not start < table <= size - 8:
-            return False
-        count = int.from_bytes(_bytes_at(file, table + 4, 4), "little")
-        if count > size // _SMALLEST_POINT_BYTES:
-            raise ValueError(f"it claims {count:,} chunks")
-    try:
-        with decoding("its table of chunks is damaged"):
-            file.seek(start)
-            chunks = lazrs.read_chunk_table(file, settings)
-    except FormatError:
-        return False  # one thread may do without the table
-    largest = max((points for points, _ in chunks), default=0) * header.point_format.size
-    return bool(largest <= _LARGEST_CHUNK_BYTES and sum(length for _, length in chunks) <= size)
