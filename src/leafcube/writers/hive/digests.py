@@ -46,12 +46,37 @@ class Tally(NamedTuple):
         return cls(*(np.concatenate([empty, *(part[i] for part in parts)]) for i in (0, 1)))
 
     @classmethod
-    def of(cls, runs: Runs, field: FieldRecord) -> Self:
+    def _of_digests(cls, runs: Runs, field: FieldRecord) -> Self:
         """Count a digest's total weight if that is a count, and else its centroids."""
         is_weight = field.weight_kind == "counts" and runs.cells.size
         return cls(
             runs.cells, runs.totals().astype(np.int64) if is_weight else np.diff(runs.offsets)
         )
+
+    @classmethod
+    def of(cls, held: Owned, field: FieldRecord) -> "Tally":
+        """Shots say what they add to ``count``, and other points add what their digests show."""
+        shots = held.receipts[held.receipts["count"] > 0]
+        if not shots.size:
+            return cls._of_digests(held.runs, field)
+        rows = Rows.of(held.runs)
+        is_shot = np.isin(rows.owners, shots["owner"])
+        is_shot |= (rows.owners == MIXED) & np.isin(rows.cells, shots["cell"])
+        others = cls._of_digests(rows.at(~is_shot).runs(), field)
+        return cls.joined([others, cls(shots["cell"], shots["count"])]).summed()
+
+    @classmethod
+    def stored(cls, stored: StoredField, field: FieldRecord) -> "Tally":
+        chunks = (stored.read([slot]) for slot in sorted(stored.sizes()))
+        return cls.joined([cls.of(held, field) for held in chunks if held is not None])
+
+    def negated(self) -> "Tally":
+        return Tally(self.ranks, -self.counts)
+
+    def common(self, other: "Tally") -> "Tally":
+        """Return the lesser count of each cell that is in both."""
+        ranks, own, theirs = np.intersect1d(self.ranks, other.ranks, return_indices=True)
+        return Tally(ranks, np.minimum(self.counts[own], other.counts[theirs]))
 
     def summed(self) -> "Tally":
         """Return each cell whose sum is above 0, once and ascending."""
@@ -117,17 +142,6 @@ class FieldWrite:
         self.added = {entry.number: entry for _, entry in plan.added}
         self.entries = self.added | {e.number: e for e in (old.entries if old else ())}
         self.sifted = (plan.families.keys() | plan.outdated.keys()) & self.added.keys()
-
-    def _tally(self, held: Owned) -> Tally:
-        """Shots say what they add to ``count``, and other points add what their digests show."""
-        shots = held.receipts[held.receipts["count"] > 0]
-        if not shots.size:
-            return Tally.of(held.runs, self.field)
-        rows = Rows.of(held.runs)
-        is_shot = np.isin(rows.owners, shots["owner"])
-        is_shot |= (rows.owners == MIXED) & np.isin(rows.cells, shots["cell"])
-        others = Tally.of(rows.at(~is_shot).runs(), self.field)
-        return Tally.joined([others, Tally(shots["cell"], shots["count"])]).summed()
 
     def _in_area(self, area: Area, ranks: Counts) -> Mask:
         cells, which = np.unique(ranks, return_inverse=True)
@@ -205,14 +219,14 @@ class FieldWrite:
     def _encode(self, slots: range) -> _Done:
         plan, size = self.plan, self.orders.chunk_cells
         old = (self.old and self.old.read(slots)) or StoredField.nothing(self.field)
-        done, changed = _Done(self._tally(old)), set[int]()
+        done, changed = _Done(Tally.of(old, self.field)), set[int]()
         if self.old is not None and (plan.dropped or plan.cuts):
             old, cells = self._reduced(old, done)
             changed = set(np.unique(cells // size).tolist())
         new = self._offered(slots, old, done)
         held = owned.with_points(old, new, self.entries, self.added, self._delta(old))
         runs, receipts = held.runs, held.receipts[np.argsort(held.receipts["cell"], kind="stable")]
-        done.after, done.has_receipts = self._tally(held), bool(receipts.size)
+        done.after, done.has_receipts = Tally.of(held, self.field), bool(receipts.size)
         columns: list[NDArray[Any]] = [runs.pairs.astype(np.float32, copy=False)]
         columns += [] if runs.times is None else [runs.times]
         edges = np.arange(slots.start, slots.stop + 1) * size

@@ -1,6 +1,6 @@
 """What a leaf's next version holds. Fields with no plan are carried over as they are stored."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from leafcube.formats.zarr.nodes import DOCUMENT, Document, dumped
 from leafcube.readers.hive.latitude import LATITUDES
 from leafcube.writers.cell_arrays import ArrayBuilder, EncodedArray
 from leafcube.writers.hive.arrays import dense_format, field_formats
-from leafcube.writers.hive.digests import FieldWrite, Tally
+from leafcube.writers.hive.digests import FieldWrite, FieldWritten, Tally
 from leafcube.writers.hive.placing import LeafKey
 from leafcube.writers.hive.plan import Plan
 from leafcube.writers.hive.points import boundaries
@@ -48,24 +48,27 @@ class Version:
         self._arrays: dict[str, EncodedArray] = {}
         self._sidecars: dict[str, bytes] = {}
         had = {} if old is None else old.entries
-        # Fields that stay have their share of ``count`` in the stored array alone.
-        tallies = [self._stored_count()] if had.keys() - plans.keys() else []
-        is_shared = bool(tallies)
+        is_shared = bool(had.keys() - plans.keys())
+        before, after = dict[str, Tally](), dict[str, Tally]()
         for field in root.fields.values():
             if field.name in plans:
-                tallies += self._change(field, plans[field.name], threads, is_shared=is_shared)
+                written = self._change(field, plans[field.name], threads, is_shared=is_shared)
+                before[field.name], after[field.name] = written.before, written.after
             elif field.name in had:
                 self._carry_over(field)
             else:  # moczarr needs every leaf of a hive to have every field
                 formats = field_formats(root.orders, field)
                 self._arrays |= {name: form.empty for name, form in formats.items()}
+        partners = self._unchanged_partners(plans.keys())
+        tallies = self._counted(after | partners)
+        if is_shared:  # fields that stay have their share of ``count`` in the stored array alone
+            tallies += [self._stored_count(), *map(Tally.negated, self._counted(before | partners))]
         self._tally = tallies[0] if len(tallies) == 1 else Tally.joined(tallies).summed()
         self._threads = threads
 
     def _change(
         self, field: FieldRecord, plan: Plan, threads: int, *, is_shared: bool
-    ) -> list[Tally]:
-        """Return what to add to ``count``."""
+    ) -> FieldWritten:
         root, stored = self.root, None
         if self._old is not None and plan.stored and (is_shared or not plan.starts_afresh):
             stored = self._old.field(field)
@@ -80,7 +83,26 @@ class Version:
             self._sidecars[owners_key(field.name)] = written.owners
         self.changes_points |= written.has_changed
         self.spared += written.spared
-        return [written.after, *[Tally(written.before.ranks, -written.before.counts)] * is_shared]
+        return written
+
+    def _pairs(self) -> list[tuple[str, str]]:
+        """Return each field that has its ground in another, as GEDI L2A's does, with that one."""
+        fields = self.root.fields.values()
+        return [(field.name, ground) for field in fields if (ground := field.meaning.ground)]
+
+    def _unchanged_partners(self, changed: Set[str]) -> dict[str, Tally]:
+        """Count the stored fields that make a pair with one of ``changed``."""
+        old, fields = self._old, self.root.fields
+        names = {name for pair in self._pairs() if not changed.isdisjoint(pair) for name in pair}
+        if old is None:
+            return {}
+        stored = (names - changed) & old.entries.keys()
+        return {name: Tally.stored(old.field(fields[name]), fields[name]) for name in stored}
+
+    def _counted(self, tallies: Mapping[str, Tally]) -> list[Tally]:
+        """Return what some fields add to ``count``. A shot and its ground count once."""
+        pairs = [(a, b) for a, b in self._pairs() if a in tallies and b in tallies]
+        return [*tallies.values(), *(tallies[a].common(tallies[b]).negated() for a, b in pairs)]
 
     def _carry_over(self, field: FieldRecord) -> None:
         assert self._old is not None
