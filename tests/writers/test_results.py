@@ -212,6 +212,29 @@ def test_points_and_polygons_come_back_whole(tmp_path, suffix):
 
 
 @pytest.mark.exhaustive
+def test_no_result_replaces_an_input_unless_it_was_a_result(hive, tmp_path):
+    maps = hive.pixel_metrics(names="p50", crs="EPSG:32618", pixel_size=30)
+    lc.write_result(maps.p50, own := tmp_path / "own.tif")
+    (dem := tmp_path / "dem.tif").write_bytes(own.read_bytes())
+    (table := tmp_path / "points.csv").write_text("lon,lat,z\n1,2,3\n")
+    plots = geopandas.GeoDataFrame(geometry=[shapely.box(*WEST, *EAST)], crs=4326)
+    plots.to_parquet(shapes := tmp_path / "plots.parquet")
+    (link := tmp_path / "link.tif").symlink_to(dem)
+    held = {path: path.read_bytes() for path in (dem, table, shapes)}
+
+    lc.ingest(table, {})
+    rows = hive.polygon_metrics(shapes, names="p50")
+    summer = lc.Surface(dem, vertical_datum="ellipsoid")
+    heights = hive.pixel_metrics(names="dh", reference=summer, ground="p50", like=own)
+    for result, path in ((heights, dem), (heights, link), (rows, shapes), (rows, table)):
+        with pytest.raises(FileExistsError, match="was read as an input"):
+            lc.write_result(result, path)
+    assert held == {path: path.read_bytes() for path in held}
+    lc.write_result(heights, own)
+    table.unlink()
+    lc.write_result(rows, table)
+
+
 def test_a_tables_attributes_go_into_its_file(hive, tmp_path):
     cells = hive.cell_metrics(FIELD, "p50")
     lc.write_result(cells, tmp_path / "cells.parquet")

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from leafcube import _checks
 from leafcube._cache import Cache
 from leafcube._redaction import redacted
-from leafcube.store import StoredObject, open_object
+from leafcube.store import StoredObject, open_object, originals
 
 T = TypeVar("T")
 
@@ -116,6 +116,7 @@ def with_file(path: str, name: str, use: Callable[[Any], T], key: Hashable = Non
     if stand_in := getattr(_thread, "stand_in", None):
         result: T = stand_in.submit(with_file, path, name, use, key).result()
         return result
+    originals.note_input(path)
     is_remote = path.startswith(("http://", "https://", "s3://"))
     remote = _Remote(path, key or object()) if is_remote else None
     own = remote.name if remote else path

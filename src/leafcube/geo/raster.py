@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from leafcube.cells import Indices
 from leafcube.geo.crs import Floats, checked_crs, parsed, transformed
 from leafcube.geo.sheets import ArraySheet, FileSheet, Sheet
+from leafcube.store import originals
 
 Method = Literal["bilinear", "nearest"]
 
@@ -24,6 +25,7 @@ _AT_ONCE = 2**17
 
 def _saved_map(path: str, variable: str | None, name: str) -> xr.DataArray:
     """Open NetCDF or Zarr with xarray, since GDAL often misses where their maps lie."""
+    originals.note_input(path)
     saved = xr.open_dataset(Path(path).expanduser().absolute(), decode_coords="all", cache=False)
     maps = [str(own) for own in saved if saved[own].ndim > 1]
     if (chosen := variable or (maps[0] if len(maps) == 1 else None)) not in maps:

@@ -14,7 +14,7 @@ from leafcube._warnings import warn
 from leafcube.formats import geojson
 from leafcube.formats.geojson import Ring
 from leafcube.geo.crs import DEGREES, transformer
-from leafcube.store import open_object, open_store
+from leafcube.store import open_object, open_store, originals
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -116,6 +116,7 @@ def _read_file(source: str, wanted: str) -> Any:
     layer = None
     if (named := _LAYER.fullmatch(source)) and not os.path.exists(source):  # noqa: PTH110
         source, layer = named["file"], named["layer"]
+    originals.note_input(source)
     local = None if "://" in source else Path(source).expanduser()
     if local is not None and local.is_dir():
         return _read_local(local, source, layer, wanted)

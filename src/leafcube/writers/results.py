@@ -11,7 +11,7 @@ import xarray as xr
 
 from leafcube import _checks
 from leafcube._redaction import redacted, redacting
-from leafcube.store import StorageOptions, Store, open_store
+from leafcube.store import StorageOptions, Store, open_store, originals
 from leafcube.store.stopping import unwinding_on_sigterm
 from leafcube.writers import maps, replacing, tables
 from leafcube.writers.geotiff import geotiff
@@ -65,6 +65,7 @@ def save(output: Store, make: Callable[[], Content]) -> None:
     suffix = PurePosixPath(output.name).suffix.lower()
 
     def parts() -> Generator[bytes, None, None]:
+        originals.refuse_input(output)
         if suffix == ".gpkg":
             replacing.refuse_other_layers(output)
         content = make()
@@ -74,6 +75,7 @@ def save(output: Store, make: Callable[[], Content]) -> None:
     # The work is done as the store asks for bytes, so an unwritable folder fails at once.
     with contextlib.closing(parts()) as file:
         output.write("", file)
+    originals.note_output(output)
 
 
 def _checked_map(result: Any) -> xr.Dataset:
@@ -115,7 +117,8 @@ def write_result(
     ValueError, TypeError
         An ending that does not suit the result, an empty map, or a GeoTIFF of the native grid.
     OSError
-        Failed I/O, a read-only file, or a GeoPackage that has other layers.
+        Failed I/O, a read-only file, a GeoPackage that has other layers, or a file that leafcube
+        has read as an input in this process and did not write.
 
     Examples
     --------

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from leafcube.readers.points.options import UsageError
 from leafcube.readers.points.source import Input
-from leafcube.store import StorageOptions, StoredObject, inputs, open_object, open_store
+from leafcube.store import StorageOptions, StoredObject, inputs, open_object, open_store, originals
 
 Given: TypeAlias = str | os.PathLike[str] | IO[bytes] | Mapping[str, Any]
 """A path, a pattern, a URL, an open file, or one of earthaccess's search results."""
@@ -110,4 +110,6 @@ def locate(
     files = [file.local for file in found if file.local]
     if len(set(files)) < len(files):
         raise UsageError("an input is named twice")
+    for file in found:
+        originals.note_input(file.stored.name)
     return found
