@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import shapely
 
 import leafcube as lc
@@ -97,7 +98,9 @@ def main():
     print_table(["Data", "Slope", "Zones with a rate", "RMSE, cm a year", "Held"], rows)
     rows = []
     for label, beams in (("One beam", (70,)), ("A pair", (30, 120))):
-        found = trends(repeats(10, photons=False, length=16_000, beams=beams, shift=60, rate=0))
+        # The pixels of one stretch share its passes, so a share of 5% takes many stretches to see.
+        unchanging = {"photons": False, "length": 16_000, "beams": beams, "shift": 60, "rate": 0}
+        found = pd.concat(trends(repeats(10, **unchanging, seed=seed)) for seed in range(40))
         false = ((found.trend_low > 0) | (found.trend_high < 0)).sum()
         rows.append([label, f"{found.trend.count()} of {len(found)}", false])
     print_table(["Unchanging 10°, tracks 60 m apart", "Zones with a rate", "Significant"], rows)
