@@ -70,10 +70,12 @@ def waveforms():
                 "noise_stddev_corrected": 3.0,
                 "geolocation/elevation_bin0": 250.0,
                 "geolocation/elevation_lastbin": 100.0,
+                "geolocation/degrade": 0,
+                "stale_return_flag": 0,
             }.items():
                 beam[name] = np.full(SHOTS, value)
 
-    return harness.generated(f"ingest-{SHOTS}-shots.h5", save)
+    return harness.generated(f"ingest-{SHOTS}-flagged-shots.h5", save)
 
 
 def ingest(path):

@@ -111,11 +111,12 @@ def test_flags_filter_a_table_as_they_do_a_granule(tmp_path, form, column, cells
     assert heights(path, **keyword) == [1, 2, 3]
 
 
-def test_a_quality_flag_of_unknown_sense_filters_nothing(tmp_path):
+def test_a_quality_flag_of_unknown_sense_is_refused(tmp_path):
     assert heights(saved(tmp_path, "csv", z=[1, 2], quality_flag=[0, 1], beam=5)) == [2]
     assert heights(saved(tmp_path, "csv", z=[1, 2], l2a_quality_flag=[0, 1])) == [2]
-    with pytest.warns(lc.LeafcubeWarning, match="quality_flag leaves no row out"):
-        assert heights(saved(tmp_path, "csv", z=[1, 2], quality_flag=[0, 1])) == [1, 2]
+    with pytest.raises(ValueError, match="a.csv: .*which values of its quality_flag are good"):
+        heights(saved(tmp_path, "csv", z=[1, 2], quality_flag=[0, 1]))
+    assert heights(tmp_path / "a.csv", keep_flagged=True) == [1, 2]
     with pytest.raises(ValueError, match="sensitivity= needs a column"):
         heights(tmp_path / "a.csv", sensitivity=0.95)
 

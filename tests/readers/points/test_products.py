@@ -84,13 +84,31 @@ def test_a_filter_whose_flag_is_missing_never_lapses_silently(tmp_path):
     assert heights([waveforms, unflagged], keep_flagged=True) == [0, 100, 300]
     with pytest.raises(lc.FormatError, match="has no sensitivity"):
         heights(save(tmp_path / "b.h5", shots(sensitivity=None)), sensitivity=0.95)
-    with pytest.warns(lc.LeafcubeWarning, match="has no degrade_flag.*keep_degraded=True"):
-        heights(save(tmp_path / "c.h5", shots(degrade_flag=None)))
+    unplaced = save(tmp_path / "c.h5", shots(degrade_flag=None))
+    with pytest.raises(lc.FormatError, match="has no degrade_flag.*keep_degraded=True"):
+        heights(unplaced)
+    assert heights(unplaced, value="elev_lowestmode", keep_degraded=True) == [0, 2]
     with pytest.warns(lc.LeafcubeWarning, match="has no stale_return_flag"):
         heights(real("gedi/redwood_GEDI01_B*"), beam="BEAM0000")
     arrays = {name: values for name, values in photons().items() if "quality" not in name}
     with pytest.warns(lc.LeafcubeWarning, match="has no quality_ph.*keep_echoes=True"):
         heights(save(tmp_path / "d.h5", arrays))
+
+
+def test_a_shot_of_l2a_counts_once_though_it_fills_two_fields(tmp_path):
+    def count():
+        return lc.open_hive(root).cell_metrics(None, "count")["count"].tolist()
+
+    first, root = save(tmp_path / "a.h5", shots()), {}
+    later = save(tmp_path / "b.h5", shots(delta_time=5e7 + np.arange(5), quality_flag=[1] * 5))
+    lc.ingest(first, root)
+    assert count() == [1]
+    lc.ingest(later, root, if_exists="append")
+    assert sorted(count()) == [1, 2]
+    lc.remove(root, "b.h5", field="rh")
+    assert sorted(count()) == [1, 2]  # its grounds are left
+    lc.remove(root, "b.h5")
+    assert count() == [1]
 
 
 @pytest.mark.filterwarnings("ignore:.*has no stale_return_flag")

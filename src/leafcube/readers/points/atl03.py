@@ -40,9 +40,14 @@ _DEM_REACH = 5
 """The DEM under a photon is the highest of this many segments each way, as it blurs cliffs."""
 _MOST_UNPLACED = 1000
 
+# Early releases and many subsets have neither flag, and are read with a warning.
 # The tens of quality_ph tell of saturation, which alone spoils no photon.
-_NO_ECHO = Check((_QUALITY,), lambda q: q % 10 == 0, "instrument echoes", "keep_echoes=True")
-_WELL_LOCATED = Check((_DEGRADED,), lambda f: f == 0, "poorly geolocated", "keep_degraded=True")
+_NO_ECHO = Check(
+    (_QUALITY,), lambda q: q % 10 == 0, "instrument echoes", "keep_echoes=True", "warn"
+)
+_WELL_LOCATED = Check(
+    (_DEGRADED,), lambda f: f == 0, "poorly geolocated", "keep_degraded=True", "warn"
+)
 
 
 def _offsets(beam: Beam, counts: NDArray[Any], photons: int) -> NDArray[np.integer] | None:

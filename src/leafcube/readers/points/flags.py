@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from leafcube._warnings import warn
 from leafcube.readers.points import gedi
 from leafcube.readers.points.columns import key_of
 from leafcube.readers.points.granule import Check
@@ -59,9 +58,10 @@ def flags_of(file: str, names: Sequence[str], variable: str, options: ReadOption
     checks = list(_gedi_checks(key_of(variable), options)) if is_gedi else []
     if not options.keep_flagged:
         if not is_gedi and "qualityflag" in keys:
-            warn(
-                f"{file}: its quality_flag leaves no row out, as nothing shows that it is GEDI's; "
-                "if it is, name it l2a_quality_flag, and otherwise give keep_flagged=True"
+            raise UsageError(
+                "nothing shows which values of its quality_flag are good; if it is GEDI's, where "
+                "1 is good, name it l2a_quality_flag, and otherwise leave out the poor rows and "
+                "give keep_flagged=True"
             )
         poor = "flagged as poor", "keep_flagged=True"
         checks.append(Check(("atl06_quality_summary",), lambda flags: flags == 0, *poor))

@@ -34,12 +34,12 @@ def shot_checks(options: ReadOptions, flags: Sequence[str], degrade: str) -> lis
         checks.append(Check((degrade,), lambda f: f == 0, "degraded", "keep_degraded=True"))
     if not options.keep_flagged:
         poor = "flagged as poor", "keep_flagged=True"
-        checks.append(Check(tuple(flags), lambda f: f == 1, *poor, "refuse"))
+        checks.append(Check(tuple(flags), lambda f: f == 1, *poor))
         least = DEFAULT_SENSITIVITY if least is None else least
     if least:
         # Granules hold float32, in which 0.95 is a little less than 0.95.
         floor, fault = min(float(np.float32(least)), least), f"below sensitivity {least:g}"
-        check = Check(("sensitivity",), lambda s: s >= floor, fault, "sensitivity=0", "refuse")
+        check = Check(("sensitivity",), lambda s: s >= floor, fault, "sensitivity=0")
         # A good quality flag vouches for the default.
         checks.append(check if options.sensitivity else check._replace(if_missing="note"))
     return checks

@@ -74,7 +74,7 @@ class Check(NamedTuple):
     passes: Callable[[NDArray[Any]], Mask]
     fault: str
     keyword: str
-    if_missing: Literal["refuse", "warn", "note"] = "warn"
+    if_missing: Literal["refuse", "warn", "note"] = "refuse"
 
 
 def apply_checks(tally: Tally, kept: Mask, checks: Iterable[Check], arrays: Arrays) -> None:

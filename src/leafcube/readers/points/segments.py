@@ -26,9 +26,7 @@ class Atl06(Records):
 
     def _checks(self) -> list[Check]:
         names = ("land_ice_segments/atl06_quality_summary",)
-        good = Check(
-            names, lambda flags: flags == 0, "flagged as poor", "keep_flagged=True", "refuse"
-        )
+        good = Check(names, lambda flags: flags == 0, "flagged as poor", "keep_flagged=True")
         return [] if self.options.keep_flagged else [good]
 
 

@@ -228,9 +228,9 @@ class GediL1b(Granule):
             if options.sensitivity:
                 checks += gedi.shot_checks(options, (), "")[-1:]
             return checks
-        # L2A's quality flag also marks stale shots.
+        # L2A's quality flag also marks stale shots. They have no return above the noise.
         if not options.keep_flagged and (_STALE in arrays or self.l2a is None):
-            checks.append(Check((_STALE,), lambda flags: flags == 0, "stale", flagged))
+            checks.append(Check((_STALE,), lambda flags: flags == 0, "stale", flagged, "warn"))
         if self.l2a is not None:
             theirs = gedi.shot_checks(options, gedi.L2A_FLAGS, "degrade_flag")
             is_covered = _DEGRADE in arrays and "degrade_flag" not in arrays
