@@ -17,7 +17,7 @@ from botocore.credentials import Credentials
 import leafcube as lc
 from leafcube import pool
 from leafcube.errors import NoListingError, ObjectChangedError
-from leafcube.store import direct_s3, open_store, remote
+from leafcube.store import direct_s3, open_store, remote, s3
 from tests.support.proxy import FaultyProxy
 from tests.support.webserver import WebServer
 
@@ -281,7 +281,7 @@ def test_requests_are_signed_as_botocore_signs_them(token):
 def test_plain_reads_of_a_private_bucket_do_without_botocore(bucket, monkeypatch, keys):
     store = open_store(bucket.url, bucket.options | keys)
     store.write(key := "odd name?%41+[é]~=.bin", CONTENT)
-    monkeypatch.setattr(remote.S3, "_ask_s3fs", None)
+    monkeypatch.setattr(s3.S3, "_ask_s3fs", None)
     assert (store.read(key), store.object(key).tail(7)) == (CONTENT, CONTENT[-7:])
     assert store.read("absent") is None
 
@@ -292,7 +292,7 @@ def test_a_bucket_in_another_region_is_signed_for_there(uploaded, monkeypatch):
             return 400, {"x-amz-bucket-region": "eu-west-1"}, b""
         return 200, {}, b"found"
 
-    monkeypatch.setattr(remote.S3, "_ask_s3fs", None)
+    monkeypatch.setattr(s3.S3, "_ask_s3fs", None)
     with FaultyProxy(uploaded.endpoint, pick) as proxy:
         store = open_store(uploaded.url, {"endpoint_url": proxy.url})
         assert [store.read("a"), store.read("b"), len(proxy.requests)] == [b"found", b"found", 3]

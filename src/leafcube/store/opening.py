@@ -178,12 +178,12 @@ def _backend_of(
         return copies.LocalCopies(filesystem, source), path
     backend: filesystems.Fsspec
     if kind == "fsspec.implementations.http.HTTPFileSystem":
-        from leafcube.store.remote import Http
+        from leafcube.store.http import Http
 
         backend = server = Http(filesystem, path)
         path = server.root
     elif kind == "s3fs.core.S3FileSystem":
-        from leafcube.store.remote import S3
+        from leafcube.store.s3 import S3
 
         backend, path = S3(filesystem), re.sub("^s3a?://", "", path)
     else:

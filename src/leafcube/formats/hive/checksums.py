@@ -13,7 +13,7 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.errors import FormatError
+from leafcube.errors import FormatError, blaming
 
 OWN_KEY = "leafcube"
 """Holds what is leafcube's alone: in the manifest, in each stamp, and in an array's attributes."""
@@ -59,7 +59,5 @@ def check_object(stamp: Mapping[str, Any], key: str, data: Stored | None, name: 
     """Hold a document or a sidecar against the stamp's checksum for its ``key``, if it has one."""
     listed = _own(stamp)
     if isinstance(listed, dict) and key in listed:
-        try:
+        with blaming(name):
             check(data, listed[key])
-        except FormatError as error:
-            raise FormatError(f"{name}: {error}") from None

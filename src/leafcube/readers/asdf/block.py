@@ -8,7 +8,7 @@ import numpy as np
 
 from leafcube import pool
 from leafcube._cache import Cache
-from leafcube.errors import FormatError
+from leafcube.errors import FormatError, blaming
 from leafcube.formats.asdf import codecs, layout
 from leafcube.formats.asdf.codecs import Chunk
 from leafcube.formats.asdf.layout import BlockHeader, Buffer
@@ -145,10 +145,8 @@ class Block:
                 enough = chunks and stop is not None and chunks[-1].stop >= stop
                 if enough and self._even and self._source.waits:
                     break
-                try:
+                with blaming(self._label):
                     chunks.append(codecs.next_chunk(header, chunks, self._source.peek))
-                except FormatError as error:
-                    raise FormatError(f"{self._label}: {error}") from None
                 self._even &= chunks[-1].size == chunks[0].size
             return list(chunks)
 
@@ -170,10 +168,8 @@ class Block:
         def decode(fetched: tuple[Chunk, Buffer, bool]) -> R:
             chunk, data, cached = fetched
             if not cached:
-                try:
+                with blaming(self._label):
                     data = codecs.decode(chunk, data)
-                except FormatError as error:
-                    raise FormatError(f"{self._label}: {error}") from None
                 cache.put((self._identity, chunk), data, chunk.size)
             return use(chunk, data)
 

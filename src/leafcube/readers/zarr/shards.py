@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.errors import FormatError
+from leafcube.errors import FormatError, blaming
 from leafcube.formats.compression import Buffer
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.chain import MAX_CHUNK_BYTES
@@ -161,10 +161,8 @@ class StoredChunks:
     def _open_in_hand(self, depth: int, shape: Shape, body: memoryview) -> _Shard:
         level = self._layout.levels[depth]
         if level.after:
-            try:
+            with blaming(self.name):
                 body = memoryview(self._layout.wrapping(depth, shape, self._limit).decode(body))
-            except FormatError as error:
-                raise FormatError(f"{self.name}: {error}") from None
         index = level.index(shape)
         data = body[-index.size :] if index.at_end else body[: index.size]
         return self._open(depth, shape, data, len(body), body=body)
