@@ -221,10 +221,11 @@ class GediL1b(Granule):
         if self.is_zagg:
             if self.l2a is not None and not options.keep_flagged:
                 middle, far = (top + bottom) / 2, f"over {_ZAGG_DEM_METRES} m from the DEM"
-                checks += [
+                zaggs = (
                     Check(_CLIPPED[::-1], lambda bins: bins <= 0, "saturated", flagged),
                     Check((gedi.DEM,), lambda z: abs(middle - z) <= _ZAGG_DEM_METRES, far, flagged),
-                ]
+                )
+                checks += [check._replace(if_missing="warn") for check in zaggs]
             if options.sensitivity:
                 checks += gedi.shot_checks(options, (), "")[-1:]
             return checks
