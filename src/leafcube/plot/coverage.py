@@ -11,16 +11,8 @@ from leafcube.analysis.coverage import Coverage
 from leafcube.cells import Indices, cell_size
 from leafcube.hive import Hive
 from leafcube.plot.pixels import Floats, Point, cells_under
-from leafcube.plot.scenes import (
-    CLICK_RADIUS,
-    LEAST_POINTS,
-    Legend,
-    Pick,
-    Picture,
-    Shown,
-    numbers_of,
-    texts_of,
-)
+from leafcube.plot.readouts import numbers_of, texts_of
+from leafcube.plot.scenes import CLICK_RADIUS, LEAST_POINTS, Legend, Pick, Picture, Shown
 from leafcube.plot.screen import Screen
 
 _MOST_OPENED = 16

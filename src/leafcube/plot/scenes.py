@@ -1,7 +1,6 @@
-"""What the interactive map shows of a result: a picture for any screen, and a pixel's values."""
+"""What the interactive map shows of a result: a picture for any screen, and what a click finds."""
 
 import functools
-import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -16,6 +15,7 @@ from leafcube.plot import common as common
 from leafcube.plot.frames import Frames
 from leafcube.plot.pixels import RADIUS, SHAPE, Floats, NativePixels, Point, Zones, pixels_of
 from leafcube.plot.profiles import with_profiles
+from leafcube.plot.readouts import numbers_of, texts_of, value_text, with_own_columns
 from leafcube.plot.rereading import Profiler
 from leafcube.plot.screen import Screen
 from leafcube.writers.maps import flattened
@@ -24,7 +24,6 @@ LEAST_POINTS = 4
 """A cell that is narrower on the screen is drawn larger than it is."""
 CLICK_RADIUS = 8
 _DOT_RADIUS = 2
-_LONGEST_TEXT = 200
 
 
 class Shown(NamedTuple):
@@ -116,37 +115,6 @@ def _image(values: Floats, under: Any, points: Any, small: Floats) -> Floats:
         around = _spread(counts * is_open)
         np.divide(_spread(sums * is_open), around, out=image, where=~known & (around > 0))
     return image
-
-
-def _text(value: float, attrs: dict[Any, Any], is_flag: bool) -> str:
-    if value != value:
-        return "no value"
-    if is_flag:
-        return "yes" if value else "no"
-    if 0 <= value < len(states := str(attrs.get("flag_meanings", "")).split()):
-        return states[int(value)].replace("_", " ")
-    unit = common.unit_of(attrs).removeprefix("count")
-    number = f"{value:,.0f}" if value % 1 == 0 else f"{value:,.2f}"
-    return f"{value:.3g} {unit}".strip() if 0 < abs(value) < 1 else f"{number} {unit}".strip()
-
-
-def _layers_of(pixel: xr.Dataset) -> xr.Dataset:
-    totals = {name: pixel[name].sum("z") for name in common.cubes_in(pixel)}
-    return flattened(pixel.assign(totals))
-
-
-def numbers_of(pixel: xr.Dataset) -> dict[str, Any]:
-    """Return the value of each variable and layer of a result of one pixel."""
-    return {str(name): layer.item() for name, layer in _layers_of(pixel).items()}
-
-
-def texts_of(pixel: xr.Dataset) -> list[tuple[str, str]]:
-    """Return the same as text, without the many layers of ``pavd``."""
-    return [
-        (str(name), _text(layer.item(), layer.attrs, str(name).endswith("_significant")))
-        for name, layer in _layers_of(pixel).items()
-        if not re.match(r"pavd_(\w+_)?\d", str(name))
-    ]
 
 
 def _borders(pixels: NDArray[np.int64]) -> NDArray[np.bool_]:
@@ -330,7 +298,7 @@ class ResultScene:
         heading = (
             f"Cell {cell}"
             if cell
-            else f"Pixel of {_text(round(self.metres, 2), {'units': 'm'}, False)}"
+            else f"Pixel of {value_text(round(self.metres, 2), {'units': 'm'}, False)}"
         )
         if (table := self._frames.table) is None:
             first = {"id": cell} if cell else {name: pixel[name].item() for name in ("y", "x")}
@@ -345,7 +313,7 @@ class ResultScene:
                 heading = f"Circle {label}, radius {pixel[RADIUS].item():g} m"
             elif "id" not in pixel.coords:
                 heading = f"Point {label}, in cell {cell}"
-            values = _with_own_columns(table, int(pixel["y"].item()), values)
+            values = with_own_columns(table, int(pixel["y"].item()), values)
         metres = float(self._pixels.sizes(np.array([at]))[0])
         return Pick(
             place, metres, row, heading, values, outlines=self._pixels.outlines(np.array([at]))
@@ -380,21 +348,3 @@ class ResultScene:
             if own:
                 pick.profile, pick.marks = own[0], {}
         return pick
-
-
-def _with_own_columns(
-    table: pd.DataFrame, row: int, values: list[tuple[str, str]]
-) -> list[tuple[str, str]]:
-    """Put the columns that are no metrics first, and give their text and whole numbers exactly."""
-    hidden = {getattr(table, "active_geometry_name", None), *table.attrs.get("variables", ())}
-    hidden |= {"lon", "lat", "id"} if table.attrs.get("rows") != "polygons" else set()
-    hidden |= {"time"} if "by" in table.attrs else set()
-    own = {
-        str(name): str(column.iloc[row])[:_LONGEST_TEXT]
-        for name, column in table.items()
-        if name not in hidden and column.dtype.kind != "f"
-    }
-    return [
-        *own.items(),
-        *(pair for pair in values if pair[0].removesuffix(" (column)") not in own),
-    ]

@@ -82,7 +82,7 @@ def read_nodes(file: IO[bytes], header: Any, nodes: Nodes, layers: Any, *, is_se
         file.seek(int(adjacent["offset"][0]))
         if stream.write(file.read(size := int(adjacent["size"].sum()))) < size:
             raise FormatError("it ends within a node of its octree")
-    layers_of, place = laz.Layers(settings := laz.settings_of(header)), 8
+    layers_of, place = laz.ChunkLayers(settings := laz.settings_of(header)), 8
     for chunk in chunks:
         if layers_of.chunk(stream.getbuffer()[place : place + chunk[1]]) != chunk:
             raise ValueError("its counts are not those of the octree")

@@ -20,7 +20,7 @@ _EXTRA_BYTES = 14
 """The type of item that has a layer for each byte."""
 
 
-class Chunk(NamedTuple):
+class ChunkSize(NamedTuple):
     points: int
     nbytes: int
 
@@ -35,7 +35,7 @@ def settings_of(header: Any) -> bytes:
     return settings
 
 
-def _table(file: IO[bytes], size: int, start: int, settings: bytes) -> list[Chunk]:
+def _table(file: IO[bytes], size: int, start: int, settings: bytes) -> list[ChunkSize]:
     """Return the table of chunks, or nothing if it is lost: one thread can do without it."""
     lazrs = _checks.optional_module("lazrs", "las", "Reading LAZ")
     place = int.from_bytes(bytes_at(file, start, 8), "little", signed=True)
@@ -49,13 +49,15 @@ def _table(file: IO[bytes], size: int, start: int, settings: bytes) -> list[Chun
     try:
         with decoding("its table of chunks is damaged"):
             file.seek(start)
-            chunks = list(map(Chunk._make, lazrs.read_chunk_table(file, lazrs.LazVlr(settings))))
+            chunks = list(
+                map(ChunkSize._make, lazrs.read_chunk_table(file, lazrs.LazVlr(settings)))
+            )
     except FormatError:
         return []
     return chunks if sum(chunk.nbytes for chunk in chunks) <= size else []
 
 
-class Layers:
+class ChunkLayers:
     """From point format 6 on, a chunk begins with a point, a count and the lengths of its layers.
 
     lazrs fills that much memory before it reads a layer, up to 4 GB for each.
@@ -69,19 +71,19 @@ class Layers:
         )
         self.head = struct.Struct(f"<{sum(n for _, n in items)}x{1 + self.count}I")
 
-    def chunk(self, data: bytes | memoryview) -> Chunk | None:
+    def chunk(self, data: bytes | memoryview) -> ChunkSize | None:
         """Return what a chunk that begins with ``data`` says of itself, or None if it is cut."""
         if len(data) < self.head.size:
             return None
         points, *lengths = self.head.unpack_from(data)
-        return Chunk(points, self.head.size + sum(lengths))
+        return ChunkSize(points, self.head.size + sum(lengths))
 
 
 def _check_layers(
-    stored: StoredObject, header: Any, settings: bytes, table: Sequence[Chunk]
+    stored: StoredObject, header: Any, settings: bytes, table: Sequence[ChunkSize]
 ) -> None:
     """Follow the chunks as the decoder will. Each must fit the file, and its row of the table."""
-    if not (layers := Layers(settings)).count:
+    if not (layers := ChunkLayers(settings)).count:
         return
     size, nbytes, place = stored.size(), layers.head.size, header.offset_to_point_data + 8
     starts = itertools.accumulate((chunk.nbytes for chunk in table), initial=place)
@@ -92,7 +94,7 @@ def _check_layers(
     (usual_points,), left = struct.unpack_from("<I", settings, 12), header.point_count
     while left > 0:
         own = layers.chunk(heads.get(place) or stored.read_upto(place, nbytes))
-        due = listed.get(place) or Chunk(usual_points, own.nbytes if own else 0)
+        due = listed.get(place) or ChunkSize(usual_points, own.nbytes if own else 0)
         if (
             own is None
             or own.nbytes != due.nbytes

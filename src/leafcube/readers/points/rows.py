@@ -16,7 +16,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from leafcube import pool
-from leafcube._warnings import warn
 from leafcube.errors import FormatError
 from leafcube.readers.points import clocks
 from leafcube.readers.points.columns import is_delta_time
@@ -37,6 +36,7 @@ from leafcube.readers.points.numbers import (
 from leafcube.readers.points.options import IsFill
 from leafcube.readers.points.tabular import Floats, beyond, within
 from leafcube.readers.points.time_columns import TimeColumn
+from leafcube.readers.points.totals import LABEL, Totals
 
 BLOCK_CHARACTERS = 2**22
 
@@ -44,9 +44,6 @@ _MARK = "\x1e"
 _MOST_SPARE_FIELDS = 32
 _UNCLOSED = "a quote is opened and not closed"
 _DEEPEST_INDENT = 32
-# A site lies within so much of another, in degrees or in a projection's units.
-_SURVEY_DEGREES, _SURVEY_UNITS = 1, 1e5
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 # Before 3.1, pandas rounds the last digit unless told otherwise.
 _EXACT = {"float_precision": "round_trip"} if pd.__version__.startswith(("2.", "3.0.")) else {}
 
@@ -109,11 +106,11 @@ class _Block:
         return np.asarray(letters.view("S3").ravel())
 
 
-class Rows:
+class RowReader:
     """Reads the wanted columns. ``sample`` is some of the first lines below the header."""
 
     def __init__(self, name: str, header: Header, sample: Sequence[str], dialect: Dialect) -> None:
-        self.name, self.header, self.dialect = name, header, dialect
+        self.header, self.dialect = header, dialect
         self.width = len(header.names)
         rows = [self._split(line) for line in sample]
         places = header.columns["lon"], header.columns["lat"]
@@ -127,9 +124,7 @@ class Rows:
         """How many rows were passed over as a spreadsheet's sums."""
         self._roles = {at: role for role, at in header.columns.items()}
         self._has_begun = False
-        self._site_names: set[str] = set()
-        # The sums of the positions so far, and as they stood at the last total.
-        self._sums, self._sums_at_total = np.zeros(2), np.zeros(2)
+        self._sums = Totals(name, in_degrees=bool(dialect.limits))
 
     def _split(self, line: str) -> list[str]:
         return split_line(line, self.header.separator)
@@ -269,44 +264,7 @@ class Rows:
         letters = block.first_letters()
         rows = np.flatnonzero((letters == b"tot") | (letters == b"sum") | (letters == b"gra"))
         cells = {row: self._split(block.text(row))[:1] for row in rows.tolist()}
-        return {row: cell[0] for row, cell in cells.items() if cell and _TOTAL.fullmatch(cell[0])}
-
-    def _is_last_total(self, block: _Block, row: int, label: str, places: Floats) -> bool:
-        """Judge a last row that has such a label and a valid position, but not the sums."""
-        if "total" not in label.lower():
-            warn(f"{self.name}: {block.error(row, repr(label))} holds no sums, so it is a point")
-            return False
-        reach = _SURVEY_DEGREES if self.dialect.limits else _SURVEY_UNITS
-        if (abs(places[:, :-1] - places[:, -1:]) < reach).all(axis=0).any() or places.shape[1] < 2:
-            raise block.error(row, f"{label!r} could be a site or a summary; rename or delete it")
-        return True
-
-    def _drop_totals(
-        self,
-        block: _Block,
-        totals: dict[int, str],
-        values: dict[str, Floats],
-        kept: NDArray[np.bool_],
-        is_last: bool,
-    ) -> None:
-        """Tell a spreadsheet's sums from a site of that name, among rows that have a position."""
-        places = np.stack([values["lon"], values["lat"]])
-        places = np.where(kept & np.isfinite(places), places, 0)
-        last_row = np.flatnonzero(kept).max(initial=-1) if is_last else -1
-        done, sums = 0, self._sums
-        for row, label in totals.items():
-            if not kept[row]:
-                continue
-            sums, done = sums + places[:, done:row].sum(axis=1), row
-            spans = (sums, sums - self._sums_at_total)
-            is_sum = any(span.any() and np.allclose(places[:, row], span, 1e-7) for span in spans)
-            if row == last_row and not is_sum and label not in self._site_names:
-                is_sum = self._is_last_total(block, row, label, places[:, kept])
-            if is_sum:
-                kept[row], done, self._sums_at_total = False, row + 1, sums
-            else:
-                self._site_names.add(label)
-        self._sums = sums + places[:, done:].sum(axis=1)
+        return {row: cell[0] for row, cell in cells.items() if cell and LABEL.fullmatch(cell[0])}
 
     def _kept(self, block: _Block, is_last: bool) -> tuple[dict[str, Floats], NDArray[np.bool_]]:
         values, faults = self._numbers(block.frame)
@@ -327,7 +285,7 @@ class Rows:
                 kept[row], first = True, min(first, row)
         self._has_begun |= bool(kept.any())
         if 0 not in self.header.columns.values():
-            self._drop_totals(block, totals, values, kept, is_last)
+            self._sums.drop(block.error, totals, values, kept, is_last)
         self.totals += sum(not kept[row] for row in totals)
         return values, kept
 

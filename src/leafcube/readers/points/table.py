@@ -99,7 +99,7 @@ class Table(Tabular):
                 options.threads,
                 with_cells,
             )
-            reader = rows.Rows(self.file.name, header, sample, dialect)
+            reader = rows.RowReader(self.file.name, header, sample, dialect)
             yield from reader.read("".join(sample), file)
         if reader.totals:
             self.tally.remark(f"rows of totals passed over: {reader.totals:,}")

@@ -34,14 +34,14 @@ _CELLS_WORTH_A_POINT = 16
 _POINTS_IN_HAND = 2**22
 
 
-class Tally(NamedTuple):
+class CellCounts(NamedTuple):
     """What some of a leaf's cells, by their ranks, add to ``count``."""
 
     ranks: Counts
     counts: Counts
 
     @classmethod
-    def joined(cls, parts: Sequence["Tally"]) -> Self:
+    def joined(cls, parts: Sequence["CellCounts"]) -> Self:
         empty = np.empty(0, np.int64)
         return cls(*(np.concatenate([empty, *(part[i] for part in parts)]) for i in (0, 1)))
 
@@ -54,7 +54,7 @@ class Tally(NamedTuple):
         )
 
     @classmethod
-    def of(cls, held: Owned, field: FieldRecord) -> "Tally":
+    def of(cls, held: Owned, field: FieldRecord) -> "CellCounts":
         """Shots say what they add to ``count``, and other points add what their digests show."""
         shots = held.receipts[held.receipts["count"] > 0]
         if not shots.size:
@@ -66,24 +66,24 @@ class Tally(NamedTuple):
         return cls.joined([others, cls(shots["cell"], shots["count"])]).summed()
 
     @classmethod
-    def stored(cls, stored: StoredField, field: FieldRecord) -> "Tally":
+    def stored(cls, stored: StoredField, field: FieldRecord) -> "CellCounts":
         chunks = (stored.read([slot]) for slot in sorted(stored.sizes()))
         return cls.joined([cls.of(held, field) for held in chunks if held is not None])
 
-    def negated(self) -> "Tally":
-        return Tally(self.ranks, -self.counts)
+    def negated(self) -> "CellCounts":
+        return CellCounts(self.ranks, -self.counts)
 
-    def common(self, other: "Tally") -> "Tally":
+    def common(self, other: "CellCounts") -> "CellCounts":
         """Return the lesser count of each cell that is in both."""
         ranks, own, theirs = np.intersect1d(self.ranks, other.ranks, return_indices=True)
-        return Tally(ranks, np.minimum(self.counts[own], other.counts[theirs]))
+        return CellCounts(ranks, np.minimum(self.counts[own], other.counts[theirs]))
 
-    def summed(self) -> "Tally":
+    def summed(self) -> "CellCounts":
         """Return each cell whose sum is above 0, once and ascending."""
         order = np.argsort(self.ranks, kind="stable")
         starts = boundaries(self.ranks[order])[:-1]
         counts = np.add.reduceat(self.counts[order], starts) if starts.size else self.counts
-        return Tally(self.ranks[order[starts]][counts > 0], counts[counts > 0])
+        return CellCounts(self.ranks[order[starts]][counts > 0], counts[counts > 0])
 
 
 class _Amount(NamedTuple):
@@ -98,8 +98,8 @@ class _Amount(NamedTuple):
 class _Done:
     """What became of one group of chunks."""
 
-    before: Tally
-    after: Tally = dataclasses.field(init=False)
+    before: CellCounts
+    after: CellCounts = dataclasses.field(init=False)
     chunks: dict[int, list[Chunk]] = dataclasses.field(default_factory=dict)
     owners: dict[int, bytes] = dataclasses.field(default_factory=dict)
     has_receipts: bool = False
@@ -116,8 +116,8 @@ class FieldWritten(NamedTuple):
     arrays: dict[str, EncodedArray]
     owners: bytes | None
     entries: list[Entry]
-    before: Tally
-    after: Tally
+    before: CellCounts
+    after: CellCounts
     has_changed: bool
     spared: int
     """How many of the offered points gave way to others of the same call, or to a newer release."""
@@ -219,14 +219,14 @@ class FieldWrite:
     def _encode(self, slots: range) -> _Done:
         plan, size = self.plan, self.orders.chunk_cells
         old = (self.old and self.old.read(slots)) or StoredField.nothing(self.field)
-        done, changed = _Done(Tally.of(old, self.field)), set[int]()
+        done, changed = _Done(CellCounts.of(old, self.field)), set[int]()
         if self.old is not None and (plan.dropped or plan.cuts):
             old, cells = self._reduced(old, done)
             changed = set(np.unique(cells // size).tolist())
         new = self._offered(slots, old, done)
         held = owned.with_points(old, new, self.entries, self.added, self._delta(old))
         runs, receipts = held.runs, held.receipts[np.argsort(held.receipts["cell"], kind="stable")]
-        done.after, done.has_receipts = Tally.of(held, self.field), bool(receipts.size)
+        done.after, done.has_receipts = CellCounts.of(held, self.field), bool(receipts.size)
         columns: list[NDArray[Any]] = [runs.pairs.astype(np.float32, copy=False)]
         columns += [] if runs.times is None else [runs.times]
         edges = np.arange(slots.start, slots.stop + 1) * size
@@ -337,8 +337,8 @@ class FieldWrite:
             {name: builder.finish() for name, builder in zip(self.formats, builders, strict=True)},
             owners.build_owners(elements, self.orders.leaf_chunks) if is_listed else None,
             entries,
-            Tally.joined([done.before for done in groups]),
-            Tally.joined([done.after for done in groups]),
+            CellCounts.joined([done.before for done in groups]),
+            CellCounts.joined([done.after for done in groups]),
             bool(self.plan.dropped)
             or any(done.has_lost for done in groups)
             or any(entry.number in self.added for entry in entries),

@@ -26,7 +26,7 @@ class Cut(NamedTuple):
     area: Area | None = None
 
 
-class Reading(NamedTuple):
+class EarlierReading(NamedTuple):
     """The stored entries that came from an added entry's file, and may share points with it."""
 
     numbers: list[int]
@@ -50,7 +50,7 @@ class Plan:
     """Entries of one family may have the same points, which must count once."""
     doubtful: set[int] = field(default_factory=set)
     """The added entries whose points an older hive format may have stored without their name."""
-    earlier_readings: dict[int, Reading] = field(default_factory=dict)
+    earlier_readings: dict[int, EarlierReading] = field(default_factory=dict)
     replaces: bool = False
     spared: int = 0
     """The points that were not added because a newer release has them."""
@@ -121,7 +121,7 @@ def _spelled(fingerprint: int) -> str:
 
 def _earlier_readings(
     kept: Sequence[Entry], added: Sequence[Entry], families: Sequence[int]
-) -> dict[int, Reading]:
+) -> dict[int, EarlierReading]:
     """Find the stored readings of each added entry's file that its family does not account for."""
     by_content, by_path, found = defaultdict(list), defaultdict(list), {}
     for old, family in zip(kept, families, strict=False):
@@ -137,11 +137,11 @@ def _earlier_readings(
             or (new.is_counted and old.filters != new.filters)
         ]
         if same:
-            found[new.number] = Reading(same, 0)
+            found[new.number] = EarlierReading(same, 0)
         elif new.location and new.content:  # the file may have been edited, or have grown
             edited = [old for old in by_path[new.location] if old.content != new.content]
             if least := min(new.points, sum(old.points for old in edited)):
-                found[new.number] = Reading([old.number for old in edited], least // 2)
+                found[new.number] = EarlierReading([old.number for old in edited], least // 2)
     return found
 
 

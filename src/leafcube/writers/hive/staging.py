@@ -26,7 +26,7 @@ _LEAST_GROUP, _LARGEST_GROUP, _WORTH_A_READ = 2**17, 2**21, 2**12
 _OF_NO_POINTS = Fingerprints(0, 0)
 
 
-class Piece(NamedTuple):
+class Spilled(NamedTuple):
     """Points of one leaf that lie together in the spill, in the order of their chunks."""
 
     columns: tuple[Column | None, ...]
@@ -40,7 +40,7 @@ class Share:
 
     source: int
     spill: Spill
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[Spilled] = field(default_factory=list)
     points: int = 0
     """Those that have a weight."""
     fingerprints: Fingerprints = _OF_NO_POINTS
@@ -54,7 +54,7 @@ class Share:
     def add(self, more: LeafPoints) -> None:
         points = more.points
         columns = tuple(None if c is None else self.spill.keep(c) for c in points.columns)
-        self.pieces.append(Piece(columns, more.chunks, more.offsets))
+        self.pieces.append(Spilled(columns, more.chunks, more.offsets))
         self.points += len(points) if points.counts is None else int((points.pairs[:, 1] > 0).sum())
         sums = zip(self.fingerprints, more.fingerprints, strict=True)
         self.fingerprints = Fingerprints(*((one + other) % 2**64 for one, other in sums))

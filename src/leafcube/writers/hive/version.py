@@ -19,7 +19,7 @@ from leafcube.formats.zarr.nodes import DOCUMENT, Document, dumped
 from leafcube.readers.hive.latitude import LATITUDES
 from leafcube.writers.cell_arrays import ArrayBuilder, EncodedArray
 from leafcube.writers.hive.arrays import dense_format, field_formats
-from leafcube.writers.hive.digests import FieldWrite, FieldWritten, Tally
+from leafcube.writers.hive.digests import CellCounts, FieldWrite, FieldWritten
 from leafcube.writers.hive.placing import LeafKey
 from leafcube.writers.hive.plan import Plan
 from leafcube.writers.hive.points import boundaries
@@ -49,7 +49,7 @@ class Version:
         self._sidecars: dict[str, bytes] = {}
         had = {} if old is None else old.entries
         is_shared = bool(had.keys() - plans.keys())
-        before, after = dict[str, Tally](), dict[str, Tally]()
+        before, after = dict[str, CellCounts](), dict[str, CellCounts]()
         for field in root.fields.values():
             if field.name in plans:
                 written = self._change(field, plans[field.name], threads, is_shared=is_shared)
@@ -62,8 +62,11 @@ class Version:
         partners = self._unchanged_partners(plans.keys())
         tallies = self._counted(after | partners)
         if is_shared:  # fields that stay have their share of ``count`` in the stored array alone
-            tallies += [self._stored_count(), *map(Tally.negated, self._counted(before | partners))]
-        self._tally = tallies[0] if len(tallies) == 1 else Tally.joined(tallies).summed()
+            tallies += [
+                self._stored_count(),
+                *map(CellCounts.negated, self._counted(before | partners)),
+            ]
+        self._tally = tallies[0] if len(tallies) == 1 else CellCounts.joined(tallies).summed()
         self._threads = threads
 
     def _change(
@@ -90,16 +93,16 @@ class Version:
         fields = self.root.fields.values()
         return [(field.name, ground) for field in fields if (ground := field.meaning.ground)]
 
-    def _unchanged_partners(self, changed: Set[str]) -> dict[str, Tally]:
+    def _unchanged_partners(self, changed: Set[str]) -> dict[str, CellCounts]:
         """Count the stored fields that make a pair with one of ``changed``."""
         old, fields = self._old, self.root.fields
         names = {name for pair in self._pairs() if not changed.isdisjoint(pair) for name in pair}
         if old is None:
             return {}
         stored = (names - changed) & old.entries.keys()
-        return {name: Tally.stored(old.field(fields[name]), fields[name]) for name in stored}
+        return {name: CellCounts.stored(old.field(fields[name]), fields[name]) for name in stored}
 
-    def _counted(self, tallies: Mapping[str, Tally]) -> list[Tally]:
+    def _counted(self, tallies: Mapping[str, CellCounts]) -> list[CellCounts]:
         """Return what some fields add to ``count``. A shot and its ground count once."""
         pairs = [(a, b) for a, b in self._pairs() if a in tallies and b in tallies]
         return [*tallies.values(), *(tallies[a].common(tallies[b]).negated() for a, b in pairs)]
@@ -112,14 +115,14 @@ class Version:
         if stored.owners:
             self._sidecars[owners_key(field.name)] = build_owners(stored.owners, chunks)
 
-    def _stored_count(self) -> Tally:
+    def _stored_count(self) -> CellCounts:
         assert self._old is not None
         count, parts = self._old.array("count", dense_format(self.root.orders, "count")), []
         for slot in sorted(count.bodies):
             values = count.values(slot)
             ranks = np.flatnonzero(values)
-            parts.append(Tally(ranks + slot * values.size, values[ranks].astype(np.int64)))
-        return Tally.joined(parts)
+            parts.append(CellCounts(ranks + slot * values.size, values[ranks].astype(np.int64)))
+        return CellCounts.joined(parts)
 
     def _dense(self, name: str) -> EncodedArray:
         """Return ``count`` or ``morton``. Both are 0 across the chunks that hold no point."""
