@@ -46,7 +46,7 @@ def test_distance_is_geodesic(start, end):
 def test_a_curtain_shows_the_photons_of_each_cell_that_the_line_crosses(forest):
     mesh = lc.plot.transect(forest.cube(FIELD, BBOX), START, END).collections[0]
     edges, heights = mesh.get_coordinates()[0, :, 0], mesh.get_coordinates()[:, 0, 1]
-    lon, lat, z = demo_photons()
+    lon, lat, z, *_ = demo_photons()
     cells = lc.morton.from_lonlat(lon, lat, 19)
     clear = np.flatnonzero(np.diff(edges) > 4)  # a shorter step may be a corner that is grazed
     crossed = lc.morton.from_lonlat(*_along(START, END, (edges[clear] + edges[clear + 1]) / 2), 19)

@@ -15,6 +15,7 @@ from leafcube.store import StorageOptions, StoreLike
 from leafcube.writers.hive import write_hive
 
 Floats = NDArray[np.float64]
+Tracks = NDArray[np.intp]
 
 _CENTRE = (-76.5527, 38.9032)
 _METRES_PER_DEGREE = (111_320 * np.cos(np.radians(_CENTRE[1])), 111_020)
@@ -24,6 +25,7 @@ _FOOTPRINT = 2.75
 # Each clearing is (east, north, half width, half height) in metres.
 _CLEARINGS = ((-850, 900, 330, 210), (760, -880, 240, 330), (-500, -1150, 200, 130))
 _YOUNG_STAND = (850, 950, 380, 300)
+_FIRST_PASS, _BETWEEN_PASSES = np.datetime64("2020-01-01"), np.timedelta64(5, "D")
 
 
 class DemoHive(NamedTuple):
@@ -33,6 +35,14 @@ class DemoHive(NamedTuple):
     bbox: tuple[float, float, float, float]
     """West, south, east and north of the scene."""
     leaves: tuple[str, ...]
+
+
+class _Returns(NamedTuple):
+    lon: Floats
+    lat: Floats
+    z: Floats
+    tracks: Tracks
+    flux: Floats | None = None
 
 
 def _lonlat(east: Floats, north: Floats) -> tuple[Floats, Floats]:
@@ -68,8 +78,8 @@ def demo_surfaces(lon: ArrayLike, lat: ArrayLike, scene: str = "plain") -> tuple
 
 def _shots(
     rng: np.random.Generator, heading: float, apart: float, step: float
-) -> tuple[Floats, Floats]:
-    """Return a shot every ``step`` metres on rising and falling tracks, ``apart`` metres apart."""
+) -> tuple[Floats, Floats, Tracks]:
+    """Return a shot every ``step`` metres on rising and falling tracks, and its track's number."""
     sine, cosine = np.sin(np.radians(heading)), np.cos(np.radians(heading))
     reach = _HALF_SIDE * (sine + cosine)
     across = np.tile(np.arange(-reach, reach, apart), (2, 1))[..., None]
@@ -78,25 +88,25 @@ def _shots(
     lean = np.array([sine, -sine])[:, None, None]
     east, north = across * cosine + along * lean, along * cosine - across * lean
     seen = _inside(east, north, (0, 0, int(_HALF_SIDE), int(_HALF_SIDE)))
-    return east[seen], north[seen]
+    return east[seen], north[seen], np.flatnonzero(seen) // seen.shape[-1]
 
 
-def demo_photons(seed: int = 0) -> tuple[Floats, Floats, Floats]:
-    """Return the longitude, latitude and height of about a million photons."""
+def demo_photons(seed: int = 0) -> _Returns:
+    """Return about a million photons."""
     rng = np.random.default_rng(seed)
-    east, north = _shots(rng, heading=5, apart=17, step=2.8)
+    east, north, tracks = _shots(rng, heading=5, apart=17, step=2.8)
     ground, canopy = _surfaces(east, north)
     shape = (3, east.size)  # photons to a shot
     in_crowns = canopy * np.cbrt(rng.random(shape))
     z = ground + np.where(rng.random(shape) < 0.65, in_crowns, 0) + rng.normal(0, 0.15, shape)
     lon, lat = _lonlat(east, north)
-    return np.repeat(lon, 3), np.repeat(lat, 3), z.T.reshape(-1)
+    return _Returns(lon.repeat(3), lat.repeat(3), z.T.reshape(-1), tracks.repeat(3))
 
 
-def _rugged_photons(seed: int) -> tuple[Floats, Floats, Floats]:
+def _rugged_photons(seed: int) -> _Returns:
     """Return a photon or none for each shot of a weak beam, and by day two of noise for each."""
     rng = np.random.default_rng(seed)
-    east, north = _shots(rng, heading=5, apart=150, step=0.7)
+    east, north, tracks = _shots(rng, heading=5, apart=150, step=0.7)
     ground, canopy = _surfaces(rng.normal(east, _FOOTPRINT), rng.normal(north, _FOOTPRINT), True)
     is_crown = rng.random(east.size) < 0.85
     z = ground + is_crown * canopy * np.cbrt(rng.random(east.size)) + rng.normal(0, 0.15, east.size)
@@ -104,13 +114,14 @@ def _rugged_photons(seed: int) -> tuple[Floats, Floats, Floats]:
     by_day = np.repeat(np.arange(east.size // 2), 2)  # the rising tracks
     noise = ground[by_day] + rng.uniform(-150, 150, by_day.size)
     shots = np.concatenate([seen, by_day])
-    return *_lonlat(east[shots], north[shots]), np.concatenate([z[seen], noise])
+    lon, lat = _lonlat(east[shots], north[shots])
+    return _Returns(lon, lat, np.concatenate([z[seen], noise]), tracks[shots])
 
 
-def _rugged_waveforms(seed: int) -> tuple[Floats, Floats, Floats, Floats]:
+def _rugged_waveforms(seed: int) -> _Returns:
     """Return the samples over three deviations of noise, with the ground smeared by its slope."""
     rng = np.random.default_rng(seed)
-    east, north = _shots(rng, heading=42, apart=150, step=60)
+    east, north, tracks = _shots(rng, heading=42, apart=150, step=60)
     ground, canopy = (surface[:, None] for surface in _surfaces(east, north, True))
     rises = (_surfaces(east + x, north + 1 - x, True)[0][:, None] - ground for x in (0, 1))
     width = np.hypot(1, 2 * _FOOTPRINT * np.hypot(*rises))
@@ -120,13 +131,14 @@ def _rugged_waveforms(seed: int) -> tuple[Floats, Floats, Floats, Floats]:
     flux += cover * np.exp(-0.5 * ((above - 0.65 * canopy) / depth) ** 2) / depth
     flux = 400 * flux + rng.normal(0, 2, flux.shape)
     shot, sample = np.nonzero(flux > 6)
-    return *_lonlat(east[shot], north[shot]), (ground + above)[shot, sample], flux[shot, sample]
+    lon, lat = _lonlat(east[shot], north[shot])
+    return _Returns(lon, lat, (ground + above)[shot, sample], tracks[shot], flux[shot, sample])
 
 
-def _waveforms(seed: int) -> tuple[Floats, Floats, Floats, Floats]:
+def _waveforms(seed: int) -> _Returns:
     """Return the position, height and flux of each sample that stands above the noise."""
     rng = np.random.default_rng(seed)
-    east, north = _shots(rng, heading=42, apart=40, step=60)
+    east, north, tracks = _shots(rng, heading=42, apart=40, step=60)
     ground, canopy = (surface[:, None] for surface in _surfaces(east, north))
     above = np.arange(-3, 33, 0.6) + rng.uniform(0, 0.6, ground.shape)
     cover, depth = np.minimum(canopy / 30, 0.7), 0.8 + 0.17 * canopy
@@ -134,7 +146,8 @@ def _waveforms(seed: int) -> tuple[Floats, Floats, Floats, Floats]:
     flux += cover * np.exp(-0.5 * ((above - 0.65 * canopy) / depth) ** 2) / depth
     flux *= 400 * rng.lognormal(0, 0.1, flux.shape)
     shot, sample = np.nonzero(flux > 2)
-    return *_lonlat(east[shot], north[shot]), (ground + above)[shot, sample], flux[shot, sample]
+    lon, lat = _lonlat(east[shot], north[shot])
+    return _Returns(lon, lat, (ground + above)[shot, sample], tracks[shot], flux[shot, sample])
 
 
 def write_demo_hive(
@@ -142,6 +155,7 @@ def write_demo_hive(
     *,
     sensor: str = "atl03",
     scene: str = "plain",
+    times: bool = False,
     seed: int = 0,
     if_exists: str = "error",
     storage_options: StorageOptions = None,
@@ -154,7 +168,8 @@ def write_demo_hive(
 
     The ``"plain"`` scene is kinder than any real one: gentle ground, photons in nearly every cell,
     and no noise. It suits cubes and tensors. The ``"rugged"`` one has slopes of up to 30°, tracks
-    150 m apart, a closed canopy and daylight noise. Judge heights on that one.
+    150 m apart, a closed canopy and daylight noise. Judge heights on that one. With ``times``,
+    each track is a pass with a date of its own, which ``interval=`` and ``by=`` need.
 
     Examples
     --------
@@ -168,13 +183,14 @@ def write_demo_hive(
     is_rugged = _checks.choice("scene", scene, ("plain", "rugged")) == "rugged"
     photons = _rugged_photons if is_rugged else demo_photons
     waveforms = _rugged_waveforms if is_rugged else _waveforms
-    lon, lat, z, weights = waveforms(seed) if is_gedi else (*photons(seed), None)
+    lon, lat, z, tracks, flux = (waveforms if is_gedi else photons)(seed)
     written = write_hive(
         root,
         lon,
         lat,
         z,
-        weights,
+        flux,
+        times=_FIRST_PASS + tracks * _BETWEEN_PASSES if times else None,
         field="rx_flux" if is_gedi else "h_tdigest",
         orders=(9, 12, 18) if is_gedi else (9, 13, 19),
         dataset=f"SYNTHETIC_{sensor.upper()}",

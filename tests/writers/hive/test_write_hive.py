@@ -233,3 +233,15 @@ def test_the_demo_hive_shows_its_scene(tmp_path, sensor, filled):
     assert np.median(np.abs(high - ground - canopy)) < 3
     assert (canopy == 0).any()
     assert canopy.max() > 20
+
+
+@pytest.mark.parametrize("sensor", ["atl03", "gedi"])
+def test_a_timed_demo_has_the_same_points_and_a_pass_for_each_track(sensor):
+    tables = []
+    for times in (False, True):
+        lc.write_demo_hive(store := {}, sensor=sensor, scene="rugged", times=times)
+        tables.append((hive := lc.open_hive(store)).cell_metrics(names=["weight", "p50"]))
+    assert tables[0].equals(tables[1])
+    # Tracks lie 150 m apart in two directions, so about eight cross a circle 600 m wide.
+    circle = hive.point_metrics(lon=[-76.5527], lat=[38.9032], names="n_passes", radius=300)
+    assert 7 <= circle.n_passes.item() <= 10
