@@ -33,7 +33,7 @@ def _catalog_of(root: StoreLike | Hive, **choices: Any) -> Catalog:
 class CubeDataset(Patches):
     """Square patches of a hive, all of one shape and bin size, for PyTorch's ``DataLoader``.
 
-    It needs no torch, pickles, and works in forked and spawned workers. Making one reads each
+    It does not need torch, and works in forked and spawned workers. Making one reads each
     leaf's coverage; digests are read when a patch is asked for. ``dataset[i]`` is a dict:
 
     - ``weight``: (side, side, n_bins), or (n_bins, side, side), with [0, 0] at the south corner.

@@ -46,9 +46,9 @@ __all__ = ["Hive", "HiveLeaf", "open_hive", "pair"]
 
 
 class Hive:
-    """One product of a morton-hive store, in some time windows. `open_hive` makes it; it pickles.
+    """A hive that `open_hive` has opened, in some of its time windows. It can be pickled.
 
-    Each method that reads takes at most one of three spellings of an area, and without one reads
+    Each method that reads takes an area by one of three arguments, and without one reads
     the whole hive. A cell is in the area if its centre is. An area with no data gives an empty
     result, and a warning that states the hive's extent.
 
@@ -391,7 +391,7 @@ class Hive:
         Parameters
         ----------
         field
-            As for any method, except that None asks for dense variables alone.
+            One t-digest field, several to pool, or None for dense variables alone.
         names
             Any of ``weight``, ``ground``, ``ground_error``, ``ground_quality``, ``top``,
             ``canopy_height``, ``cover`` (these are the default), ``pai``, ``pavd``, ``fhd``,
@@ -552,7 +552,7 @@ class Hive:
     ) -> "gpd.GeoDataFrame":
         """Return the polygons' own table, with its index, columns and CRS, and then the metrics.
 
-        ``polygons`` is anything that ``geometry`` takes, and they may overlap. They may stand first
+        ``polygons`` is anything that ``geometry`` takes, and they may overlap. They may come first
         if the field is left out. Each is a zone, as a pixel is, and one without data has NaN. Each
         chunk is read once. The other arguments are those of `pixel_metrics`. It needs geopandas.
 

@@ -13,17 +13,17 @@ from leafcube.cli.repeats import refuse_repeats
 from leafcube.cli.wording import with_flags
 from leafcube.store.stopping import unwinding_on_sigterm
 
-_COMMANDS = (
-    "demo",
-    "info",
-    "tensors",
-    "canopy",
-    "metrics",
-    "ingest",
-    "remove",
-    "overviews",
-    "validate",
-)
+_COMMANDS = {
+    "demo": "Write a small made-up hive, and a picture of its canopy.",
+    "info": "Describe a hive, a Zarr store or an ASDF file.",
+    "ingest": "Write granules, point clouds or tables into a hive.",
+    "remove": "Take granules or files out of a hive.",
+    "metrics": "Measure ground and canopy by pixel, cell, point or polygon.",
+    "canopy": "Map the ground and the canopy's height.",
+    "tensors": "Save a hive's heights in bins, as NumPy or Zarr arrays.",
+    "overviews": "Build a hive's pyramid, so that coarse maps read quickly.",
+    "validate": "Check a hive, a Zarr store or an ASDF file for damage.",
+}
 _EXPECTED = (ValueError, TypeError, LookupError, OverflowError, OSError, ImportError, MemoryError)
 
 
@@ -37,6 +37,7 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        command.short_help = _COMMANDS[cmd_name]
         return command
 
     def resolve_command(
@@ -72,4 +73,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="leafcube")
 def main() -> None:
-    """Height cubes from morton-hive leaves; checks and summaries of Zarr and ASDF."""
+    """Ground and canopy heights from ICESat-2, GEDI and airborne lidar."""

@@ -46,7 +46,7 @@ def explore(
     dots, so tracks show at every zoom. It needs the ``explore`` extra, and a running kernel to draw
     each view; a saved notebook keeps a still picture.
 
-    The map has two more traits. ``area`` is what was drawn with its box and polygon tools, as a
+    The map has two more attributes. ``area`` is what was drawn with its box and polygon tools, as a
     shapely geometry in degrees, for any ``geometry=``. ``picked`` is what was clicked, as a pandas
     Series: for a table, its own row. Each is None while there is none.
 
@@ -59,13 +59,13 @@ def explore(
         What to show first, by default as in `map`. For a hive, the field whose profile is shown.
     hive
         The hive that a result came from. A click then reads the profile of the very cells, period,
-        fields and datum behind the values, and rules ``ground`` and ``top`` across it.
+        fields and datum behind the values, and marks ``ground`` and ``top`` on it.
     basemap
         A name from xyzservices, such as ``"Esri.WorldImagery"``, a tile provider, or a URL with
         ``{z}``, ``{x}`` and ``{y}``. None fetches nothing. Data beyond 85° is drawn round its
         pole, without one.
     height
-        Of the map, in the screen's points.
+        The map's height on the page, in CSS pixels.
     title, label, cmap, norm, vmin, vmax, alpha
         As for `map`. The label and the limits are for the first variable.
 

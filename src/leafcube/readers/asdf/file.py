@@ -24,7 +24,7 @@ _HEADINGS = ("path", "shape", "dtype", "storage", "compression")
 
 
 class AsdfFile:
-    """What :func:`open_asdf` returns. It pickles as its address, and prints its arrays."""
+    """What :func:`open_asdf` returns. Printing it lists its arrays. A pickle holds its address."""
 
     def __init__(self, location: Store, **options: Any) -> None:
         self._options = options

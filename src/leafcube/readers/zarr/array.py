@@ -52,7 +52,7 @@ class Indexer:
 class ZarrArray:
     """A read-only Zarr array; :func:`open_array` makes one.
 
-    Index it as a NumPy array. It pickles as its address, and threads may share it.
+    Index it as a NumPy array. Threads may share it, and a pickle holds only its address.
 
     Attributes
     ----------

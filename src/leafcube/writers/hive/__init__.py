@@ -103,7 +103,7 @@ def write_hive(
     lon, lat, z, weights
         Arrays of one shape: WGS84 degrees, metres, and a weight that is 1 by default. Points that
         are masked, not finite or of weight 0 are dropped, with a warning that counts them.
-        In place of ``lon`` may stand an iterable of batches of any total size, each a tuple
+        ``lon`` may instead be an iterable of batches of any total size, each a tuple
         ``(lon, lat, z[, weights[, times]])``, or a mapping or a table with those names.
     times
         Each point's UTC time, or one for all: ``datetime64``, ISO strings or datetimes.
@@ -124,7 +124,7 @@ def write_hive(
         Roughly the most centroids in a digest. A cell with fewer points keeps each, as float32.
         By default it is the field's own, or 4096. Another becomes the field's own.
     if_exists
-        For a leaf that has ``field`` already: ``"error"``, ``"append"`` or ``"replace"``. The
+        If a leaf has other points in ``field``: ``"error"``, ``"append"`` or ``"replace"``. The
         last replaces ``source`` alone, or without one the whole field in each leaf that changes.
     weight_kind
         ``"counts"`` or ``"flux"``. By default, whole weights are counts and others flux.
