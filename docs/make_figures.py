@@ -28,6 +28,16 @@ def canopy_map(_):
     return figure
 
 
+def error_bars(_):
+    figure = new_figure(10, 3.8)
+    lc.write_demo_hive(store := {}, scene="rugged", times=True)
+    heights = lc.open_hive(store).pixel_metrics(pixel_size=250, interval=0.95)
+    left, right = figure.subplots(1, 2)
+    lc.plot.map(heights, "canopy_height", ax=left, cmap="YlGn")
+    lc.plot.map(heights, "canopy_height_se", ax=right, cmap="Oranges", label="Standard error (m)")
+    return figure
+
+
 def sections(hive):
     cube, figure = hive.cube(FIELD, bbox=BBOX), new_figure(11, 3.6)
     left, right = figure.subplots(1, 2, width_ratios=(3, 1))
@@ -108,9 +118,9 @@ def main(folder=IMAGES):
     with tempfile.TemporaryDirectory() as scratch:
         lc.write_demo_hive(scratch)
         hive = lc.open_hive(scratch)
-        for draw in (canopy_map, sections, grids, concepts):
+        for draw in (canopy_map, error_bars, sections, grids, concepts):
             draw(hive).savefig(picture := io.BytesIO(), format="png", bbox_inches="tight")
-            small = Image.open(picture).convert("RGB").quantize(256, dither=Image.Dither.NONE)
+            small = Image.open(picture).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
             small.save(folder / f"{draw.__name__}.png", optimize=True)
 
 
