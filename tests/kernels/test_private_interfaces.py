@@ -1,4 +1,4 @@
-"""Numba's private cache file is in use, and kernels still work once it is gone."""
+"""Numba's private cache file is in use, and kernels still work once a private name is gone."""
 
 import subprocess
 import sys
@@ -11,6 +11,7 @@ import pytest
     [
         ("", [".nbc"]),
         ("del numba.core.caching.IndexDataCacheFile._load_data", []),
+        ("del numba.core.codegen.JITCodeLibrary", [".nbc"]),
     ],
 )
 def test_each_variant_has_its_own_cache_file_or_else_none(tmp_path, monkeypatch, change, cached):

@@ -4,6 +4,7 @@ A kernel is serial, releases the GIL, allocates nothing and checks each index th
 data. Numba's cache watches only a function's own file, so a kernel calls none in another file.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -19,6 +20,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 """Without Numba's runtime, nothing can be allocated and no references to arrays are counted."""
 
+with contextlib.suppress(ImportError, AttributeError):  # Numba's own compiler is only slower
+    from leafcube.kernels.pipeline import Compiler
+
+    _OPTIONS["pipeline_class"] = Compiler
+
 compiling.listen()
 
 
@@ -28,7 +34,7 @@ def kernel(function: F, *, nogil: bool = True) -> F:
     A private one is only compiled into the kernels that call it, once for all constant arguments.
     """
     if function.__name__.startswith("_"):
-        return register_jitable(**_OPTIONS)(function)
+        return register_jitable(forceinline=False, **_OPTIONS)(function)
     compiler = numba.njit(nogil=nogil, **_OPTIONS)
     compiled = compiler(function)
     return cast(F, compiled if cache.enable(compiled) else compiler(function))
