@@ -2,10 +2,11 @@
 
     python -m benchmarks.accuracy_waveforms [--leave-out]
 
-It reads ``lidar/`` in the outside test data, and needs h5py.
+It reads ``lidar/`` in the outside test data, and needs h5py, laspy, rasterio and SciPy.
 """
 
 import argparse
+import functools
 import warnings
 from unittest import mock
 
@@ -13,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 import leafcube as lc
-from benchmarks import harness, train_waveforms
-from benchmarks.train_waveforms import CLIPS, GRANULES, SPACING
+from benchmarks import harness, simulated_waveforms, train_waveforms
+from benchmarks.simulated_waveforms import CLIPS, GRANULES, SPACING, SURVEYS
 from leafcube.analysis.ground import waveforms
 
 METRICS = [
@@ -27,6 +28,14 @@ METRICS = [
     "pavd",
     "fhd",
 ]
+FOLDS = (
+    ("Topography", "Cerrado"),
+    ("bcts_1", "bcts_2", "Redwood"),
+    ("Megaplot",),
+    ("Wellington", "autzen_trim"),
+)
+"""The sites that are left out of training together. The two tiles of bcts lie side by side."""
+SIMULATED = 6000
 
 
 def _ids(lon, lat):
@@ -38,7 +47,7 @@ def _measured(store):
 
 
 def _shots(site, product, columns):
-    beams = train_waveforms.beams(site, product).values()
+    beams = simulated_waveforms.beams(site, product).values()
     found = {
         name: list(np.concatenate([beam[dataset][:] for beam in beams]))
         for name, dataset in ({"shot": "shot_number"} | columns).items()
@@ -48,7 +57,8 @@ def _shots(site, product, columns):
 
 def gedi(site, **options):
     """Return a row for each shot that is ingested: its metrics, and NASA's as ``true_*``."""
-    lc.ingest([train_waveforms.granule(site, p) for p in ("1_B", "2_A")], store := {}, **options)
+    files = [simulated_waveforms.granule(site, product) for product in ("1_B", "2_A")]
+    lc.ingest(files, store := {}, **options)
     places = "2_A", {"x": "lon_lowestmode", "y": "lat_lowestmode"}
     if options.get("clip_sigma") == "zagg":
         places = "1_B", {"x": "geolocation/longitude_bin0", "y": "geolocation/latitude_bin0"}
@@ -75,6 +85,38 @@ def neon(clip=CLIPS[0]):
     lc.write_hive(store := {}, *points, samples[kept], field="rx_flux", orders=(9, 12, 18))
     shots = shots.set_index(_ids(shots.lon, shots.lat)).drop(columns=["lon", "lat"])
     return shots.join(_measured(store))
+
+
+@functools.cache
+def _simulated_hive(survey):
+    rng = np.random.default_rng(0)  # no seed of the training's gives these shots
+    cells = list(simulated_waveforms.simulated(rng, survey, round(SIMULATED * SURVEYS[survey])))
+    digests = [simulated_waveforms.digest(shots, CLIPS[0]) for shots in cells]
+    lon, lat = np.zeros(len(cells)), 0.001 * np.arange(len(cells))
+    places = (own.repeat([means.size for means, _ in digests]) for own in (lon, lat))
+    points = map(np.concatenate, zip(*digests, strict=True))
+    lc.write_hive(store := {}, *places, *points, field="rx_flux", orders=(9, 12, 18))
+    truth = {"true_ground": 0.0, "true_height": [shots[0].canopy for shots in cells]}
+    return store, pd.DataFrame(truth, _ids(lon, lat))
+
+
+def simulated(survey):
+    """Return a row for each cell of simulated shots: its metrics, and the truth as ``true_*``."""
+    store, truth = _simulated_hive(survey)
+    return truth.join(_measured(store))
+
+
+def nothing_below(site, shots):
+    """Return the shots whose whole waveform has only noise from 8 m under NASA's ground down.
+
+    There no 6 m of samples average one stated deviation, which is four times their own.
+    """
+    grounds = [
+        shot.ground
+        for shot in simulated_waveforms.measured(site)
+        if np.convolve(shot.samples * (shot.heights < shot.ground - 8), np.ones(40)).max() < 40
+    ]
+    return shots[shots.true_ground.isin(grounds)]
 
 
 def errors(values, truth):
@@ -107,14 +149,13 @@ def _height_row(name, shots):
         f"{shots.canopy_height.notna().mean():.0%}",
         figures(shots.ground, shots.true_ground),
         figures(shots.canopy_height, shots.true_height),
-        f"{held(shots):.0%}",
-        f"{shots.ground_error.median():.1f}",
+        f"{held(shots):.0%}; {shots.ground_error.median():.1f}",
     )
 
 
 def _nasa_row(name, shots):
     ground = figures(shots.nasa_ground, shots.true_ground)
-    return name, len(shots), "100%", ground, figures(shots.nasa_height, shots.true_height), "", ""
+    return name, len(shots), "100%", ground, figures(shots.nasa_height, shots.true_height), ""
 
 
 def _rank_row(name, shots):
@@ -135,32 +176,45 @@ def _plants_row(name, shots):
 
 
 def _granules(site):
-    clipped = {"Redwood, zagg's clip": gedi(site, clip_sigma="zagg")} if site == "Redwood" else {}
-    return {site: gedi(site)} | clipped
+    found = {site: gedi(site)}
+    if site == "Redwood":
+        found["Redwood, nothing below"] = nothing_below(site, found[site])
+        found["Redwood, zagg's clip"] = gedi(site, clip_sigma="zagg")
+    return found
 
 
-def _left_out():
-    """Yield each site's shots, measured by a network that was trained without them."""
-    others = [[other for other in GRANULES if other != site] for site in GRANULES]
-    for site, weights in zip(GRANULES, train_waveforms.networks(others), strict=True):
+def left_out():
+    """Return each site's shots, measured by a network that was trained without them."""
+    found = {}
+    for fold in FOLDS:
+        weights = train_waveforms.network([s for s in train_waveforms.SITES if s not in fold])
         weights.flags.writeable = False  # as the shipped ones are, or the kernel compiles again
-        with mock.patch.object(waveforms, "_network", return_value=weights):
-            sites = _granules(site)
-        yield from ((f"{name}, left out", shots) for name, shots in sites.items())
+        with mock.patch.object(waveforms, "_weights", return_value=weights):
+            for site in fold:
+                found |= _granules(site) if site in GRANULES else {site: simulated(site)}
+    return found
 
 
 def main(*, leave_out=False):
     warnings.simplefilter("ignore", UserWarning)
     airborne = {"NEON": neon(), "NEON, zagg's clip": neon(CLIPS[1])}
     granules = {name: shots for site in GRANULES for name, shots in _granules(site).items()}
-    sites = airborne | granules | dict(_left_out() if leave_out else ())
+    sites = airborne | {"Simulated": pd.concat(map(simulated, SURVEYS))} | granules
     rows = [_height_row(*site) for site in sites.items()]
     rows.insert(len(airborne), _nasa_row("NEON, NASA's L2A", airborne["NEON"]))
-    header = "Site", "Shots", "With a value", "Ground", "Canopy height"
-    table((*header, "Within `ground_error`", "Its median"), rows)
-    ranked = (_rank_row(*site) for site in (airborne | granules).items())
+    header = "Site", "Shots", "With a value", "Ground", "Canopy height", "Within; median error"
+    table(header, rows)
+    ranked = (_rank_row(*site) for site in sites.items())
     table(("Site", "Least quarter", "Second", "Third", "Greatest"), ranked)
     table(("Site", "Cover", "PAI", "PAVD", "FHD"), (_plants_row(*s) for s in granules.items()))
+    if leave_out:
+        table(("Left out", *header[1:]), left_out_rows(left_out()))
+
+
+def left_out_rows(sites):
+    pooled = {"Simulated": SURVEYS, "All": (*SURVEYS, *GRANULES)}
+    sites |= {name: pd.concat([sites[site] for site in own]) for name, own in pooled.items()}
+    return [_height_row(*site) for site in sites.items()]
 
 
 if __name__ == "__main__":

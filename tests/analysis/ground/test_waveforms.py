@@ -10,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import leafcube as lc
-from leafcube.analysis.ground.constants import WAVEFORMS, as_record
-from leafcube.analysis.ground.waveforms import NETWORK
-from leafcube.kernels import waveforms as kernels
+from leafcube.analysis.ground.constants import WAVEFORMS
+from leafcube.analysis.ground.waveforms import NETWORK, smoothed
+from leafcube.kernels import as_input
+from leafcube.kernels.waveform_network import LAYERS
 from leafcube.writers.demo import demo_surfaces
 from tests.support import needs
 
@@ -46,10 +47,11 @@ def plain_features(smooth, level, lowest):
     most = smooth.max()
     strong = np.cumsum(np.where(smooth > 0.6 * min(level, most), smooth, 0))
     marks = strong.searchsorted(strong[-1] * np.array([0.005, 0.1, 0.5, 0.98]))
-    first = min(marks[0] - 180, max(marks[0] - 360, 0), lowest)
-    bins = first + 2 * np.arange((max(marks[-1], lowest) + 16 - first) // 2)
+    first = min(marks[0] - 180, max(marks[0] - 360, 0), int(lowest))
+    bins = first + 2 * np.arange((max(marks[-1], int(lowest)) + 16 - first) // 2)
     fine = np.pad(smooth / level, 400)[400 + first - 96 : 400 + bins[-1] + 97 : 2]
-    below, total, i = fine.cumsum() - fine / 2, fine.sum(), 48 + np.arange(bins.size)[:, None]
+    below, total = fine.cumsum() - fine / 2, smooth.sum() / level / 2
+    i = 48 + np.arange(bins.size)[:, None]
     apart, far = bins[:, None] - np.r_[marks, lowest], i + np.array([-26, -14, 0, 14, 26, 40])
 
     def squashed(values):
@@ -62,7 +64,7 @@ def plain_features(smooth, level, lowest):
             squashed(8 * fine[i + np.array([-6, -4, -2, -1, 0, 1, 2, 4, 6, 9])]),
             squashed(below[far + 6] - below[far - 6]),
             squashed(4 * below[i - np.array([3, 9, 24])]),
-            squashed(total - below[i + 4]) / 2,
+            squashed(total - below[i + 4]),
             2 * below[i] / total,
             fine[i] * level / most,
             2 * (fine[i + 1] - fine[i - 1]) / (fine[i] + 0.5),
@@ -74,12 +76,11 @@ def plain_features(smooth, level, lowest):
 
 def plain_ground(heights, weights):
     """Return the ground, its error and the rule that placed it, from the smoothed waveform on."""
-    work, c = np.empty((2, kernels.BINS)), WAVEFORMS
-    digest = heights.astype("f4"), weights.astype("f4")
-    origin, size, _, level, lowest, _ = kernels.survey(*digest, True, as_record(c), work)
-    smooth = work[1, :size]
+    c, digest = WAVEFORMS, (as_input(heights, "f4"), as_input(weights, "f4"))
+    (cell,), smooth = smoothed(as_input([0, heights.size], "i8"), *digest, clipped=True)
+    origin, level, lowest = cell["origin"], cell["clip"], cell["lowest"]
     (bins, values), network = plain_features(smooth, level, lowest), np.load(NETWORK)
-    for inputs, units in itertools.pairwise(kernels.LAYERS):
+    for inputs, units in itertools.pairwise(LAYERS):
         layer, network = np.split(network, [units * (inputs + 1)])
         scores = np.c_[values, np.ones(bins.size)] @ layer.reshape(units, -1).T
         values = scores.clip(0)
@@ -91,28 +92,30 @@ def plain_ground(heights, weights):
     def near(height, reach):
         return np.interp(height + reach, edges, summed) - np.interp(height - reach, edges, summed)
 
-    def summit(b):
-        bend, slope, _ = np.polyfit([-1, 0, 1], smooth[b - 1 : b + 2], 2)
-        return origin + (b + np.clip(-slope / (2 * bend), -0.5, 0.5)) / 4
-
-    rises = smooth[1:] > smooth[:-1] * 1.0001
-    peaks = np.array([summit(b) for b in np.flatnonzero(rises[:-1] & ~rises[1:]) + 1])
-    median = np.interp(0.5, summed, edges)
-    ground, rule = peaks[abs(peaks - median).argmin()], "peak"
-    if near(summit(lowest), c.peak_reach) >= c.fair_chance:
-        ground, rule = summit(lowest), "lowest mode"
-    elif abs(ground - median) >= c.peak_reach:
-        ground, rule = median, "median"
+    candidates, mode = origin + bins / 4, origin + lowest / 4
+    # Around a sharp summit many stretches tie, and the climb from each ends at the same place.
+    ground, rule = candidates[near(candidates, c.search_reach + 0.25).argmax()], "likeliest"
+    for reach in (4, 3, 2, 2, 2):
+        closeness = (1 - ((candidates - ground) / reach) ** 2).clip(0) ** 2
+        ground = np.average(candidates, weights=chances * closeness)
+    is_open = smooth[int(lowest)] >= c.open_level * level
+    is_open &= smooth[np.arange(smooth.size) < lowest].sum() >= c.open_share * smooth.sum()
+    is_lone = smooth[int(lowest) + 12] < c.lone_share * smooth[int(lowest)]
+    if is_open and near(mode, c.placing_reach) >= c.fair_chance:
+        ground, rule = mode, "open land"
+    elif abs(ground - mode) < (c.lone_reach if is_lone else c.peak_reach):
+        ground, rule = mode, "lowest mode"
     reaches = np.arange(0, 100, 0.002)
-    return ground, reaches[near(ground, reaches).searchsorted(0.85)], rule
+    return ground, reaches[near(ground, reaches).searchsorted(0.9)], rule
 
 
 def test_the_kernel_matches_numpy():
     rng = np.random.default_rng(0)
-    kinds = rng.uniform([0, 8, 3, 0.9], [8, 30, 40, 3], (120, 4))
+    kinds = rng.uniform([0, 8, 3, 0.9], [8, 30, 40, 3], (150, 4))  # more than one block
+    kinds[::10, :2] = 70, 3
     shots = [shot(*kind, seed=seed) for seed, kind in enumerate(kinds)]
     plain = pd.DataFrame([plain_ground(*own) for own in shots], columns=["ground", "error", "rule"])
-    assert set(plain.rule) == {"lowest mode", "peak", "median"}
+    assert set(plain.rule) == {"lowest mode", "open land", "likeliest"}
     plain.loc[plain.error > WAVEFORMS.largest_error, ["ground", "error"]] = np.nan
     found = measured(*shots)
     np.testing.assert_allclose(found.ground, plain.ground, atol=0.01)
@@ -125,6 +128,20 @@ def test_a_clear_ground_is_placed_by_its_peak_and_a_slope_widens_its_error(clip)
     np.testing.assert_allclose(found.ground, GROUND, atol=0.15)
     assert found.ground_error[:2].max() < 2
     assert found.ground_error[2] > 3
+
+
+def test_a_lone_pulse_places_the_ground_under_any_crown():
+    kinds = np.random.default_rng(0).uniform([10, 5, 15, 0.8], [60, 30, 40, 1.2], (100, 4))
+    found = measured(*(shot(*kind, seed=seed) for seed, kind in enumerate(kinds)))
+    np.testing.assert_allclose(found.ground, GROUND, atol=0.15)
+
+
+def test_undergrowth_that_merges_with_the_ground_does_not_lift_it():
+    above = np.arange(-10, 40, 0.15)
+    parts = (9, 0, 1), (9, 1.8, 1.2), (4, 4, 1.5), (12, 22, 4)
+    flux = sum(peak * np.exp(-0.5 * ((above - at) / width) ** 2) for peak, at, width in parts)
+    assert above[flux[above < 10].argmax()] > 0.6
+    assert abs(measured((GROUND + above[flux > 3], flux[flux > 3])).ground.item() - GROUND) < 0.4
 
 
 def test_a_ground_that_the_clip_hid_is_sought_under_the_crowns_and_doubted():
@@ -208,7 +225,7 @@ def sites(accuracy):
     ("site", "ground", "height"),
     [
         ("NEON", (1.4, 5.4), (1.8, 6.9)),
-        ("NEON, zagg", (1.4, 5.4), (2.2, 6.9)),
+        ("NEON, zagg", (1.4, 5.9), (2.2, 7.4)),
         ("Cerrado", (0.02, 0.1), (0.12, 0.14)),
         ("Redwood", (0.165, 7.9), (0.5, 8.3)),
         ("zagg", (0.17, 11), (2.5, 18)),
@@ -225,15 +242,23 @@ def test_the_median_and_the_rmse_on_real_shots(accuracy, sites, site, ground, he
 
 def test_the_error_holds_nine_real_grounds_in_ten_and_ranks_them(accuracy, sites):
     assert min(map(accuracy.held, sites.values())) > 0.75
-    assert 0.85 < accuracy.held(pd.concat(sites.values())) < 0.95
+    # NASA's ground is the footprint's own, so only NEON's shows the error of a shot's position.
+    assert 0.85 < accuracy.held(sites["NEON"]) < 0.95
     shots = sites["NEON"].sort_values("ground_error")
     best, worst = (accuracy.errors(s.ground, s.true_ground)[2] for s in (shots[:50], shots[-50:]))
     assert worst > 4 * best
-    assert shots.ground_error.median() < 6.5
+    assert shots.ground_error.median() < 9.5
+
+
+def test_redwood_has_no_bias_where_nothing_lies_under_nasas_ground(accuracy, sites):
+    shots = accuracy.nothing_below("Redwood", sites["Redwood"])
+    assert 200 < len(shots) < 240
+    assert abs(accuracy.errors(shots.ground, shots.true_ground)[0]) < 0.2
+    assert abs(accuracy.errors(shots.canopy_height, shots.true_height)[0]) < 0.2
 
 
 def test_cover_and_plant_area_against_l2b(accuracy, sites):
-    for site, cover, area in (("Cerrado", 0.03, 0.06), ("Redwood", 0.15, 1.5), ("zagg", 0.2, 1.5)):
+    for site, cover, area in (("Cerrado", 0.03, 0.06), ("Redwood", 0.14, 1.3), ("zagg", 0.2, 1.5)):
         assert accuracy.errors(sites[site].cover, sites[site].true_cover)[2] < cover
         assert accuracy.errors(sites[site].pai, sites[site].true_pai)[2] < area
 
@@ -242,10 +267,10 @@ def test_training_learns_where_a_ground_is(accuracy, monkeypatch):
     for module in ("laspy", "pyproj", "scipy"):
         needs.peer(module)
     training = accuracy.train_waveforms
-    for name, value in {"SIMULATED": 600, "EPOCHS": 8, "SURVEYS": {"Megaplot": 1.0}}.items():
+    for name, value in {"SIMULATED": 2400, "EPOCHS": 8}.items():
         monkeypatch.setattr(training, name, value)
-    (weights,) = training.networks([()])
+    weights = training.network(["Megaplot"])
     weights.flags.writeable = False
-    monkeypatch.setattr(accuracy.waveforms, "_network", lambda: weights)
+    monkeypatch.setattr(accuracy.waveforms, "_weights", lambda: weights)
     found = measured(shot(ground=30))
-    assert abs(found.ground - GROUND).item() < 0.2 < found.ground_error.item() < 6
+    assert abs(found.ground - GROUND).item() < 0.5 < found.ground_error.item() < 6

@@ -158,8 +158,14 @@ class WaveformConstants:
     mode_level: float = 0.9  # the lowest mode reaches this share of the noise
     mode_share: float = 0.1  # and this share of all in the 12 m above it
     second_weight: float = 0.75  # in the chances, of the score that learnt from real shots
-    peak_reach: float = 1.0  # a peak takes the chances, or the median, that lie this near to it
-    fair_chance: float = 0.2  # with this chance or more, the lowest mode is the ground
+    search_reach: float = 3.0  # the ground is sought where the most chances lie this near
+    placing_reach: float = 2.0  # and is the weighted mean of those that lie this near to it
+    peak_reach: float = 0.25  # the lowest mode takes a ground that lies this near to it
+    lone_reach: float = 0.75  # or this near, if it is a lone pulse
+    lone_share: float = 0.25  # which falls under this share of its peak 3 m higher up
+    open_level: float = 12.0  # on open land the lowest mode is this many times the clip
+    open_share: float = 0.3  # and has this share of the flux under it
+    fair_chance: float = 0.1  # there it is the ground, with this chance within placing_reach
     largest_error: float = 40.0  # with a larger error there is no ground
     signal_depth: float = 10.0  # the signal reaches this far below the ground
     top_level: float = 0.65  # and ends where it last has this share of the noise
