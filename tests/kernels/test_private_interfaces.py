@@ -22,3 +22,14 @@ def test_each_variant_has_its_own_cache_file_or_else_none(tmp_path, monkeypatch,
     )
     assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == "42\n"
     assert [path.suffix for path in tmp_path.rglob("*.nb?")] == cached
+
+
+def test_a_change_to_an_imported_kernel_outdates_its_callers(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    start = "from leafcube.kernels import kernel\n@kernel\n"
+    (tmp_path / "script.py").write_text(
+        f"from inner import number\n{start}def outer():\n    return number()\nprint(outer())"
+    )
+    for number in (1, 22):
+        (tmp_path / "inner.py").write_text(f"{start}def number():\n    return {number}")
+        assert int(subprocess.check_output([sys.executable, tmp_path / "script.py"])) == number

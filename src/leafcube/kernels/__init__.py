@@ -1,7 +1,7 @@
 """Every compiled function, and the one decorator that compiles them.
 
 A kernel is serial, releases the GIL, allocates nothing and checks each index that came from
-data. Numba's cache watches only a function's own file, so a kernel calls none in another file.
+data. The cache watches a kernel's own file and those of the public kernels that it imports by name.
 """
 
 import contextlib

@@ -16,10 +16,10 @@ import numba
 class _FilePerVariant:
     """Stands in for Numba's indexed cache file, and borrows its atomic reads and writes."""
 
-    def __init__(self, indexed: Any) -> None:
+    def __init__(self, indexed: Any, imported: list["_FilePerVariant"]) -> None:
         self._load, self._save = indexed._load_data, indexed._save_data
         self._stem = indexed._index_name.removesuffix(".nbi")
-        self._source = repr(indexed._source_stamp)
+        self._source: str = repr(indexed._source_stamp) + "".join(x._source for x in imported)
 
     def _name(self, key: Any) -> str:
         digest = hashlib.sha256(f"{numba.__version__} {key}".encode()).hexdigest()
@@ -41,7 +41,13 @@ def enable(dispatcher: Any) -> bool:
     """Cache what ``dispatcher`` compiles. After False it must not be used: it may have the race."""
     try:
         dispatcher.enable_caching()
-        dispatcher._cache._cache_file = _FilePerVariant(dispatcher._cache._cache_file)
+        # Kernels from other files are compiled into this one, so a change there outdates it too.
+        imported = [
+            other._cache._cache_file
+            for other in dispatcher.py_func.__globals__.values()
+            if type(other) is type(dispatcher) and other.__module__ != dispatcher.__module__
+        ]
+        dispatcher._cache._cache_file = _FilePerVariant(dispatcher._cache._cache_file, imported)
     except RuntimeError:  # a read-only install with no writable home
         return False
     except AttributeError:  # JIT is disabled, or Numba's own cache has changed

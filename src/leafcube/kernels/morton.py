@@ -22,6 +22,10 @@ POINT = 30
 """Stands for an order in `from_lonlat`, to ask for point words."""
 
 _BODY = U((1 << 54) - 1)
+_ODD_BITS = U(0xAAAAAAAAAAAAAAAA)
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)).reshape(256, 8)
+_TWO_ROWS = _BITS.take([0, 1, 4, 5, 2, 3, 6, 7], axis=1).view("<u8").ravel()
+"""For each byte of a bitmap, a byte for each of its eight cells, which are two rows of four."""
 # Hives are laid out with this rounding of sqrt(6); the true root moves 1% of order-29 words.
 _ROOT_SIX = 2.449489743
 _TO_AUTHALIC = (
@@ -300,12 +304,17 @@ def mark_block(
     if square.size < 16:  # in one cell or four, rank and place are the same
         for rank in range(square.size):
             mask[rank] = bits[first >> 3] >> (~(first + rank) & 7) & 1
-    for octet in range(U(square.size >> 3)):  # eight cells are two rows of four
-        byte, top = bits[U(first >> 3) + octet], _flat_place(octet << U(3), depth)
-        for column in range(4):
-            shift = 7 - (column & 1) - 2 * (column & 2)
-            mask[top + U(column)] = byte >> shift & 1
-            mask[top + side + U(column)] = byte >> (shift - 2) & 1
+    for row in range(side >> U(2)):  # two bytes are four rows of four cells
+        across, top = U(0), row << U(2) << U(depth)
+        start = U(first >> 3) + (_spread_bits(row) << U(2))
+        for left in range(top, top + side, U(4)):
+            for half in range(U(2)):
+                eight, at = _TWO_ROWS[bits[start + across + half]], left + U(2) * half * side
+                for column in range(U(4)):
+                    mask[at + column] = np.uint8(eight >> U(8) * column)
+                for column in range(U(4)):
+                    mask[at + side + column] = np.uint8(eight >> U(32) + U(8) * column)
+            across = (across | ~_ODD_BITS) + U(1) & _ODD_BITS  # counts in the odd bits alone
     for i in range(cells.size):
         places[i] = _flat_place(U(cells[i] & square.size - 1), depth)
     for place in places:

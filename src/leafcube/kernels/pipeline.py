@@ -5,7 +5,7 @@ mostly arithmetic on single elements. These classes are not Numba's public inter
 fails here is compiled again in the usual way, which also words the error.
 """
 
-# mypy: allow-untyped-calls
+# mypy: allow-untyped-calls, disable-error-code="attr-defined"
 
 import functools
 import operator
@@ -13,7 +13,18 @@ from collections import Counter
 from types import CodeType
 from typing import Any
 
-from numba.core import cgutils, codegen, compiler, ir, lowering, typed_passes, types, untyped_passes
+from llvmlite import binding as llvm
+from numba.core import (
+    cgutils,
+    codegen,
+    compiler,
+    config,
+    ir,
+    lowering,
+    typed_passes,
+    types,
+    untyped_passes,
+)
 from numba.core.compiler_machinery import register_pass
 
 PIPELINE = "leafcube"
@@ -160,8 +171,12 @@ class _Library(codegen.JITCodeLibrary):
         ll_module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        passes, builder = self._codegen._module_pass_manager()
-        passes.run(self._final_module, builder)
+        tuning = llvm.create_pipeline_tuning_options(speed_level=int(config.OPT))
+        tuning.loop_vectorization = config.LOOP_VECTORIZE
+        tuning.slp_vectorization = config.SLP_VECTORIZE
+        tuning.loop_unrolling = False  # loops over a digest are short, and unrolled they are slower
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _HelperLibrary(_Library):

@@ -31,7 +31,7 @@ def _clear(memory: NDArray[np.uint8]) -> None:
 @kernel
 def _tile_end(offsets: Counts, first: int, room: int) -> int:
     stop = first + 1
-    while stop < offsets.size - 1 and offsets[stop + 1] - offsets[first] <= room:
+    while stop < offsets.size - 1 and offsets[U(stop + 1)] - offsets[first] <= room:
         stop += 1
     return stop
 
@@ -94,10 +94,12 @@ def _segments(
     means: Reals, weights: Reals, running: Floats, heights: Floats, knots: Floats, slopes: Floats
 ) -> None:
     """Fill each mean, the CDF's value there and its slope to the next; junk between two digests."""
-    for i in range(means.size):
-        heights[i], knots[i] = means[i], running[i] - np.float64(weights[i]) / 2
-    for i in range(means.size - 1):
-        slopes[i] = (knots[i + 1] - knots[i]) / (heights[i + 1] - heights[i])
+    last = means.size - 1
+    for i in range(last):  # one loop, whose other work is hidden behind the division
+        height, knot = np.float64(means[i]), running[i] - np.float64(weights[i]) / 2
+        rise = running[i + 1] - np.float64(weights[i + 1]) / 2 - knot
+        heights[i], knots[i], slopes[i] = height, knot, rise / (np.float64(means[i + 1]) - height)
+    heights[last], knots[last] = means[last], running[last] - np.float64(weights[last]) / 2
 
 
 @kernel
@@ -154,11 +156,11 @@ def cdf_differences(
         _segments(means[tile], weights[tile], running[tile], heights, knots, slopes)
         for i in range(out.shape[1] + 2):
             marks[i] = 0
-        for d in range(first, stop):
-            if not 0 <= rows[d] < out.shape[0]:
-                return d
+        for d in range(U(first), U(stop)):
             row, total = U(rows[d]), totals[d]
-            lowest, highest = U(offsets[d]) - origin, U(offsets[d + 1]) - origin - one
+            if row >= U(out.shape[0]):
+                return int(np.int64(d))
+            lowest, highest = U(offsets[d]) - origin, U(offsets[d + one]) - origin - one
             # Each edge gets the last centroid at or below it by a running maximum of the marks.
             # Earlier digests left only smaller ones, so the marks last for a whole tile.
             for i in range(lowest, highest):
@@ -191,7 +193,7 @@ def cdf_differences(
                 if not at_top:
                     break
             if peak >= limit:
-                return d
+                return int(np.int64(d))
             clipped[d] = underneath + (total - below)
         first = stop
     return -1

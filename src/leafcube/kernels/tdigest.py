@@ -75,6 +75,36 @@ def _pairwise_sum(pairs: Reals, start: int, count: int, moment: bool, stack: Flo
         turns |= 1 << (depth - 1)
 
 
+@kernel
+def total_weight(weights: Floats, pairs: Floats, stack: Floats) -> float:
+    """Add as ``np.add.reduce`` does. ``pairs`` is scratch of twice the length."""
+    for i in range(U(weights.size)):
+        pairs[U(2) * i + U(1)] = weights[i]
+    return 0.0 + _pairwise_sum(pairs, 0, weights.size, False, stack)
+
+
+@inline
+def _take_ones(
+    pairs: Reals, source: Any, size: Any, begin: Any, means: Reals, weights: Reals, running: Floats
+) -> bool:
+    """Do as `_take` for a sound digest whose weights are all 1, as photons' are; else say False.
+
+    No sum waits for the one before, so this vectorizes. It runs past the digest to a round count.
+    A digest in a vlen frame has under 2**29 centroids, so an int32 can count them.
+    """
+    count, last = size + U(15) & ~U(15), pairs[source + U(2) * size - U(2)]
+    has_room = source + U(2) * count <= U(pairs.size) and begin + count <= U(means.size)
+    if pairs[source + U(1)] != 1 or not has_room:
+        return False
+    is_other, previous, length = False, pairs[source], np.int32(size)
+    for i in range(count):
+        mean, weight = pairs[source + U(2) * i], pairs[source + U(2) * i + U(1)]
+        is_other |= (np.int32(i) < length) & ((weight != np.float32(1)) | (not mean >= previous))
+        means[begin + i], weights[begin + i], running[begin + i] = mean, weight, np.int32(i + U(1))
+        previous = mean
+    return not is_other and math.isfinite(pairs[source]) and math.isfinite(last)
+
+
 @inline
 def _take(
     pairs: Reals, source: Any, size: Any, begin: Any, means: Reals, weights: Reals, running: Floats
@@ -173,7 +203,9 @@ def unframe(
         size = nbytes >> U(3)
         if nbytes & U(7) or at + U(2) * size > end:
             return faulty
-        total, is_rounded = _take(pairs, at, size, filled, means, weights, running)
+        total, is_rounded = float(size), False
+        if not _take_ones(pairs, at, size, filled, means, weights, running):
+            total, is_rounded = _take(pairs, at, size, filled, means, weights, running)
         if is_rounded:
             total = _pairwise_sum(pairs[at:], 0, int(np.int64(size)), False, stack)
         if math.isnan(total):
@@ -191,24 +223,24 @@ def unframe(
     return count, low, high
 
 
-@kernel
+@inline
 def _quantile(
     means: Reals, running: Floats, start: int, stop: int, total: float, q: float, clamp: bool
 ) -> float:
     target = q * (total - 1.0)
-    i = start + int(q * (stop - 1 - start))  # next to the answer where weights are equal
-    while i > start and target <= running[i - 1] - 1.0:
+    i = start + np.int64(q * (stop - 1 - start))  # next to the answer where weights are equal
+    while i > start and target <= running[U(i - 1)] - 1.0:
         i -= 1
-    while i < stop and target > running[i] - 1.0:
+    while i < stop and target > running[U(i)] - 1.0:
         i += 1
     if i == stop or (clamp and total < 1.0):  # below 1, the target would fall as q grows
-        return float(np.float64(means[stop - 1]))
-    mean = float(np.float64(means[i]))
-    low, high = running[i - 1] if i > start else 0.0, running[i] - 1.0
+        return float(np.float64(means[U(stop - 1)]))
+    mean = float(np.float64(means[U(i)]))
+    low, high = running[U(i - 1)] if i > start else 0.0, running[U(i)] - 1.0
     if high <= low:
         return mean
-    left = (means[i - 1] + mean) / 2 if i > start else mean
-    right = (mean + means[i + 1]) / 2 if i + 1 < stop else mean
+    left = (means[U(i - 1)] + mean) / 2 if i > start else mean
+    right = (mean + means[U(i + 1)]) / 2 if i + 1 < stop else mean
     ratio = (target - low) / (high - low)
     if clamp:
         return float(min(left + max(ratio, 0.0) * (right - left), right))
@@ -239,8 +271,8 @@ def bounds(
 ) -> tuple[float, float]:
     """Return the least ``bottom`` and the greatest ``top`` quantile, of digests with both."""
     least, greatest, clamp = math.inf, -math.inf, np.bool_(False)
-    for d in range(totals.size):
-        start, stop, total = offsets[d], offsets[d + 1], totals[d]
+    for d in range(U(totals.size)):
+        start, stop, total = offsets[d], offsets[d + U(1)], totals[d]
         # Few digests can move a bound. No float32 mean makes a quantile overflow, none lies above
         # the last mean, and none that falls in the first centroid lies below the first mean.
         is_single = means.itemsize == 4

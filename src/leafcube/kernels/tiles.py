@@ -362,6 +362,13 @@ def copy_zstd_tiles(
 
 
 @kernel
+def unzstd(decompress: int, context: int, frames: Bytes, out: NDArray[Any]) -> int:
+    """Return how many bytes zstd wrote to ``out``; below 0 if they are damaged or too many."""
+    target, source = int(np.int64(out.ctypes.data)), int(np.int64(frames.ctypes.data))
+    return _call(decompress, context, target, out.size * out.itemsize, source, frames.size)
+
+
+@kernel
 def _half_value(bits: int) -> float:
     """Return the float16 with these bits, which Numba has no type for."""
     magnitude = np.int64(bits) & 0x7FFF

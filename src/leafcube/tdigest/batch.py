@@ -20,7 +20,7 @@ Words = NDArray[np.uint64]
 BINNINGS = ("cdf", "histogram")
 MAX_BINS = 2**24
 _FIRST, _NO_BYTES = np.zeros(1, np.int64), np.empty(0, np.uint8)
-_LIMITS: dict[np.dtype[Any], float] = {
+BIN_LIMITS: dict[np.dtype[Any], float] = {
     np.dtype(np.uint16): 2**16 - 0.5,
     np.dtype(np.uint32): 2**32 - 0.5,
     np.dtype(np.float32): 2.0**128 - 2.0**103,
@@ -374,7 +374,7 @@ class Digests:
         if count != len(self.cells) or bins > MAX_BINS:
             raise ValueError(f"cannot put {len(self)} digests in {count} rows of {bins} bins")
         clipped, room = np.empty(count), scratch.binning(self.means.size, bins)
-        target = z0, dz, _LIMITS[out.dtype], rows, out, unclean, clipped
+        target = z0, dz, BIN_LIMITS[out.dtype], rows, out, unclean, clipped
         if binning == "histogram":
             bad = raster.histogram(self.offsets, self.means, self.weights, *target, room.places)
         else:

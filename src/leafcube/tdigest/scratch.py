@@ -11,6 +11,9 @@ from leafcube.kernels.tdigest import STACK
 KEPT_CELLS, KEPT_CENTROIDS, KEPT_BINS = 2**14, 2**17 + 40, 2**10
 """Larger jobs take new memory. The 40 keeps arrays from competing for the same lines of cache."""
 
+BlockRoom = tuple[tuple[NDArray[Any], ...], tuple[NDArray[Any], ...]]
+"""A frame, each digest's row and clipped weight, and an `Unpacking`; then a `Binning`."""
+
 
 class Unpacking(NamedTuple):
     """Room for the arrays of `Digests`, in their order, and for a pairwise sum."""
@@ -44,20 +47,28 @@ class Binning(NamedTuple):
         return cls(np.empty(centroids, np.int32), np.empty((3, centroids)), *by_edge)
 
 
+def _block_room(cells: int, centroids: int, bins: int) -> BlockRoom:
+    centroids = max(centroids, 2 * cells)  # the running weights are used again, to add pairs
+    words = np.empty(2 * centroids, np.uint32)  # no frame that fits has too many centroids
+    words.flags.writeable = False  # zstd fills it by its address; `unframe` then has one variant
+    arrays = words, np.empty(cells, np.int64), np.empty(cells), *Unpacking.new(cells, centroids)
+    return arrays, tuple(binning(centroids, bins))
+
+
 class _Kept(threading.local):
-    unpacking: Unpacking | None = None
+    block: BlockRoom | None = None
     binning: Binning | None = None
 
 
 _kept = _Kept()
 
 
-def unpacking(cells: int, centroids: int) -> Unpacking:
-    """Return room for float32 digests, which this thread's next call may give out again."""
-    if cells > KEPT_CELLS or centroids > KEPT_CENTROIDS:
-        return Unpacking.new(cells, centroids)
-    if (kept := _kept.unpacking) is None:
-        kept = _kept.unpacking = Unpacking.new(KEPT_CELLS, KEPT_CENTROIDS)
+def block(cells: int, centroids: int, bins: int) -> BlockRoom:
+    """Return room for `kernels.blocks`, which this thread's next call may give out again."""
+    if cells > KEPT_CELLS or centroids > KEPT_CENTROIDS or bins > KEPT_BINS:
+        return _block_room(cells, centroids, bins)
+    if (kept := _kept.block) is None:
+        kept = _kept.block = _block_room(KEPT_CELLS, KEPT_CENTROIDS, KEPT_BINS)
     return kept
 
 

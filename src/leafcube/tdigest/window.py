@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from leafcube import _checks
+from leafcube.kernels.blocks import fit_window
 from leafcube.tdigest.batch import MAX_BINS
 
 FITS = ("raise", "degrade_resolution", "collapse_bins")
@@ -52,28 +53,27 @@ class WindowRule:
             raise ValueError("with z_window, fit must be 'raise' or 'degrade_resolution'")
         return cls(n_bins, dz, bottom, top, fit, z0)
 
+    @property
+    def axis(self) -> tuple[float, float, bool]:
+        """z0, NaN if each block has its own; dz; and whether dz may be doubled."""
+        z0 = math.nan if self.z0 is None else self.z0
+        return z0, self.resolution, self.fit == "degrade_resolution"
+
     def place(self, low: float, high: float) -> tuple[float, int, float]:
         """Return (z0, bins, dz) for digests whose outer quantiles are ``low`` and ``high``."""
         if not (math.isfinite(low) and math.isfinite(high)):
             raise ValueError(
                 "there is no non-empty digest with finite quantiles to fit a window to"
             )
-        bins, dz = self.n_bins, self.resolution
-        if self.z0 is None:
-            z0 = float(math.floor(low))
-            base, reach = 0.0, math.ceil(high) - z0
-        elif low < self.z0:
+        if self.z0 is not None and low < self.z0:
             raise ValueError(f"heights reach down to {low:g}, below z_window's start {self.z0:g}")
-        else:
-            z0 = base = self.z0
-            reach = high
-        if reach > base + bins * dz and self.fit != "degrade_resolution":
+        bins = self.n_bins
+        z0, dz, reach, fits = fit_window(low, high, bins, *self.axis)
+        if not fits:
             raise ValueError(
                 f"heights from {low:g} to {high:g} do not fit the window of {bins} bins of {dz:g} "
                 f"from {z0:g}; raise n_bins or the bin size, or pass fit='degrade_resolution'"
             )
-        while reach > base + bins * dz:
-            dz *= 2
         if self.fit == "collapse_bins":
             fewer = 1 << (bins.bit_length() - 1)
             while fewer >= 2 and fewer // 2 * dz >= reach:

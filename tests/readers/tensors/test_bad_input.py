@@ -118,7 +118,7 @@ def test_flux_needs_float32_and_a_dense_array_is_no_digest(tmp_path):
 )
 def test_a_bad_digest_is_named_after_the_blocks_before_it(tmp_path, digest, message):
     digest = digest if isinstance(digest, bytes) else np.float32(digest)
-    write_leaf(tmp_path, {3: GOOD, 200: GOOD, 201: digest, 202: GOOD})
+    write_leaf(tmp_path, {3: GOOD, 200: GOOD, 201: digest, 202: GOOD.repeat(9, axis=0)})
     blocks = lc.read_tensors(tmp_path, "h_tdigest")
     assert next(blocks).mask.sum() == 2
     with pytest.raises(lc.FormatError, match=f"8/h_tdigest, cell 201: {message}"):

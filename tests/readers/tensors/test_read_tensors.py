@@ -155,6 +155,22 @@ def test_whole_chunks_take_a_short_way_to_the_same_blocks(leaf, monkeypatch, blo
     assert [block.clipped_weight for block in direct] == [b.clipped_weight for b in decoded]
 
 
+@pytest.mark.parametrize("compress", [True, False])
+def test_photons_and_a_few_heavier_centroids_are_binned_as_each_cell_alone(tmp_path, compress):
+    rng, digests = np.random.default_rng(0), {}
+    for cell in np.flatnonzero(rng.random(256) < 0.8).tolist():
+        z = np.sort(rng.normal(9, 5, rng.integers(1, 70)))
+        digests[cell] = np.float32([z, np.where(rng.random(z.size) < 0.02, 2.7, 1)]).T
+    write_leaf(tmp_path, digests, chunk=256, compress=compress)
+    options = {"bottom": 1, "top": 1, "dtype": "f4", **WIDE}
+    (block,) = lc.read_tensors(tmp_path, "h_tdigest", **options)
+    for cell, digest in digests.items():
+        profile = lc.rasterize_cell(digest, *block.window, 128).astype("f4")
+        assert block.tensor[lc.rank_to_rowcol(cell, 4)].tobytes() == profile.tobytes()
+    (decoded,) = lc.read_tensors(tmp_path, "h_tdigest", out=block.tensor, **options)
+    assert block.clipped_weight == decoded.clipped_weight > 0
+
+
 @pytest.mark.parametrize("z0", np.linspace(0.1, 0.9, 9))
 def test_a_blocks_clipped_weight_is_its_chunks_added_in_turn(tmp_path, z0):
     rng = np.random.default_rng(0)

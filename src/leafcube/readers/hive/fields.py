@@ -20,6 +20,7 @@ from leafcube.formats.documents import parse_json
 from leafcube.formats.hive import checksums, composition
 from leafcube.formats.hive.ragged import parse_element
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
+from leafcube.formats.zarr.byte_codecs import Compressor
 from leafcube.readers.zarr.shards import StoredChunks
 from leafcube.store import Store
 from leafcube.tdigest.batch import BadDigestError, Digests
@@ -177,7 +178,8 @@ class CellArray:
         groups = [(number, list(members)) for number, members in by_object]
         return list(itertools.chain.from_iterable(self.store.overlap(fetch_from, groups)))
 
-    def _check(self, chunk: int, encoded: Buffer | None) -> None:
+    def check(self, chunk: int, encoded: Buffer | None) -> None:
+        """Hold a chunk against its checksum, if the array lists any."""
         if self._checksums is not None:
             checksums.check(
                 None if encoded is None else memoryview(encoded), self._checksums[chunk]
@@ -187,13 +189,13 @@ class CellArray:
         """Hold all the array's chunks, by number, against any checksums that it lists."""
         for chunk in range(0 if self._checksums is None else self._checksums.size):
             try:
-                self._check(chunk, bodies.get(chunk))
+                self.check(chunk, bodies.get(chunk))
             except FormatError as error:
                 raise self._damaged(chunk, error) from None
 
     def _values(self, chunk: int, encoded: Buffer) -> NDArray[Any]:
         try:
-            self._check(chunk, encoded)
+            self.check(chunk, encoded)
             return self._chain.decode(encoded)[: self.length - chunk * self.chunk_size]
         except FormatError as error:
             raise self._damaged(chunk, error) from None
@@ -316,10 +318,18 @@ class RaggedArray(CellArray):
                 "not float32 rows of shape [-1, 2]"
             )
 
+    @property
+    def is_only_zstd(self) -> bool:
+        """Whether each stored chunk is its vlen frame under zstd, and nothing else."""
+        codecs = self._chain.bytes.codecs
+        return (
+            len(codecs) == 1 and isinstance(codecs[0], Compressor) and codecs[0].library == "zstd"
+        )
+
     def frame(self, chunk: int, encoded: Buffer) -> Buffer:
         """Return a chunk's vlen frame, held against any checksum and decompressed."""
         try:
-            self._check(chunk, encoded)
+            self.check(chunk, encoded)
             return self._chain.bytes.decode(encoded)
         except FormatError as error:
             raise self._damaged(chunk, error) from None
