@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import leafcube as lc
+from leafcube.tdigest.batch import Digests
 from tests.support import needs
 from tests.support.leaves import random_digest
 
@@ -198,3 +199,20 @@ def test_a_waveforms_quantiles_do_not_depend_on_its_unit(total):
     digest = np.array([(0, 1), (10, 2), (20, 1)]) * [1, total / 4]
     heights = lc.tdigest.quantile(digest, [0.125, 0.3125, 0.5], clamp=True, weights="flux")
     assert heights.tolist() == pytest.approx([0, 5, 10])
+
+
+@pytest.mark.parametrize("has_times", [False, True])
+@pytest.mark.parametrize(("levels", "lightest"), [(900, 1), (3, 1), (900, 2.0**-40)])
+def test_equal_means_are_put_in_order_of_weight(levels, lightest, has_times):
+    rng = np.random.default_rng(0)
+    means = np.sort(rng.integers(1, 1 + levels, (9, 200)))
+    pairs = np.float32([means, rng.choice([lightest, 1.1, 2, 7.3], means.shape)]).transpose(1, 2, 0)
+    digests = Digests.from_arrays(pairs)
+    digests.times = np.arange(means.size, dtype=np.uint64) if has_times else None
+    order = np.lexsort((pairs[..., 1], pairs[..., 0]))
+    expected = Digests.from_arrays(np.take_along_axis(pairs, order[..., None], 1))
+    found = digests.with_sorted_ties()
+    for name in ("means", "weights", "running", "totals"):
+        assert getattr(found, name).tobytes() == getattr(expected, name).tobytes()
+    assert not has_times or (found.times.reshape(means.shape) % 200).tolist() == order.tolist()
+    assert digests.weights.tobytes() == pairs[..., 1].tobytes()

@@ -35,6 +35,8 @@ _WORTH_A_THREAD = 100_000
 
 def _unsigned(name: str, values: Any, limit: int = 2**64) -> NDArray[np.uint64]:
     """Return integers in ``[0, limit)`` as uint64, never passing them through a float."""
+    if type(values) is int and 0 <= values < limit:
+        return np.array(values, np.uint64)
     if isinstance(values, list | tuple | range | int):
         array = np.asarray(values)
         if array.dtype.kind not in "iu":  # NumPy makes floats of mixed large and small integers

@@ -52,6 +52,7 @@ def inline(function: F) -> F:
 
 def as_input(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
     """Return ``values`` flat, native, aligned and read-only, so a kernel compiles only once."""
-    flat = np.require(values, dtype, ["C", "A", "E"]).reshape(-1)
-    flat.flags.writeable = False
+    flat = np.asarray(values, dtype, order="C").reshape(-1)
+    flat = flat if flat.flags.aligned else flat.copy()
+    flat.setflags(write=False)
     return flat

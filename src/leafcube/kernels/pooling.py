@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.kernels import kernel
+from leafcube.kernels import brief_kernel, kernel
 
 U = np.uint64
 Reals = NDArray[np.floating[Any]]
+Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
+
+_LONGEST_TIE = 16
 
 
 @kernel
@@ -26,7 +29,7 @@ def gather(
             pairs[target + i, 0], pairs[target + i, 1] = means[source + i], weights[source + i]
 
 
-@kernel
+@brief_kernel
 def ties_are_sorted(offsets: Counts, means: Reals, weights: Reals) -> bool:
     """Whether no weight is less than the one before it while their means are equal."""
     heights, masses = means[offsets[0] : offsets[-1]], weights[offsets[0] : offsets[-1]]
@@ -34,6 +37,35 @@ def ties_are_sorted(offsets: Counts, means: Reals, weights: Reals) -> bool:
     for i in range(heights.size - 1):
         falls += (heights[i + 1] == heights[i]) & (masses[i + 1] < masses[i])
     return falls == 0
+
+
+@kernel
+def sort_ties(
+    offsets: Counts, means: Reals, weights: Reals, running: Floats, times: NDArray[np.uint64]
+) -> bool:
+    """Put float32 centroids of equal means in order of weight, with any ``times``, in place.
+
+    False asks for the full sort: a tie is long or has zeros of either sign, or a total may change.
+    """
+    for d in range(offsets.size - 1):
+        start, stop, is_moved = U(offsets[d]), U(offsets[d + 1]), False
+        for i in range(start + U(1), stop):
+            at, before = i, i - U(1)
+            while at > start and means[at] == means[before] and weights[at] < weights[before]:
+                if i - at > U(_LONGEST_TIE) or means[at] == 0:
+                    return False
+                weights[at], weights[before] = weights[before], weights[at]
+                if times.size:
+                    times[at], times[before] = times[before], times[at]
+                at, before, is_moved = before, before - U(1), True
+        if is_moved:
+            total, lightest = 0.0, weights[start]
+            for i in range(start, stop):
+                total += weights[i]
+                running[i], lightest = total, weights[i] if weights[i] < lightest else lightest
+            if total >= lightest * 2.0**29:  # otherwise they add up exactly, so in any order
+                return False
+    return True
 
 
 @kernel

@@ -54,7 +54,9 @@ class Store:
         parts = [part for part in key.split("/") if part not in ("", ".")]
         if ".." in parts or "\0" in key:
             raise ValueError(f"the key {key!r} would leave {self.name}")
-        return posixpath.join(self._root, "/".join(parts)) if parts else self._root
+        if not (parts and self._root):
+            return self._root or "/".join(parts)
+        return "/".join([self._root.rstrip("/"), *parts])
 
     def child(self, key: str) -> "Store":
         """Return the folder at ``key``, which cannot lie outside this one."""

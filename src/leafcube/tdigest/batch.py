@@ -19,7 +19,7 @@ Words = NDArray[np.uint64]
 
 BINNINGS = ("cdf", "histogram")
 MAX_BINS = 2**24
-_FIRST, _NO_BYTES = np.zeros(1, np.int64), np.empty(0, np.uint8)
+_FIRST, _NO_BYTES, _NO_TIMES = np.zeros(1, np.int64), np.empty(0, np.uint8), np.empty(0, np.uint64)
 BIN_LIMITS: dict[np.dtype[Any], float] = {
     np.dtype(np.uint16): 2**16 - 0.5,
     np.dtype(np.uint32): 2**32 - 0.5,
@@ -283,17 +283,12 @@ class Digests:
         """Return digests of ascending cells as `pooled` would, sorting only those that need it."""
         if self.ties_are_sorted:
             return self
-        (means, weights), first = self.centroids, self.offsets[0]
-        falls = np.flatnonzero((means[1:] == means[:-1]) & (weights[1:] < weights[:-1]))
-        if falls.size > len(self) // 8:
-            return Digests.pooled([self])
-        chosen = np.unique(self.offsets.searchsorted(first + falls, "right") - 1)
-        fixed, whole = Digests.pooled([self.take(chosen)]), Digests.joined([self])
-        rows = _rows_of(whole.offsets[chosen], fixed.sizes)
-        whole.totals[chosen] = fixed.totals
-        for name in ("means", "weights", "running", "times")[: 3 if self.times is None else 4]:
-            getattr(whole, name)[rows] = getattr(fixed, name)[: rows.size]
-        return whole
+        if self.means.dtype == np.float32:
+            copy = Digests.joined([self])
+            times = _NO_TIMES if copy.times is None else copy.times
+            if pooling.sort_ties(copy.offsets, copy.means, copy.weights, copy.running, times):
+                return copy
+        return Digests.pooled([self])
 
     def picked(self, chosen: NDArray[np.bool_]) -> "Digests":
         """Return the digests that a mask picks, without copying if they lie together."""

@@ -18,7 +18,7 @@ from leafcube.formats import vlen
 from leafcube.formats.compression import Buffer
 from leafcube.formats.documents import parse_json
 from leafcube.formats.hive import checksums, composition
-from leafcube.formats.hive.ragged import parse_element
+from leafcube.formats.hive.ragged import Element, parse_element
 from leafcube.formats.zarr.array import ArrayMetadata, layout_of
 from leafcube.formats.zarr.byte_codecs import Compressor
 from leafcube.readers.zarr.shards import StoredChunks
@@ -51,15 +51,19 @@ def _parsed(text: str) -> ArrayMetadata:
     return ArrayMetadata(json.loads(text))
 
 
-def _metadata(document: dict[str, Any], name: str) -> ArrayMetadata:
-    """Parse a document once for all the leaves, in which it differs only by its checksums."""
-    shared, attributes = document, document.get("attributes")
-    if isinstance(attributes, dict) and checksums.OWN_KEY in attributes:
-        shared = document | {"attributes": attributes | {checksums.OWN_KEY: None}}
-    try:
-        return _parsed(json.dumps(shared))
-    except (FormatError, RecursionError):
-        return ArrayMetadata(document, name=name)  # raises again, with the array's name
+@functools.lru_cache(64)
+def _element(text: str) -> Element:
+    return parse_element(_parsed(text).attributes, "")
+
+
+def _shared_text(document: dict[str, Any]) -> str:
+    """Return a document without its checksums, so that it is parsed once for all the leaves."""
+    if (
+        isinstance(attributes := document.get("attributes"), dict)
+        and checksums.OWN_KEY in attributes
+    ):
+        document = document | {"attributes": attributes | {checksums.OWN_KEY: None}}
+    return json.dumps(document)
 
 
 class CellArray:
@@ -68,7 +72,12 @@ class CellArray:
     def __init__(self, store: Store, document: dict[str, Any]) -> None:
         self.store, self.document = store, document
         self.name = store.name
-        self.meta = meta = _metadata(document, self.name)
+        try:
+            self._text = _shared_text(document)
+            meta = _parsed(self._text)
+        except (FormatError, RecursionError):  # this raises again, with the array's name
+            self._text, meta = "", ArrayMetadata(document, name=self.name)
+        self.meta = meta
         if len(meta.shape) != 1 or meta.chunk_shape is None or meta.inner_shape is None:
             raise FormatError(f"{self.name}: not a 1-D array of cells on a regular chunk grid")
         (self.length,), (self.object_size,), (self.chunk_size,) = (
@@ -303,7 +312,10 @@ class RaggedArray(CellArray):
                 f"{self.name} is not a ragged array, and so no t-digest field: "
                 f"it holds one {self.meta.dtype} per cell"
             )
-        self.element = parse_element(self.meta.attributes, self.name)
+        try:
+            self.element = _element(self._text)
+        except ValueError:
+            self.element = parse_element(self.meta.attributes, self.name)
         if len(self.meta.fill_value):
             raise FormatError(f"{self.name}: the fill value of a ragged array must be empty")
 
