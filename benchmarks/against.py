@@ -2,7 +2,8 @@
 
 Each runs leafcube's side of the comparisons that both have, in a process of its own, on the same
 inputs. They take turns, so that noise hits both alike. A job of `bench_metrics` that the other
-checkout lacks is run on its source from here.
+checkout lacks is run on its source from here. A job that fails there, as one with a newer option
+does, gets a row that gives the error.
 """
 
 import contextlib
@@ -28,9 +29,12 @@ found = {
 print(json.dumps({name: module_name for name, (module_name, _) in found.items()}), flush=True)
 ours = functools.lru_cache(1)(lambda name: found[name][1].prepare()[0])
 for line in sys.stdin:
-    with contextlib.redirect_stdout(sys.stderr):
-        seconds = harness.seconds(ours(json.loads(line)))
-    print(seconds, flush=True)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            reply = harness.seconds(ours(json.loads(line)))
+    except Exception as error:
+        reply = repr(error)
+    print(json.dumps(reply), flush=True)
 """
 
 
@@ -47,16 +51,23 @@ def _start(checkout, *modules):
 
 
 def _timed(process, name):
+    """Return a job's seconds, or else its error as text."""
     print(json.dumps(name), file=process.stdin, flush=True)
-    return float(process.stdout.readline())
+    return json.loads(process.stdout.readline())
 
 
-def _rounds(processes, name):
-    def one_round():
-        return [_timed(process, name) for process in processes]
-
-    one_round()  # compiles
-    return [one_round() for _ in range(harness.ROUNDS)]
+def _row(processes, name):
+    rounds = []
+    for _ in range(1 + harness.ROUNDS):  # the first compiles
+        ours, theirs = (_timed(process, name) for process in processes)
+        if isinstance(ours, str):
+            sys.exit(f"{name}: {ours}")
+        if isinstance(theirs, str):
+            return f"| {name} | | {theirs} | |"
+        rounds.append((ours, theirs))
+    new, old = map(statistics.median, zip(*rounds[1:], strict=True))
+    usual = statistics.median(before / now for now, before in rounds[1:])
+    return f"| {name} | {new * 1e3:.1f} ms | {old * 1e3:.1f} ms | {usual:.2f}x |"
 
 
 def main(other, *words):
@@ -69,14 +80,8 @@ def main(other, *words):
         for name, module in modules.items():
             able = [process for process, own in zip(theirs, known, strict=True) if name in own]
             is_wanted = not words or any(word in f"{module} {name}" for word in words)
-            if able and is_wanted and "interval" not in name:  # the option may be too new for it
-                rounds = _rounds((ours, able[0]), name)
-                new, old = map(statistics.median, zip(*rounds, strict=True))
-                usual = statistics.median(before / now for now, before in rounds)
-                print(
-                    f"| {name} | {new * 1e3:.1f} ms | {old * 1e3:.1f} ms | {usual:.2f}x |",
-                    flush=True,
-                )
+            if able and is_wanted:
+                print(_row((ours, able[0]), name), flush=True)
 
 
 if __name__ == "__main__":
