@@ -45,6 +45,12 @@ def brief_kernel(function: F) -> F:
     return kernel(function, nogil=False)
 
 
+def rolled_kernel(function: F) -> F:
+    """A kernel whose loops are so short that they would be slower if they were unrolled."""
+    vars(function)["unrolls"] = False
+    return kernel(function)
+
+
 def inline(function: F) -> F:
     """Mark a small helper to be pasted into the kernels of its file, so that it costs no call."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.kernels import inline, kernel
+from leafcube.kernels import inline, rolled_kernel
 from leafcube.kernels.morton import mark_block
 from leafcube.kernels.raster import cdf_differences, histogram
 from leafcube.kernels.tdigest import total_weight, unframe
@@ -37,7 +37,7 @@ def fit_window(
     return z0, dz, reach, low >= z0 and reach <= base + bins * dz
 
 
-@kernel
+@rolled_kernel
 def fill_block(
     chunk: Bytes,
     source: tuple[int, int, int, int],

@@ -160,6 +160,8 @@ class _Lowering(typed_passes.NativeLowering):
 class _Library(codegen.JITCodeLibrary):
     """LLVM optimises a kernel once. Numba's two earlier rounds are there to prune references."""
 
+    unrolls = True
+
     def add_ir_module(self, ir_module: Any) -> None:
         if ir_module.name == "wrapper":  # it only unpacks Python's arguments
             for function in (each for each in ir_module.functions if each.blocks):
@@ -174,7 +176,7 @@ class _Library(codegen.JITCodeLibrary):
         tuning = llvm.create_pipeline_tuning_options(speed_level=int(config.OPT))
         tuning.loop_vectorization = config.LOOP_VECTORIZE
         tuning.slp_vectorization = config.SLP_VECTORIZE
-        tuning.loop_unrolling = False  # loops over a digest are short, and unrolled they are slower
+        tuning.loop_unrolling = self.unrolls
         builder = llvm.create_pass_builder(self._codegen._tm, tuning)
         builder.getModulePassManager().run(self._final_module, builder)
 
@@ -200,6 +202,7 @@ class _Lean(compiler.CompilerBase):
             state.targetctx.get_executable = lambda library, *_: library.__sizeof__
             library = _HelperLibrary
         state.library = library(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library.unrolls = getattr(state.func_id.func, "unrolls", True)
         state.library.enable_object_caching()
         # These fuse array expressions, release references, and paste in nested functions.
         idle = {typed_passes.NopythonRewrites, typed_passes.IRLegalization}

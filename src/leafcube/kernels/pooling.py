@@ -50,7 +50,7 @@ def sort_ties(
     for d in range(offsets.size - 1):
         start, stop, is_moved = U(offsets[d]), U(offsets[d + 1]), False
         for i in range(start + U(1), stop):
-            at, before = i, i - U(1)
+            at, before = U(i), U(i) - U(1)
             while at > start and means[at] == means[before] and weights[at] < weights[before]:
                 if i - at > U(_LONGEST_TIE) or means[at] == 0:
                     return False

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.kernels import inline, kernel
+from leafcube.kernels import inline, kernel, rolled_kernel
 
 U = np.uint64
 Reals = NDArray[np.floating[Any]]
@@ -117,7 +117,7 @@ def _or_zero(value: float, is_kept: bool) -> Any:
     return U(np.float64(value).view(U) & (U(0) - U(is_kept))).view(np.float64)
 
 
-@kernel
+@rolled_kernel
 def cdf_differences(
     offsets: Counts,
     means: Reals,
@@ -199,7 +199,7 @@ def cdf_differences(
     return -1
 
 
-@kernel
+@rolled_kernel
 def histogram(
     offsets: Counts,
     means: Reals,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.kernels import inline, kernel
+from leafcube.kernels import inline, kernel, rolled_kernel
 
 U = np.uint64
 Reals = NDArray[np.floating[Any]]
@@ -75,7 +75,7 @@ def _pairwise_sum(pairs: Reals, start: int, count: int, moment: bool, stack: Flo
         turns |= 1 << (depth - 1)
 
 
-@kernel
+@rolled_kernel
 def total_weight(weights: Floats, pairs: Floats, stack: Floats) -> float:
     """Add as ``np.add.reduce`` does. ``pairs`` is scratch of twice the length."""
     for i in range(U(weights.size)):
@@ -167,7 +167,7 @@ def unpack(
     return count, -1
 
 
-@kernel
+@rolled_kernel
 def unframe(
     words: NDArray[np.uint32],
     runs: int,
@@ -265,7 +265,7 @@ def quantiles(
             )
 
 
-@kernel
+@rolled_kernel
 def bounds(
     offsets: Counts, means: Reals, running: Floats, totals: Floats, bottom: float, top: float
 ) -> tuple[float, float]:
