@@ -44,6 +44,8 @@ def _percentiles(ctx: click.Context, option: click.Parameter, text: str) -> list
 )
 @click.option("--min-count", default=0.0, help="A pixel with less weight gets no heights.")
 @outputs.ground_option
+@outputs.interval_option
+@outputs.by_option
 @outputs.crs_option
 @outputs.pixel_size_option
 @click.option(

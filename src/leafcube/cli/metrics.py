@@ -77,10 +77,8 @@ def _summary(result: "xr.Dataset | pd.DataFrame") -> str:
     type=click.Choice(["pool", "mean"]),
     help="Pool a zone's heights (the default for counts), or average its cells (for waveforms).",
 )
-@click.option("--interval", type=float, help="Add errors and bounds at this level, such as 0.95.")
-@click.option(
-    "--by", type=click.Choice(["pass", "month", "year"]), help="Give values for each such time."
-)
+@outputs.interval_option
+@outputs.by_option
 @click.option(
     "--crs",
     help="Of a map: auto, which is a GeoTIFF's default, or such as EPSG:32618; by default the "

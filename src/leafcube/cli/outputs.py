@@ -59,6 +59,12 @@ crs_option = click.option(
     help="A north-up grid: auto, or such as EPSG:32618. By default auto for GeoTIFF, and "
     "otherwise the hive's own cells.",
 )
+interval_option = click.option(
+    "--interval", type=float, help="Add errors and bounds at this level, such as 0.95."
+)
+by_option = click.option(
+    "--by", type=click.Choice(["pass", "month", "year"]), help="Give values for each such time."
+)
 pixel_size_option = click.option(
     "--pixel-size", type=float, help="In the units of the CRS. By default, a cell's."
 )
@@ -82,8 +88,10 @@ def layers_of(result: "xr.Dataset", names: Sequence[str]) -> "xr.Dataset":
     from leafcube.writers.maps import flattened
 
     layers = flattened(result)
-    known = [str(name) for name in layers]
-    return layers[[_checks.choice("--variable", name, known) for name in dict.fromkeys(names)]]
+    known = list(dict.fromkeys(map(str, [*result, *layers])))
+    chosen = (_checks.choice("--variable", name, known) for name in names)
+    parts = ([name] if name in layers else flattened(result[[name]]) for name in chosen)
+    return layers[list(dict.fromkeys(layer for part in parts for layer in part))]
 
 
 def shown(result: "xr.Dataset", names: Sequence[str]) -> "xr.Dataset":
