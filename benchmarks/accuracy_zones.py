@@ -19,6 +19,8 @@ STRONG, WEAK = 2.7, 0.7
 """Signal photons for each metre of track."""
 DAY, NIGHT, WINDOW = 3.0, 0.05, 300
 """Noise photons for each metre of track, and the metres of height that they fill."""
+RANGING, TALLER, HIGHER = 0.15, 0.5, 0.3
+"""Deviations in metres: of a photon, and of a pass's bias in the trees and in all heights."""
 _DEGREES = pyproj.Transformer.from_crs(CRS, 4326, always_xy=True)
 
 
@@ -31,7 +33,7 @@ class Forest(NamedTuple):
 
     def heights(self, rng, x, y):
         is_plant = rng.random(x.size) < self.plants
-        return is_plant * self.crowns(rng, x, y) + rng.normal(0, 0.15, x.size)
+        return is_plant * self.crowns(rng, x, y) + rng.normal(0, RANGING, x.size)
 
     def truth(self):
         """Return the 98th percentile and the plant area index of a dense sample."""
@@ -58,6 +60,9 @@ FORESTS = {
     ),
     "open woodland": Forest(0.3, lambda rng, x, y: 12 * rng.beta(4, 2, x.size)),
 }
+SCATTERED = Forest(0.7, lambda rng, x, y: 14 * (_trees(x, y) < 0.15) * rng.beta(5, 2, x.size))
+STRIPED = Forest(0.7, lambda rng, x, y: 25 * rng.beta(5, 2, x.size) * (y % 240 < 120))
+"""Strips of forest and of clearing, 120 m wide."""
 
 
 def terrain(x, y):
@@ -101,13 +106,23 @@ def beams(forest, signal, noise, *, apart=25, width=400, length=1000, seed=0):
     return [float(values.mean()) for values in found]
 
 
-def passes(forest, count, *, signal=STRONG, loss=0.0, year=2019, seed=0, zones=(6, 15), side=200):
+def strips(signal, noise, width=300):
+    """Return the heights in squares of 30 m, in the middle of `STRIPED`'s forests and clearings."""
+    rng, shapely = np.random.default_rng(0), harness.peer("shapely")
+    hive = hive_of([track(rng, STRIPED, east, 960, signal, noise) for east in range(10, width, 25)])
+    x, y = np.meshgrid(np.arange(0, width, 30), np.arange(45, 960, 120))
+    squares = shapely.box(*degrees(x.ravel(), y.ravel()), *degrees(x.ravel() + 30, y.ravel() + 30))
+    heights = hive.polygon_metrics(list(squares), names="canopy_height").canopy_height.to_numpy()
+    return heights.reshape(x.shape)[::2], heights.reshape(x.shape)[1::2]
+
+
+def passes(forest, count, *, signal=STRONG, loss=0.0, year=2019, seed=0, zones=(10, 20), side=200):
     """Return tracks and times. Each pass crosses each zone once, with biases of its own."""
     rng, tracks, times = np.random.default_rng(seed), [], []
     for column in range(zones[0]):
         for row in range(zones[1]):
             for number in range(count):
-                taller, higher = rng.normal(0, (0.5, 0.3))
+                taller, higher = rng.normal(0, (TALLER, HIGHER))
 
                 def crowns(rng, x, y, taller=taller):
                     return forest.crowns(rng, x, y) + taller - loss
@@ -130,7 +145,9 @@ def coverage(forest, count, signal, side=200, **options):
     rng = np.random.default_rng(0)
     x, y = rng.uniform(0, 2000, (2, 10**6))
     is_plant = rng.random(x.size) < forest.plants
-    blurred = is_plant * (forest.crowns(rng, x, y) + rng.normal(0, 0.5, x.size))
+    # The truth is what endless such passes would give, so their biases blur it.
+    blurred = is_plant * (forest.crowns(rng, x, y) + rng.normal(0, TALLER, x.size))
+    blurred += rng.normal(0, np.hypot(HIGHER, RANGING), x.size)
     truths = {"canopy_height": np.percentile(blurred, 98), "pai": forest.truth()[1]}
     known = maps.canopy_height.notnull()
     return [
@@ -207,9 +224,20 @@ def print_beams(**options):
             np.array([beams(forest, *c, **options) for c in cases]),
         )
         errors = found - [height, area, height, height]
-        cells = [f"{a:+.1f} / {c:+.1f} / {d:+.1f}; {b:+.2f}" for a, b, c, d in errors]
-        rows.append([name, f"{height:.1f}; {area:.2f}", *cells])
-    print_table(["Forest", "True height; PAI", *labels], rows)
+        cells = [f"{a:+.1f}/{c:+.1f}/{d:+.1f}" for a, _, c, d in errors]
+        rows.append([name, f"{height:.1f}", *cells, abs(errors[:, 1]).max()])
+    print_table(["Forest", "Height", *labels, "PAI"], rows)
+
+
+def print_hard_cases():
+    """A weak beam by day, on tracks too far apart to help each other, and beside clearings."""
+    rows = []
+    for name, forest in (FORESTS | {"scattered trees": SCATTERED}).items():
+        found = (beams(forest, WEAK, DAY, apart=apart, width=16 * apart) for apart in (25, 300))
+        rows.append([name, *(own[0] - forest.truth()[0] for own in found)])
+    print_table(["Forest", "100 m pixels, tracks 25 m apart", "300 m apart"], rows)
+    _, clearings = strips(WEAK, DAY, 1500)
+    print(f"Clearings of 30 m that get trees over 5 m: {np.mean(clearings > 5):.0%}\n")
 
 
 def print_plots():
@@ -235,14 +263,14 @@ def print_intervals():
         for count in (3, 6, 20):
             found = [coverage(FORESTS[name], count, signal) for signal in (STRONG, WEAK)]
             same, felled = (significant(FORESTS[name], count, loss) for loss in (0, 5))
-            shares = [f"{a:.0%}; {b:.0%}" for a, b in found]
-            rows.append([name, count, *shares, *(f"{m:+.1f}; {s:.0%}" for m, s in (same, felled))])
+            shares = [f"{a:.0%}/{b:.0%}" for a, b in found]
+            rows.append([name, count, *shares, *(f"{m:+.1f}/{s:.0%}" for m, s in (same, felled))])
     print_table(["Forest", "Passes", "Strong", "Weak", "No change", "A loss of 5 m"], rows)
 
 
 def main(*words):
     warnings.simplefilter("ignore")
-    for table in (print_beams, print_plots, print_wyoming, print_intervals):
+    for table in (print_beams, print_hard_cases, print_plots, print_wyoming, print_intervals):
         if not words or any(word in table.__name__ for word in words):
             table()
 

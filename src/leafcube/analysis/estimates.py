@@ -12,9 +12,10 @@ def jackknife(cases: Floats, owners: Indices, count: int) -> Floats:
 
     The first ``count`` cases are whole zones. Each other is the zone in ``owners``, less one pass.
     """
-    zones = owners[count:]
-    squares = (cases[:, count:] - cases[:, zones]) ** 2
+    zones, partial = owners[count:], cases[:, count:]
     passes = np.bincount(zones, minlength=count)
+    means = np.stack([np.bincount(zones, own, count) for own in partial]) / np.maximum(passes, 1)
+    squares = (partial - means[:, zones]) ** 2
     factor = (passes - 1) / np.where(passes > 1, passes, np.nan)
     sums = np.stack([np.bincount(zones, own, count) for own in squares])
     return np.asarray(np.sqrt(sums * factor))

@@ -25,18 +25,26 @@ def _first_over(running: Floats, start: int, stop: int, weight: float) -> int:
 
 @kernel
 def between_ranks(
-    offsets: Counts, means: Reals, running: Floats, fractions: Floats, smoothing: float, out: Floats
+    offsets: Counts,
+    means: Reals,
+    running: Floats,
+    fractions: Floats,
+    is_hazen: bool,
+    smoothing: float,
+    out: Floats,
 ) -> None:
     """Fill ``out[k, d]`` as NumPy would from each mean repeated by its weight.
 
     That is the average height of one unit of weight, so it serves fractional weights too. The
-    unit is widened either way by ``smoothing`` times the standard error of its rank.
+    unit is widened either way by ``smoothing`` times the standard error of its rank. Hazen's rule
+    centres the unit on the fraction, where NumPy's default leans towards the median.
     """
     for d in range(offsets.size - 1):
         start, stop = offsets[d], offsets[d + 1]
         last = max(running[stop - 1] - 1.0, 0.0)
         for k in range(fractions.size):
-            rank = last * fractions[k]
+            rank = last * fractions[k] + is_hazen * (fractions[k] - 0.5)
+            rank = min(max(rank, 0.0), last)
             wider = min(smoothing * math.sqrt(rank * (1 - fractions[k])), rank, last - rank)
             rank, unit = rank - wider, min(running[stop - 1], 1.0) + 2 * wider
             i = _first_over(running, start, stop, rank)

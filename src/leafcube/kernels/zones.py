@@ -1,4 +1,4 @@
-"""Zones' heights: taking the ground off, leaving a pass out, and telling signal from noise."""
+"""Zones' heights: taking the ground off, and leaving a pass out."""
 
 import math
 
@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from leafcube.kernels import kernel
 
+U = np.uint64
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int64]
 Singles = NDArray[np.float32]
@@ -33,6 +34,22 @@ def above(
 
 
 @kernel
+def tally(
+    offsets: Counts, means: Floats, weights: Floats, owners: Counts, cells: Floats, out: Floats
+) -> None:
+    """Add the weights between two limits, and their moments about a base, to their ``owners``.
+
+    The rows of ``cells`` are each digest's limits and base; NaN adds nothing.
+    """
+    for d in range(offsets.size - 1):
+        low, high, base = cells[0, d], cells[1, d], cells[2, d]
+        for i in range(U(offsets[d]), U(offsets[d + 1])):
+            if low <= means[i] <= high:
+                out[0, U(owners[i])] += weights[i]
+                out[1, U(owners[i])] += weights[i] * (means[i] - base)
+
+
+@kernel
 def select(
     bounds: Counts,
     heights: Singles,
@@ -48,51 +65,19 @@ def select(
     That is a first and a last minute; ``minutes`` is empty if nothing is left out. The rows of
     ``out`` are heights, weights in ``units[j]``, and running weights. Equal heights are merged.
     """
-    filled = offsets[0] = 0
+    filled, one = U(0), U(1)
+    offsets[0] = 0
     for j in range(len(bounds)):
-        first, last, total = left_out[j, 0], left_out[j, 1], 0.0
-        for i in range(bounds[j, 0], bounds[j, 1]):
-            if minutes.size and first <= minutes[i] <= last:
-                continue
-            if filled == offsets[j] or out[0, filled - 1] != heights[i]:
-                out[0, filled], out[1, filled] = heights[i], 0.0
-                filled += 1
-            total += weights[i]
-            out[1, filled - 1] += weights[i] / units[j]
-            out[2, filled - 1] = total / units[j]
+        first, last, scale = left_out[j, 0], left_out[j, 1], 1 / units[j]
+        total, before, previous = 0.0, 0.0, np.float32(math.nan)
+        for i in range(U(bounds[j, 0]), U(bounds[j, 1])):
+            # Passes are mixed at random, so a branch on them would often be mispredicted.
+            is_kept = minutes.size == 0 or not U(minutes[i] - first) <= U(last - first)
+            is_new = is_kept & (heights[i] != previous)
+            before, previous = (total, heights[i]) if is_new else (before, previous)
+            total += weights[i] * is_kept
+            filled += U(is_new)
+            if total > 0:
+                out[0, filled - one], out[1, filled - one] = previous, (total - before) * scale
+                out[2, filled - one] = total * scale
         offsets[j + 1] = filled
-
-
-@kernel
-def denoise(
-    offsets: Counts, rows: Floats, rates: Floats, floors: Floats, ceilings: Floats, c: np.record
-) -> None:
-    """Cut each profile of `select` at the top of its signal, and take the noise off, in place.
-
-    Noise has ``rates`` photons a metre, upwards from ``floors``. The top is the height up to
-    which the photons are likeliest to be denser than that. Passing ``ceilings``, which the cells'
-    neighbours bore out, takes some evidence.
-    """
-    heights, weights, running = rows[0], rows[1], rows[2]
-    filled = start = 0
-    for j in range(rates.size):
-        stop, rate, floor = offsets[j + 1], rates[j], floors[j]
-        signal = 0.0
-        for i in range(start, stop):
-            signal = max(signal, running[i] - rate * max(heights[i] - floor, 0.0))
-        noise = max(rate, c.stray_share * signal)
-        extra = max(c.faint_share * signal, math.sqrt(noise / c.layer_depth), c.contrast * noise)
-        gain, best, top = math.log1p(extra / noise), -math.inf, start - 1
-        for i in range(start, stop if signal > 0 else start):
-            score = gain * running[i] - extra * heights[i]
-            score -= min(c.ceiling_cost * max(heights[i] - ceilings[j], 0.0), c.most_ceiling_cost)
-            if score > best and running[i] - rate * (heights[i] - floor) >= 0.5 * signal:
-                best, top = score, i
-        total = 0.0
-        for i in range(start, top + 1):
-            # A photon pays for the noise under it that those before it could not.
-            due = running[i] - rate * max(heights[i] - floor, 0.0)
-            if due > total:
-                heights[filled], weights[filled], running[filled] = heights[i], due - total, due
-                filled, total = filled + 1, due
-        offsets[j + 1], start = filled, stop

@@ -16,7 +16,8 @@ def quantiles(
 
     The reference rule takes a weight of 1 for one photon. So does the linear rule for counts; flux
     has no such unit, so there it inverts the digest's CDF. With ``smoothing``, counts give the
-    mean height over that many standard errors of the rank, either way.
+    mean height over that many standard errors of the rank, either way. Besides `RULES` there is
+    ``"hazen"``, which is the linear rule with NumPy's method of that name.
     """
     if rule == "reference":
         return digests.quantiles(q, clamp=False)
@@ -26,5 +27,5 @@ def quantiles(
     if weights == "flux":
         kernels.by_share(*given, out)
     else:
-        kernels.between_ranks(*given, float(smoothing), out)
+        kernels.between_ranks(*given, rule == "hazen", float(smoothing), out)
     return out

@@ -33,6 +33,15 @@ class CellStand(Stand):
         self.batch, self.source, self._rule, self._is_signal = batch, source, rule, is_signal
         self._reference = reference
 
+    @property
+    def whole(self) -> "CellStand":
+        """The stand that this is a `part` of."""
+        return self
+
+    def part(self, batch: Batch) -> "CellStand":
+        """Return the stand of some of its cells, so that their ground is not found twice."""
+        return self if batch is self.batch else _Part(self, batch)
+
     @once
     def _photons(self) -> Photons:
         return Photons(self.batch)
@@ -97,3 +106,28 @@ class CellStand(Stand):
         owners = np.arange(self.size).repeat(digests.sizes)
         keys = np.unique(owners << passes.MINUTE_BITS | passes.minutes_of(words))
         return np.bincount(keys >> passes.MINUTE_BITS).astype(np.float64)
+
+
+class _Part(CellStand):
+    def __init__(self, whole: CellStand, batch: Batch) -> None:
+        kinds = {"is_signal": whole._is_signal, "profiled": whole._metres > 1}
+        super().__init__(batch, whole.source, whole._rule, whole._reference, **kinds)
+        self._whole, self._rows = whole, whole.batch.cells.searchsorted(batch.cells)
+
+    @property
+    def whole(self) -> CellStand:
+        return self._whole
+
+    @once
+    def found(self) -> Found:
+        return Found(*(own[self._rows] for own in self._whole.found))
+
+    @property
+    def noise(self) -> Noise | None:
+        noise = self._whole.noise
+        return noise and Noise(*(own[self._rows] for own in noise))
+
+    def _find_signal(self) -> tuple[Indices, Digests]:
+        rows, digests = self._whole.signal
+        digests = digests.take(np.isin(rows, self._rows))
+        return self.batch.cells.searchsorted(digests.cells), digests

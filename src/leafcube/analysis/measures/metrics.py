@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from leafcube.analysis.estimates import jackknife
 from leafcube.analysis.ground import photons, sites
 from leafcube.analysis.ground.source import Ground
-from leafcube.analysis.measures import Measure, Values, Variable, trend
+from leafcube.analysis.measures import Measure, Values, Variable, signal, trend
 from leafcube.analysis.measures.cells import CellStand
 from leafcube.analysis.measures.dense import Dense
 from leafcube.analysis.measures.pooled import POOLING, Zones
@@ -61,10 +61,21 @@ class Metrics(Measure):
         return PASSES in self._metrics or TREND in self._metrics
 
     @property
+    def _block_levels(self) -> int:
+        """How many orders coarser the blocks are that tell a zone about its surroundings."""
+        pooled = (self._metrics[name] for name in self._pooled_names(pools=True))
+        has_profile = self.pools and any(own.row.rests_on >= RestsOn.SIGNAL for own in pooled)
+        is_noisy = self.ground.weights != "flux" and not self.quantity.is_signal
+        # A dense variable is read only for the cells that were asked for.
+        is_due = has_profile and is_noisy and not self.ground.needs.dense
+        return max(self.ground.order - signal.BLOCK_ORDER, 0) if is_due else 0
+
+    @property
     def needs(self) -> Needs:
         needs = self.dense.needs | (self.ground.needs if self.needs_ground else Needs())
         if self._rests_on(RestsOn.SIGNAL) and self.ground.weights != "flux":
-            needs |= Needs(photons.signal_halo(self.ground.order))
+            halo = photons.signal_halo(self.ground.order)
+            needs |= Needs(halo, block_levels=self._block_levels)
         if TREND in self._metrics:
             needs |= Needs(sites.halo(trend.TREND.track_radius, self.ground.order))
         counts_shots = self.quantity.has_times and Metric("n_shots") in self.table.values()
@@ -140,6 +151,8 @@ class Metrics(Measure):
         pooled = [self._metrics[name] for name in self._pooled_names(pools=pools)]
         if any(metric.row.rests_on >= RestsOn.SIGNAL for metric in pooled):
             sampler.add_profile()
+            if levels := self._block_levels if pools else 0:
+                sampler.add_surroundings(stand.whole, self._kept(stand.whole), levels)
         if any(metric.kind == "p" for metric in pooled):
             sampler.add_heights()
         if any(metric.kind == "mean" for metric in pooled):
@@ -167,7 +180,8 @@ class Metrics(Measure):
         return values | replace(self, pools=False).of_zones(sample)[1]
 
     def sample(self, batch: Batch) -> tuple[Values, Sample | None]:
-        values, kept = self._of_cells(stand := self._stand(batch))
+        blocks = batch.in_blocks(levels) if (levels := self._block_levels) else batch
+        values, kept = self._of_cells(stand := self._stand(blocks).part(batch))
         if not (self.by_pass or self._pooled_names(pools=self.pools)):
             return values | {CELLS: kept}, None
         return values | {CELLS: kept}, self._sample(stand, values, kept, pools=self.pools)
@@ -181,7 +195,7 @@ class Metrics(Measure):
                 parts[name][0].append(stand.mean_of(name))
             for smoothing in (0, POOLING.smoothing) if self.with_errors else (0,):
                 stand.smoothing = smoothing
-                for name in pooled:
+                for name in (n for n in pooled if self._metrics[n].is_percentile or not smoothing):
                     value = self._metrics[name].value(stand)
                     parts[name][smoothing].append(np.atleast_2d(value))
         found = {name: [np.hstack(own) for own in ways.values()] for name, ways in parts.items()}
@@ -198,6 +212,7 @@ class Metrics(Measure):
                 found[name] = ways[0][steps, : zones.ids.size]
             if self.with_errors:
                 # A percentile moves in jumps, so its own jackknife is often too small.
-                errors = [jackknife(cases, zones.owners, zones.ids.size) for cases in ways]
+                own, *smoothed = (jackknife(cases, zones.owners, zones.ids.size) for cases in ways)
+                errors = [own, *(POOLING.widening * error for error in smoothed)]
                 found[f"{name}_se"] = np.max(errors, axis=0)[steps]
         return zones.ids, found

@@ -7,9 +7,9 @@ from typing import Final
 import numpy as np
 
 from leafcube.analysis import passes
-from leafcube.analysis.ground.constants import as_record
 from leafcube.analysis.ground.photons import signal_digests
 from leafcube.analysis.measures.sample import SQUARES, WEIGHT, Sample
+from leafcube.analysis.measures.signal import SIGNAL, surroundings, without_noise
 from leafcube.analysis.measures.stand import Fractions, Stand
 from leafcube.analysis.once import once
 from leafcube.cells import Indices
@@ -19,21 +19,17 @@ from leafcube.tdigest.batch import Digests, Floats
 HEIGHTS, PROFILE = "heights", "profile"
 """A sample's digests: the heights as they are, and those of the signal's range above the ground."""
 BASE, NOISE, MEAN = "ground under the profile", "noise in the profile", "mean of the heights"
-_ROWS_AT_ONCE, _LEAST_ROWS = 2**20, 64
+CEILING, SURROUNDINGS = "ceiling of the signal", "profile of the surroundings"
+_ROWS_AT_ONCE, _LEAST_ROWS = 2**19, 64
 
 
 @dataclass(frozen=True)
 class PoolingConstants:
-    """Every tuned constant of a pooled profile. docs/metrics.md describes the method."""
+    """The tuned constants of an interval. docs/metrics.md describes the method."""
 
-    faint_share: float = 0.001  # of the signal in each metre: the faintest layer that is sought
-    stray_share: float = 0.0001  # of the signal in each metre: the least noise that is assumed
-    layer_depth: float = 1.0  # metres over which a layer must add one deviation to the noise
-    contrast: float = 0.8  # the least share of the noise that it adds, since real noise is uneven
-    ceiling_cost: float = 0.6  # the log-likelihood that each metre over the cells' ceilings takes
-    most_ceiling_cost: float = 6.0
     ground_band: float = 1.5  # metres around the ground in which a pass's photons show its offset
     smoothing: float = 2.0  # standard errors of a rank, over which a percentile's is averaged
+    widening: float = 1.15  # of that average's error, since it varies less than the percentile
 
 
 POOLING: Final = PoolingConstants()
@@ -104,6 +100,8 @@ class Zones:
 class PooledStand(Stand):
     """Some cases of some zones."""
 
+    signal_rule = "hazen"  # the default reads a high percentile lower, the fewer the photons are
+
     def __init__(
         self,
         zones: Zones,
@@ -145,14 +143,16 @@ class PooledStand(Stand):
     def _find_signal(self) -> tuple[Indices, Digests]:
         offsets, rows = self._selected(PROFILE)
         if NOISE in self._zones.sample.tallies:
-            rates, floors, ceilings, counts = self.sums(NOISE)
-            limits = (
-                rates / self._units,
-                np.nan_to_num(_ratio(floors, rates)),
-                _ratio(ceilings, counts),
-            )
-            kernels.denoise(offsets, rows, *limits, as_record(POOLING))
-        signal = signal_digests(np.arange(self.size), offsets, rows)
+            rates, floors = self.sums(NOISE)
+            noise = rates / self._units, np.nan_to_num(_ratio(floors, rates)), self.mean_of(CEILING)
+            around = np.full(self.size, np.nan)
+            if SURROUNDINGS in self._zones.sample.tallies:
+                around = surroundings(self.sums(SURROUNDINGS))
+                # They hold every pass, so they would hide how much the one left out matters.
+                around[:, max(self._zones.ids.size - self._cases.start, 0) :] = np.nan
+            signal = without_noise(offsets, rows, np.vstack([*noise, around]), SIGNAL)
+        else:
+            signal = signal_digests(np.arange(self.size), offsets, rows)
         return signal.cells, signal
 
     def percentiles(self, fractions: Fractions) -> Floats:

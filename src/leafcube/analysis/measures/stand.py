@@ -28,6 +28,9 @@ def flattened(heights: Floats, relief: Floats) -> Floats:
 class Stand(ABC):
     """Each array has a value for each of ``size`` cells or zones, and NaN where there is none."""
 
+    signal_rule = "linear"
+    """How the signal gives a percentile: see `rules.quantiles`."""
+
     def __init__(self, size: int, weights: str, *, profiled: bool) -> None:
         self.size, self.weights = size, weights
         self.smoothing = 0.0
@@ -56,14 +59,18 @@ class Stand(ABC):
         """Those that have signal, and their digests without the noise."""
         return self._find_signal()
 
-    def _quantiles(self, rows: Indices, digests: Digests, fractions: Fractions) -> Floats:
+    def _quantiles(
+        self, rows: Indices, digests: Digests, fractions: Fractions, rule: str = "linear"
+    ) -> Floats:
         out = np.full((len(fractions), self.size), np.nan)
-        out[:, rows] = rules.quantiles(digests, fractions, self.weights, smoothing=self.smoothing)
+        out[:, rows] = rules.quantiles(digests, fractions, self.weights, rule, self.smoothing)
         return out
 
     def relative_heights(self, fractions: Fractions) -> Floats:
         ground, relief = self.base()
-        return flattened(self._quantiles(*self.signal, fractions) - ground, relief)
+        return flattened(
+            self._quantiles(*self.signal, fractions, self.signal_rule) - ground, relief
+        )
 
     def tops(self, fractions: Fractions) -> Floats:
         return self.ground + self.relative_heights(fractions)

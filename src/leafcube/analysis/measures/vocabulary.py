@@ -162,6 +162,10 @@ class Metric(NamedTuple):
     def row(self) -> Row:
         return _ROWS[self.kind]
 
+    @property
+    def is_percentile(self) -> bool:
+        return self.kind in ("p", "rh", "canopy_height", "top")
+
     def variable(self, weights: str, quantity: Quantity) -> Variable:
         if self.kind == "weight":
             return weight_variable(f"total {weights}", weights)

@@ -24,6 +24,8 @@ class Needs:
     """Dense variables."""
     times: bool = False
     """Every digest carries `Digests.times`. Leaves are then read, since a pyramid blurs times."""
+    block_levels: int = 0
+    """The halo surrounds, and holds, the whole of each cell's ancestor so many orders up."""
 
     def __or__(self, other: Self) -> "Needs":
         return Needs(
@@ -31,6 +33,7 @@ class Needs:
             tuple(dict.fromkeys(self.fields + other.fields)),
             tuple(dict.fromkeys(self.dense + other.dense)),
             self.times or other.times,
+            max(self.block_levels, other.block_levels),
         )
 
 
@@ -83,6 +86,15 @@ class Batch:
             digests=self.digests.take(chosen) if len(self.digests) else self.digests,
             dense={name: values[chosen] for name, values in self.dense.items()},
         )
+
+    def in_blocks(self, levels: int) -> "Batch":
+        """Return all the cells of `Needs.block_levels`. Dense variables do not come with more."""
+        blocks = self.around.cells >> 2 * levels
+        is_held = np.isin(blocks, self.cells >> 2 * levels)
+        if is_held.sum() == len(self):
+            return self
+        digests = self.around.take(is_held)
+        return replace(self, cells=digests.cells, digests=digests, dense={})
 
     def lonlat(self, cells: Indices | None = None) -> tuple[Floats, Floats]:
         """Return the centres of ``cells``, by default the batch's own, in degrees."""

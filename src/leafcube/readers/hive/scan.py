@@ -317,7 +317,10 @@ class Scan(BaseScan):
 
     def reach(self, cells: Ranges) -> Ranges:
         """Return ``cells`` and at least their halo."""
-        return ranges.dilated(cells, self.order, self.needs.halo) if self.needs.halo else cells
+        if not self.needs.halo:
+            return cells
+        blocks = ranges.coarsened(cells, levels := self.needs.block_levels) << 2 * levels
+        return ranges.dilated(blocks, self.order, self.needs.halo)
 
     def map(
         self,
