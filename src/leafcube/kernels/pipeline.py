@@ -204,8 +204,8 @@ class _Lean(compiler.CompilerBase):
         state.library = library(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.unrolls = getattr(state.func_id.func, "unrolls", True)
         state.library.enable_object_caching()
-        # These fuse array expressions, release references, and paste in nested functions.
-        idle = {typed_passes.NopythonRewrites, typed_passes.IRLegalization}
+        # These fuse array expressions, release references, keep notes and paste nested functions.
+        idle = {typed_passes.NopythonRewrites, typed_passes.IRLegalization, typed_passes.AnnotateTypes}
         if not any(isinstance(constant, CodeType) for constant in state.func_id.code.co_consts):
             idle.add(untyped_passes.InlineClosureLikes)
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(state, PIPELINE)
@@ -230,3 +230,7 @@ class Compiler(compiler.Compiler):
             return self._lean().compile_extra(func)
         except Exception:
             return super().compile_extra(func)
+
+    # CPython maps and unmaps 16 KiB of stack each time that calls cross into it, as the compiler's
+    # do all the time. A frame this large brings one piece with room for them all.
+    compile_extra.__code__ = compile_extra.__code__.replace(co_stacksize=2**15)
