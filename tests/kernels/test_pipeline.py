@@ -35,6 +35,13 @@ def powers(values, out):
         out[i, 4], out[i, 5], out[i, 6], out[i, 7] = x**13, (x + 99) ** -2, x**1.5, i**3
 
 
+def extremes(values, out):
+    for i in range(values.size - 1):
+        x, y = values[i], values[i + 1]
+        out[i, 0], out[i, 1], out[i, 2] = min(x, y), max(x, y, 0), max(np.float32(x), i)
+    return min(np.uint64(3), values.size), max((2, 1.5))
+
+
 def nested(values):
     def scaled(value):
         return value * values[0]
@@ -53,6 +60,7 @@ def some_elements():
     [
         (elements, some_elements()),
         (powers, (np.append(RNG.normal(0, 9, 500), [0, -0.0, np.inf]), np.zeros((503, 8)))),
+        (extremes, (np.array([1, np.nan, -2.1, 0, -0.0, 0, 7.3]), np.zeros((6, 3)))),
         (nested, (RNG.normal(size=2),)),
     ],
 )

@@ -1,5 +1,7 @@
 """The ``leafcube`` command. Each subcommand is the ``command`` of the module with its name."""
 
+import atexit
+import gc
 import importlib
 import warnings
 from typing import Any
@@ -74,3 +76,4 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="leafcube")
 def main() -> None:
     """Ground and canopy heights from ICESat-2, GEDI and airborne lidar."""
+    atexit.register(gc.freeze)  # collecting Numba's and xarray's objects would only delay the exit

@@ -5,7 +5,7 @@ mostly arithmetic on single elements. These classes are not Numba's public inter
 fails here is compiled again in the usual way, which also words the error.
 """
 
-# mypy: allow-untyped-calls, disable-error-code="attr-defined"
+# mypy: allow-untyped-calls, disable-error-code="attr-defined, untyped-decorator"
 
 import functools
 import operator
@@ -26,9 +26,37 @@ from numba.core import (
     untyped_passes,
 )
 from numba.core.compiler_machinery import register_pass
+from numba.core.ir_utils import build_definitions
+from numba.core.ssa import reconstruct_ssa
+from numba.core.typing.templates import AbstractTemplate
+from numba.cpython.builtins import do_minmax
+from numba.extending import lower_builtin
 
 PIPELINE = "leafcube"
-_PLAIN = types.Number, types.Boolean, types.Array
+_SCALARS = types.Number, types.Boolean
+
+
+def _extreme(comparison: Any) -> Any:
+    """Return the type of a ``min`` or ``max`` of scalars. Numba's own compiles for each mix."""
+
+    class Template(AbstractTemplate):
+        key = f"leafcube.{comparison.__name__}"
+
+        def generic(self, args: Any, keywords: Any) -> Any:
+            kinds = args if len(args) > 1 else args[0]
+            is_scalars = not keywords and all(isinstance(kind, _SCALARS) for kind in kinds)
+            return self.context.unify_types(*kinds)(*args) if is_scalars else None
+
+    @lower_builtin(Template.key, types.VarArg(types.Any))
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kinds = signature.args if len(args) > 1 else signature.args[0]
+        values = args if len(args) > 1 else cgutils.unpack_tuple(builder, args[0])
+        return do_minmax(context, builder, kinds, values, comparison)
+
+    return types.Function(Template)
+
+
+_EXTREMES = {id(min): _extreme(operator.lt), id(max): _extreme(operator.gt)}
 
 
 @functools.cache
@@ -45,7 +73,7 @@ class _Typing:
 
     def resolve_value_type(self, value: Any) -> Any:
         if getattr(value, "__module__", None) != operator.add.__module__:
-            return self._context.resolve_value_type(value)
+            return _EXTREMES.get(id(value)) or self._context.resolve_value_type(value)
         if value not in self._operators:
             self._operators[value] = self._context.resolve_value_type(value)
         return self._operators[value]
@@ -53,7 +81,7 @@ class _Typing:
     def resolve_function_type(self, function: Any, args: Any, keywords: Any) -> Any:
         if keywords or not isinstance(function, types.Function | types.NumberClass):
             return self._context.resolve_function_type(function, args, keywords)
-        if all(isinstance(kind, _PLAIN) for kind in args):
+        if all(isinstance(kind, (*_SCALARS, types.Array)) for kind in args):
             args = tuple(map(types.unliteral, args))
         if (found := self._signatures.get(key := (function, *args))) is None:
             found = self._signatures[key] = self._context.resolve_function_type(function, args, {})
@@ -157,6 +185,28 @@ class _Lowering(typed_passes.NativeLowering):
     lowering_class = _Lower
 
 
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _AddPhis(untyped_passes.ReconstructSSA):
+    """Like the next pass, it leaves out variables' lifetimes, which only reference counts need."""
+
+    _name = "leafcube_add_phis"
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = reconstruct_ssa(state.func_ir)
+        state.func_ir._definitions = build_definitions(state.func_ir.blocks)
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _StripPhis(typed_passes.PreLowerStripPhis):
+    _name = "leafcube_strip_phis"
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = self._strip_phi_nodes(state.func_ir)
+        state.func_ir._definitions = build_definitions(state.func_ir.blocks)
+        return True
+
+
 class _Library(codegen.JITCodeLibrary):
     """LLVM optimises a kernel once. Numba's two earlier rounds are there to prune references."""
 
@@ -205,12 +255,17 @@ class _Lean(compiler.CompilerBase):
         state.library.unrolls = getattr(state.func_id.func, "unrolls", True)
         state.library.enable_object_caching()
         # These fuse array expressions, release references, keep notes and paste nested functions.
-        idle = {typed_passes.NopythonRewrites, typed_passes.IRLegalization, typed_passes.AnnotateTypes}
+        idle = {
+            typed_passes.NopythonRewrites,
+            typed_passes.IRLegalization,
+            typed_passes.AnnotateTypes,
+        }
         if not any(isinstance(constant, CodeType) for constant in state.func_id.code.co_consts):
-            idle.add(untyped_passes.InlineClosureLikes)
+            idle |= {untyped_passes.IRProcessing, untyped_passes.InlineClosureLikes}
+        own = {step.__base__: step for step in (_AddPhis, _StripPhis, _Lowering)}
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(state, PIPELINE)
         pipeline.passes = [
-            (_Lowering if step is typed_passes.NativeLowering else step, description)
+            (own.get(step, step), description)
             for step, description in pipeline.passes
             if step not in idle
         ]
