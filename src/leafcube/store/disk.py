@@ -11,6 +11,7 @@ import shutil
 import stat
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import takewhile
 from pathlib import Path
 
 from leafcube import pool
@@ -20,7 +21,7 @@ Buffer = bytes | bytearray | memoryview
 _CANNOT_SYNC = frozenset({errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP})
 """What a file system says if it has no such call, as many network mounts do for a folder."""
 
-_new_folders: set[Path] = set()
+_new_folders: set[str] = set()
 """Those that this process made, and whose names are not yet on the disk."""
 _drafts: set[Path] = set()
 if hasattr(os, "register_at_fork"):
@@ -72,19 +73,27 @@ def _sync(path: Path) -> None:
             os.close(descriptor)
 
 
+def _upwards(folder: Path) -> Iterator[str]:
+    """Yield a folder and those above it, as text: `Path.parents` takes ten times as long."""
+    name, below = str(folder), None
+    while name and name != below:
+        yield name
+        name, below = os.path.dirname(name), name  # noqa: PTH120
+
+
 def _sync_names(paths: Iterable[Path]) -> None:
     """Sync the folders that hold ``paths``, and those that hold any new folder above them."""
     folders = {path.parent for path in paths}
-    new = _new_folders & {above for folder in folders for above in (folder, *folder.parents)}
+    new = _new_folders & {above for folder in folders for above in _upwards(folder)}
     # Calls that wait at the same time share one commit of the file system's journal.
-    pool.each(_sync, folders | {folder.parent for folder in new}, waits=True)
+    pool.each(_sync, folders | {Path(folder).parent for folder in new}, waits=True)
     _new_folders.difference_update(new)
 
 
 def make_folder(folder: Path) -> None:
     """Make a folder and those above it. The first durable write below them syncs their names."""
     if not folder.is_dir():
-        _new_folders.update(path for path in (folder, *folder.parents) if not path.is_dir())
+        _new_folders.update(takewhile(lambda name: not Path(name).is_dir(), _upwards(folder)))
         folder.mkdir(parents=True, exist_ok=True)
 
 
