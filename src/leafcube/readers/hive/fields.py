@@ -177,6 +177,8 @@ class CellArray:
 
     def fetch(self, chunks: Sequence[int], gap: int | None = None) -> list[memoryview | None]:
         """Return the encoded bytes of each chunk, or None for an absent one."""
+        if chunks and max(chunks) < self._per_object:
+            return self.open_object(0).fetch(list(chunks), gap=gap)
 
         def fetch_from(group: tuple[int, list[int]]) -> list[memoryview | None]:
             return self.open_object(group[0]).fetch(

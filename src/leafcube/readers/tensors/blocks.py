@@ -131,8 +131,11 @@ class BlockMaker:
     def __init__(self, scan: BaseScan, options: TensorOptions, subtree: int | None = None) -> None:
         self._scan, self._options, self._subtree = scan, options, subtree
         self._shapes: WeakKeyDictionary[Visit, _BlockShape] = WeakKeyDictionary()
+        self._latest: tuple[Visit, _BlockShape] | None = None
 
     def _shape(self, visit: Visit) -> _BlockShape:
+        if (latest := self._latest) and latest[0] is visit:
+            return latest[1]
         if (shape := self._shapes.get(visit)) is None:
             options, cells, size = self._options, visit.selected, None
             if self._subtree is not None:
@@ -146,6 +149,7 @@ class BlockMaker:
             direct = self._direct(visit, depth, dtype) if 4**depth * cell_bytes <= _SMALL else None
             shape = _BlockShape(cells, depth, dtype, options.binning_in(visit), cell_bytes, direct)
             self._shapes[visit] = shape
+        self._latest = visit, shape
         return shape
 
     def _direct(self, visit: Visit, depth: int, dtype: np.dtype[Any]) -> DirectBlocks | None:
