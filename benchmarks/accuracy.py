@@ -13,11 +13,17 @@ import pandas as pd
 
 from benchmarks import harness, made_up_sites, photon_sites, train_photons
 from benchmarks.accuracy_waveforms import errors, figures, held, table
-from leafcube.analysis.ground import photons
+from leafcube.analysis.ground import choice
 from leafcube.analysis.ground.constants import PHOTONS
 
 METRICS = ["ground", "ground_error", "canopy_height", "cover"]
 SURVEYS = ("bcts_2", *train_photons.SURVEYS)
+FOLDS = (
+    ("bcts_1", "bcts_2", "Wellington", "Amery 1"),
+    ("Megaplot", "ISPRS 53", "Amery 3"),
+    ("Topography", "autzen_trim", "Wyoming"),
+)
+"""The sources that are left out of the training together."""
 
 
 def real_sites(seeds):
@@ -31,21 +37,27 @@ def real_sites(seeds):
         survey = photon_sites.survey(name)
         for kind in ("clean", "noisy"):
             tracks = photon_sites.tracks([survey], seeds, noisy=kind == "noisy")
-            yield name, f"{name}, {kind} tracks", tracks
+            yield name, f"{name}, {kind}", tracks
         yield name, f"{name}, whole", photon_sites.side_by_side([survey])
 
 
-def left_out(sites, measured):
-    """Return each site's cells, by a network and an ``error_factor`` that never saw its source.
+def blind_sites():
+    """Yield the sites that had no part in the training, nor in any choice of a constant."""
+    yield "Sea ice", photon_sites.sea_ice()
+    yield "4_6_crop, whole", photon_sites.side_by_side([photon_sites.survey("4_6_crop")])
+    yield "Made-up gullies", made_up_sites.gullies(np.random.default_rng(300))
 
-    These networks get a quarter of the shipped one's training.
-    """
-    lots, found = list(train_photons.lessons()), dict(measured)
-    for source in train_photons.SOURCES:
-        weights = train_photons.network(lots, source, epochs=train_photons.EPOCHS // 4)
-        weights.flags.writeable = False  # as the shipped ones are, or the kernel compiles again
-        with mock.patch.object(photons, "_network", return_value=weights):
-            found |= {name: site.cells(METRICS) for own, name, site in sites if own == source}
+
+def left_out(sites):
+    """Return each site's cells, by networks and an ``error_factor`` that never saw its source."""
+    lots, found = list(train_photons.lessons()), {}
+    for fold in FOLDS:
+        ground, treetops = train_photons.networks(lots, fold)
+        with (
+            mock.patch.object(choice.GROUND, "weights", ground),
+            mock.patch.object(choice.TREETOPS, "weights", treetops),
+        ):
+            found |= {name: site.cells(METRICS) for own, name, site in sites if own in fold}
 
     def factor(without=None):
         others = [found[name] for source, name, _ in sites if source != without]
@@ -67,17 +79,16 @@ def left_out(sites, measured):
 def _row(name, cells):
     return (
         name,
-        f"{len(cells):,}",
-        f"{cells.canopy_height.notna().mean():.0%}",
+        f"{len(cells)}/{cells.canopy_height.notna().mean():.0%}",
         figures(cells.ground, cells.true_ground),
         figures(cells.canopy_height, cells.true_height),
-        f"{held(cells):.0%}; {cells.ground_error.median():.1f}",
+        f"{held(cells):.0%}/{cells.ground_error.median():.1f}",
     )
 
 
 def _left_out_figures(cells):
     rmse = errors(cells.ground, cells.true_ground)[2]
-    return f"{rmse:.2f}; {held(cells):.0%}; {cells.ground_error.median():.1f}"
+    return f"{rmse:.2f}/{held(cells):.0%}/{cells.ground_error.median():.1f}"
 
 
 def print_water_and_ice(measured):
@@ -102,27 +113,19 @@ def print_made_up():
     for degrees in (10, 20, 30):
         found = (made_up_sites.bare_slope(rng, degrees, way).cells(METRICS) for way in (0, 45, 90))
         pairs = ((errors(c.ground, c.true_ground)[0], c.cover.mean()) for c in found)
-        rows.append((f"{degrees}°", *(f"{bias:.2f}; {cover:.2f}" for bias, cover in pairs)))
+        rows.append((f"{degrees}°", *(f"{bias:.2f}/{cover:.2f}" for bias, cover in pairs)))
     table(("Bare slope", "Along the track", "At 45°", "Across it"), rows)
+    cases = {
+        "Noise alone": [made_up_sites.noise_alone(rng, window) for window in (60, 100, 400)],
+        "Thin cloud": [made_up_sites.cloudy(rng, depth, 0.5) for depth in (15, 100, 1000)],
+        "Opaque cloud": [made_up_sites.cloudy(rng, depth, 0) for depth in (15, 100, 1000)],
+    }
     rows = []
-    for window in (60, 100, 400):
-        cells = made_up_sites.noise_alone(rng, window).measured(METRICS)
-        rows.append((f"Noise alone, in {window} m", cells))
-    for depth in (15, 100, 1000):
-        for passing, name in ((0.5, "half"), (0, "all")):
-            cells = made_up_sites.cloudy(rng, depth, passing).measured(METRICS)
-            rows.append((f"Cloud {depth} m deep that hides {name} of the signal", cells))
-    table(
-        ("Case", "Cells with a canopy height", "The greatest"),
-        (
-            (
-                name,
-                f"{c.canopy_height.notna().mean():.1%}",
-                f"{c.canopy_height.fillna(0).max():.0f}",
-            )
-            for name, c in rows
-        ),
-    )
+    for name, sites in cases.items():
+        heights = [site.measured(METRICS).canopy_height for site in sites]
+        shares = "/".join(f"{100 * own.notna().mean():.1f}" for own in heights)
+        rows.append((name, shares, "/".join(f"{own.fillna(0).max():.0f}" for own in heights)))
+    table(("Case", "Percent with a canopy", "Tallest"), rows)
 
 
 def draw(measured, path):
@@ -148,18 +151,19 @@ def main():
     given = parser.parse_args()
     sites = list(real_sites(range(200, 200 + given.seeds)))
     measured = {name: site.cells(METRICS) for _, name, site in sites}
-    header = ["Site", "Cells", "With a value", "Ground", "Canopy height", "Within; median error"]
-    rows = [_row(*site) for site in measured.items()]
+    blind = {f"{name} (blind)": site.cells(METRICS) for name, site in blind_sites()}
+    header = ["Site", "Cells/valued", "Ground", "Canopy height", "Within/error"]
+    rows = [_row(*site) for site in (measured | blind).items()]
     if given.leave_out:
-        unseen = left_out(sites, measured)
-        header.append("Left out: RMSE; within; median error")
-        rows = [(*row, _left_out_figures(unseen[row[0]])) for row in rows]
+        unseen = left_out(sites)
         print(f"Left out, the error holds {held(pd.concat(unseen.values())):.0%} of all cells.\n")
+        header.append("Left out: RMSE/within/error")
+        rows = [(*row, _left_out_figures((unseen | blind)[row[0]])) for row in rows]
     table(header, rows)
     print_water_and_ice(measured)
     print_made_up()
     if given.picture:
-        draw(measured, given.picture)
+        draw(measured | blind, given.picture)
 
 
 if __name__ == "__main__":

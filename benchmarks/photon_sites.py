@@ -118,8 +118,8 @@ def survey(name):
     if name == "ISPRS 53":
         x, y, z, label = np.loadtxt(harness.outside("lidar", "las", "isprs_samp53.txt")).T
         return _triangulated(x, y, z, label == 0)
-    file = "wellington_normalised" if name == "Wellington" else name
-    las = harness.peer("laspy").read(harness.outside("lidar", "las", f"{file}.laz"))
+    file = {"Wellington": "wellington_normalised.laz", "4_6_crop": "4_6_crop.las"}.get(name)
+    las = harness.peer("laspy").read(harness.outside("lidar", "las", file or f"{name}.laz"))
     classes, unit = np.asarray(las.classification), las.header.parse_crs().axis_info[0]
     kept = ~np.isin(classes, (7, 18))
     x, y, z = las.xyz[kept].T * unit.unit_conversion_factor
@@ -161,6 +161,20 @@ def wyoming(confidence):
     return Site(lon[kept], lat[kept], z[kept], above[kept], lambda _, at: np.interp(at, *line))
 
 
+def _medians(lon, lat, z):
+    """Return a function that gives the median of the heights in the cell at each place."""
+    medians = pd.Series(z).groupby(lc.morton.from_lonlat(lon, lat, 19)).median()
+    return lambda east, north: medians.reindex(lc.morton.from_lonlat(east, north, 19)).to_numpy()
+
+
+def sea_ice():
+    """Return a track near the North Pole. Its truth is a cell's median of confidence 4."""
+    with harness.peer("h5py").File(harness.outside("hive", "real", "ATL03_gt1l.h5")) as file:
+        lon, lat, z = (file[f"gt1l/heights/{name}_ph"][:] for name in ("lon", "lat", "h"))
+        sure = file["gt1l/heights/signal_conf_ph"][:].max(axis=1) == 4
+    return Site(lon, lat, z, np.where(sure, 0, np.nan), _medians(lon[sure], lat[sure], z[sure]))
+
+
 def amery(pond, confidence, *, lake):
     """Return a track over ice and melt lakes, whose truth is known on the one or the other.
 
@@ -169,16 +183,14 @@ def amery(pond, confidence, *, lake):
     path = harness.outside("lidar", "icesat2", f"amery_pond{pond}.csv")
     lat, lon, z, trust = np.loadtxt(path, delimiter=",", usecols=range(4)).T
     picks = pd.read_csv(path.with_name("amery_picks.csv")).query(f"pond == {pond}")
-    words = lc.morton.from_lonlat(lon, lat, 19)
-    medians = pd.Series(z[trust == 4]).groupby(words[trust == 4]).median()
+    dry_at = _medians(*(values[trust == 4] for values in (lon, lat, z)))
 
     def ground_at(east, north):
         drawn = picks.lat.to_numpy()
         apart = abs(north[:, None] - drawn).min(axis=1) * 111_600
         if lake:
             return np.where(apart < 3, np.interp(north, drawn, picks.surface), np.nan)
-        dry = medians.reindex(lc.morton.from_lonlat(east, north, 19)).to_numpy()
-        return np.where(apart > 20, dry, np.nan)
+        return np.where(apart > 20, dry_at(east, north), np.nan)
 
     kept = trust >= confidence
     return Site(lon[kept], lat[kept], z[kept], np.where(trust == 4, 0, np.nan)[kept], ground_at)

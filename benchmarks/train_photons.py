@@ -1,43 +1,38 @@
-"""Fit the photon finder's network, and write it into the package.
+"""Fit the photon finder's networks, and write them into the package.
 
     python -m benchmarks.train_photons
 
 It learns from made-up scenes and from the sites in `SOURCES`, which it reads in the outside test
-data. The seeds are fixed. It takes about three minutes.
+data. The seeds are fixed. It takes about seven minutes.
 """
 
 import itertools
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 import leafcube as lc
 from benchmarks import photon_sites, training_scenes
-from leafcube.analysis.ground import photons, sites
-from leafcube.kernels import surfaces
-from leafcube.kernels.surfaces import (
-    ABSENT,
-    ANSWER,
-    BARE,
-    CANDIDATES,
-    ERROR,
-    LARGEST,
-    RELIEF,
-    SHIFT,
-    THINNEST,
-)
+from leafcube.analysis.ground import choice, photons, sites
+from leafcube.analysis.ground.choice import ABSENT, ANSWER, BARE, BLUNDER, ERROR, RELIEF, SHIFT
+from leafcube.kernels import as_input
+from leafcube.kernels.network import LARGEST
+from leafcube.kernels.profiles import APART
+from leafcube.kernels.surfaces import CANDIDATES, THINNEST
 from leafcube.readers.hive.batch import Batch
 from leafcube.tdigest.batch import Digests
 
 FORESTS = ("bcts_1", "Megaplot", "Topography", "autzen_trim", "Wellington")
 SURVEYS = (*FORESTS, "ISPRS 53")
 SOURCES = (*SURVEYS, "Wyoming", "Amery 1", "Amery 3")
-ROUNDS, SCENES, EPOCHS, STEP = 72, 200, 36, 512
+ROUNDS, SCENES, EPOCHS, STEP = 156, 200, 38, 1024
 """Hives of made-up scenes, the scenes in each, passes over all cells, and the cells in a step."""
+BLUNDER_METRES = 16
 
 
-class Examples(NamedTuple):
-    """Cells. Heights are measured from the first candidate."""
+class Cells(NamedTuple):
+    """Examples for the ground's network. Heights are measured from the first candidate."""
 
     inputs: np.ndarray
     heights: np.ndarray
@@ -47,12 +42,36 @@ class Examples(NamedTuple):
     absent: np.ndarray
     """1 where the cell and its neighbours have no signal, and NaN where only the cell has none."""
 
-    @classmethod
-    def joined(cls, parts):
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def take(self, chosen):
-        return Examples(*(values.take(chosen, axis=0) for values in self))
+class Tops(NamedTuple):
+    """Examples for the treetops' network: photons that have no signal above them."""
+
+    inputs: np.ndarray
+    is_signal: np.ndarray
+
+
+def _joined(parts):
+    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _taken(examples, chosen):
+    return type(examples)(*(values.take(chosen, axis=0) for values in examples))
+
+
+def _squashed(inputs):
+    """Return the inputs as `network.forward` squashes them."""
+    x = np.nan_to_num(inputs.clip(-LARGEST, LARGEST))
+    return x / np.sqrt(abs(x) + np.float32(0.01))
+
+
+def _tops(finder, highest, is_used, *, on_planes):
+    """``highest`` is each cell's highest photon of signal."""
+    starts, heights, _, inputs = finder.treetops(on_planes=on_planes)
+    highest, is_used = (np.repeat(values, np.diff(starts)) for values in (highest, is_used))
+    # A photon stands for those under it that were not tried.
+    is_signal = highest >= heights - inputs[:, APART] - 0.001
+    is_asked = is_used & (highest < heights + 0.001)
+    return Tops(_squashed(inputs[is_asked]), is_signal[is_asked].astype("f4"))
 
 
 def examples(site, order=19):
@@ -63,7 +82,7 @@ def examples(site, order=19):
     digests = Digests.from_runs(np.c_[z, np.ones(z.size)].astype("f4"), np.r_[firsts, z.size])
     digests.cells = np.asarray(lc.morton.to_nested(words[firsts])[0], np.int64)
     batch = Batch(order, "authalic-wgs84", "counts", digests.cells, digests, digests)
-    _, heights, inputs = photons.Photons(batch).evidence
+    _, heights, inputs, _ = (finder := photons.Photons(batch)).evidence
     truth = site.ground_at(*batch.lonlat())
 
     land = np.nan_to_num(z - above - np.repeat(truth, digests.sizes))
@@ -80,23 +99,32 @@ def examples(site, order=19):
     plants = np.add.reduceat(above > 1, firsts, dtype=float)
     is_bare = np.add.reduceat(plants[near.rows], near.starts[:-1]) <= 0.02 * around
     absent = np.where(count > 0, 0, np.where(around > 0, np.nan, 1))
-    found = inputs, heights - heights[:, :1], truth - heights[:, 0], relief, is_bare, absent
-    found = Examples(*(values.astype("f4") for values in found))
-    return found.take(np.flatnonzero(np.isfinite(found.ground + found.absent)))
+    found = heights - heights[:, :1], truth - heights[:, 0], relief, is_bare, absent
+    cells = Cells(_squashed(inputs), *(values.astype("f4") for values in found))
+
+    highest = np.maximum.reduceat(np.where(np.isnan(above), -np.inf, z), firsts)
+    is_used, turn = (around > 0) & (abs(cells.ground) < LARGEST), np.arange(count.size) % 8
+    tops = [
+        _tops(finder, highest, is_used & (turn < 4), on_planes=True),
+        _tops(finder, highest, is_used & (turn == 4), on_planes=False),
+    ]
+    return _taken(cells, np.flatnonzero(np.isfinite(cells.ground + cells.absent))), _joined(tops)
 
 
-def made_up(canopy, seed):
-    """Return the cells of a hive of scenes. One hive in six has larger cells than order 19's."""
+def made_up(seed, canopy=None):
+    """Return the examples of a hive of scenes. One hive in six has larger cells than order 19's."""
     rng, order = np.random.default_rng(seed), {3: 18, 8: 17, 14: 16, 21: 15}.get(seed % 24, 19)
     scenes = [training_scenes.scene(rng, canopy, 2 ** ((19 - order) / 2)) for _ in range(SCENES)]
     centre = rng.uniform(-170, 170), rng.uniform(-70, 70)
-    cells = examples(photon_sites.side_by_side((s for s in scenes if s.z.size), centre), order)
-    return Examples.joined([cells] * (20 - order))  # larger cells are fewer
+    found = examples(photon_sites.side_by_side((s for s in scenes if s.z.size), centre), order)
+    return tuple(_joined([own] * (20 - order)) for own in found)  # larger cells are fewer
 
 
 def real(survey):
     """Yield the cells of tracks, drawn with other seeds than the accuracy's, and of the whole."""
-    draws = round(8000 * 150 / (np.ptp(survey.x) * np.ptp(survey.y))) + 1
+    known = np.isfinite(survey.above)
+    survey = photon_sites.Scene(*(values[known] for values in survey[:4]), survey.ground_at)
+    draws = round(14_000 * 150 / (np.ptp(survey.x) * np.ptp(survey.y))) + 1
     for noisy in (False, True):
         seeds = range(1000 + 100 * noisy, 1000 + 100 * noisy + draws)
         yield examples(photon_sites.tracks([survey], seeds, noisy=noisy))
@@ -134,7 +162,10 @@ def amery(pond, confidence):
 
 
 def _answer_gradients(out, batch, weights, is_used):
-    """Return the gradient of one answer's loss. Its error is fitted where the answer is used."""
+    """Return the gradient of one answer's loss, and how far off it is.
+
+    Its error is fitted where the answer is used.
+    """
     scores = out[:, :CANDIDATES]
     chances = np.exp(scores.clip(-15, 15))
     chances /= chances.sum(axis=1, keepdims=True)
@@ -150,39 +181,50 @@ def _answer_gradients(out, batch, weights, is_used):
     is_exact = (abs(batch.heights[:, THINNEST] - batch.ground) < 0.08) & (batch.relief < 0.15)
     wanted = np.eye(CANDIDATES, dtype="f4")[THINNEST]
     found[:, :CANDIDATES] += 0.3 * (weights * is_exact)[:, None] * (chances - wanted)
-    found[:, :CANDIDATES] += 0.001 * scores
+    # That loss hardly moves a far candidate that has no chance yet, so their likelihood counts too.
+    likely = chances / (1 + (batch.heights - batch.ground[:, None]) ** 2 / 4) ** 2
+    likely /= likely.sum(axis=1, keepdims=True)
+    found[:, :CANDIDATES] += weights[:, None] * (chances - likely) + 0.001 * scores
     found[:, SHIFT] = pull + 0.02 * out[:, SHIFT]
     found[:, RELIEF] = weights * np.nan_to_num((out[:, RELIEF] - batch.relief).clip(-1, 1))
     found[:, ERROR] = 3 * np.maximum(is_used, 0.1 * weights) * (0.1 - (abs(off) > error))
-    return found
+    return found, abs(off)
 
 
-def gradients(out, batch):
+def ground_gradients(out, batch):
     """Return the loss's gradient by the outputs."""
     # A plane that far from the truth lies in cloud or in noise.
     absent = np.maximum(batch.absent, abs(batch.ground) > LARGEST)
     is_there, is_taken = absent == 0, out[:, BARE] > 0
-    found, chances = np.empty_like(out), 1 / (1 + np.exp(-out[:, BARE:].clip(-20, 20)))
+    worst = 0
+    found, chances = np.zeros_like(out), 1 / (1 + np.exp(-out[:, BARE:].clip(-20, 20)))
     for own, weights, is_used in (
         (slice(ANSWER), 1 - np.float32(0.8) * is_taken, ~is_taken),
         (slice(ANSWER, BARE), np.maximum(batch.is_bare, np.float32(0.1) * is_taken), is_taken),
     ):
-        found[:, own] = _answer_gradients(
+        found[:, own], off = _answer_gradients(
             out[:, own], batch, weights * is_there, is_used & is_there
         )
+        worst = worst + off * is_used
     found[:, BARE] = 3 * is_there * (chances[:, 0] - batch.is_bare)
-    found[:, ABSENT] = 5 * (chances[:, 1] - absent)
-    return found / len(out)
+    found[:, ABSENT] = 8 * (chances[:, 1] - absent)
+    found[:, BLUNDER] = 5 * is_there * (chances[:, 2] - (worst > BLUNDER_METRES))
+    return found
 
 
-def fitted(data, epochs):
-    """Return the network as `surfaces.choose` takes it, fitted by Adam."""
-    rng, x = np.random.default_rng(0), np.nan_to_num(data.inputs, posinf=0, neginf=0)
-    x = x.clip(-LARGEST, LARGEST)
-    x /= np.sqrt(abs(x) + np.float32(0.01))
+def top_gradients(out, batch):
+    found = np.zeros_like(out)
+    found[:, 0] = 1 / (1 + np.exp(-out[:, 0].clip(-20, 20))) - batch.is_signal
+    return found
+
+
+def fitted(data, units, gradients, epochs):
+    """Return weights as `network.forward` takes them, fitted by Adam. ``data`` is spoilt."""
+    rng, x = np.random.default_rng(0), data.inputs
     mean, deviation = x[::7].mean(axis=0), x[::7].std(axis=0) + np.float32(0.02)
-    data = data._replace(inputs=(x - mean) / deviation)
-    shapes = [(before + 1, after) for before, after in itertools.pairwise(surfaces.UNITS)]
+    x -= mean
+    x /= deviation
+    shapes = [(before + 1, after) for before, after in itertools.pairwise(units)]
     ends = np.cumsum([rows * columns for rows, columns in shapes])
     network, change, first, second = np.zeros((4, ends[-1]), "f4")
     layers, changes = (
@@ -191,15 +233,16 @@ def fitted(data, epochs):
     )
     for layer in layers:
         layer[1:] = rng.normal(0, len(layer) ** -0.5, layer[1:].shape)
-    layers[-1][0, [0, ANSWER]], steps = 2, epochs * (len(x) // STEP)
+    layers[-1][1:] *= 0.2
+    steps = epochs * (len(x) // STEP)
     for step in range(steps):
-        batch = data.take(rng.integers(len(x), size=STEP))
+        batch = _taken(data, rng.integers(len(x), size=STEP))
         values = [batch.inputs]
         for layer in layers:
             values.append(values[-1] @ layer[1:] + layer[0])
             if layer is not layers[-1]:
                 np.maximum(values[-1], 0, out=values[-1])
-        back = gradients(np.asfortranarray(values.pop()), batch)
+        back = gradients(np.asfortranarray(values.pop()), batch) / STEP
         for layer, out, given in zip(layers[::-1], changes[::-1], values[::-1], strict=True):
             out[0], out[1:] = back.sum(axis=0), given.T @ back
             if layer is not layers[0]:
@@ -207,30 +250,39 @@ def fitted(data, epochs):
         change /= max(np.linalg.norm(change) / 3, 1)
         first += 0.1 * (change - first)
         second += 0.01 * (change**2 - second)
-        rate = 0.003 * min(step / 200, 1 - step / steps)
+        rate = 0.004 * min(step / 200, 1 - step / steps)
         network -= rate * (first / (np.sqrt(second) + 1e-7) + 0.05 * network)
     layers[0][1:] /= deviation[:, None]
     layers[0][0] -= mean @ layers[0][1:]
-    return network
+    blocks = (own[1:].reshape(-1, 4, own.shape[1] // 4, 4).swapaxes(1, 2) for own in layers)
+    parts = [np.r_[own[0], part.ravel()] for own, part in zip(layers, blocks, strict=True)]
+    return as_input(np.concatenate(parts), np.float32)
 
 
 def lessons():
-    """Yield lots of cells, each with the source that it rests on."""
-    surveys = {name: photon_sites.survey(name) for name in SURVEYS}
-    canopies = {name: training_scenes.Canopy(surveys[name]) for name in FORESTS}
-    for seed, name in zip(range(ROUNDS), itertools.cycle(FORESTS)):
-        yield name, made_up(canopies[name], seed)
-    for name, survey in surveys.items():
-        yield name, Examples.joined(real(survey))
-    for confidence, copies in ((-2, 300), (1, 40), (2, 90), (3, 20)):
-        yield "Wyoming", passes(photon_sites.wyoming(confidence), copies)
+    """Yield the source that each lot of examples rests on, and its `Cells` and `Tops`."""
+    for seed in range(ROUNDS):
+        yield None, *made_up(seed)
+    for n, name in enumerate(SURVEYS):
+        survey = photon_sites.survey(name)
+        yield from ((name, *lot) for lot in real(survey))
+        for seed in range(3 * (name in FORESTS)):
+            yield name, *made_up(ROUNDS + 3 * n + seed, training_scenes.Canopy(survey))
+    for confidence, copies in ((-2, 320), (1, 20), (2, 110), (3, 10)):
+        yield "Wyoming", *passes(photon_sites.wyoming(confidence), copies)
     for pond, confidence in itertools.product((1, 3), (-2, 2)):
-        yield f"Amery {pond}", passes(amery(pond, confidence), 12, is_level=True)
+        yield f"Amery {pond}", *passes(amery(pond, confidence), 12, is_level=True)
 
 
-def network(lots, without=None, epochs=EPOCHS):
-    return fitted(Examples.joined(cells for name, cells in lots if name != without), epochs)
+def networks(lots, without=(), epochs=EPOCHS):
+    """Return the weights of `choice.GROUND` and of `choice.TREETOPS`."""
+    _, cells, tops = zip(*(lot for lot in lots if lot[0] not in without), strict=True)
+    return (
+        fitted(_joined(cells), choice.GROUND.units, ground_gradients, epochs),
+        fitted(_joined(tops), choice.TREETOPS.units, top_gradients, epochs // 2),
+    )
 
 
 if __name__ == "__main__":
-    np.save(photons.NETWORK, network(lessons()))
+    for own, weights in zip((choice.GROUND, choice.TREETOPS), networks(lessons()), strict=True):
+        np.save(Path(choice.__file__).with_name(own.file), weights)

@@ -28,25 +28,29 @@ def _waves(rng, shortest, longest, count=5):
     return field
 
 
-def _terrain(rng, steepest, turn, *, is_plane=False):
+def _terrain(rng, steepest, turn, cliffs, *, is_plane=False):
     """Return a plane, with hills, bumps and cliffs as chance has it."""
     rise = np.tan(np.radians(steepest * rng.random() ** 1.3)) * (rng.random() < 0.7)
     hills, bumps = _waves(rng, 120, 700), _waves(rng, 20, 110)
-    if is_plane:
-        rise = np.tan(np.radians(rng.uniform(5, steepest)))
-    is_plane |= rng.random() < 0.2
+    if is_plane or rng.random() < 0.15:
+        rise = np.tan(np.radians(steepest * rng.uniform(0.04 if is_plane else 0.4, 1) ** 0.6))
+    is_plane |= rng.random() < 0.15
     high = 0 if is_plane else _between(rng, 0.02, 0.6) * steepest
     rough = 0 if is_plane else _between(rng, 0.02, 0.3 + 0.1 * high + 2 * rise)
-    cliffs = [
+    steps = [
         (_waves(rng, 100, 600), rng.normal(0, 0.7), _between(rng, 2, 40), _between(rng, 6, 60))
-        for _ in range(rng.integers(1, 4) * (steepest > 20 and rng.random() < 0.1))
+        for _ in range(rng.integers(1, 4) * (rng.random() < cliffs))
     ]
+    if steps and rng.random() < 0.4:  # terraces, as in a quarry
+        field, level, height, _ = steps[0]
+        apart, sharpness = _between(rng, 0.1, 0.5), _between(rng, 20, 100)
+        steps = [(field, level + n * apart, height / 2, sharpness) for n in range(3)]
 
     def terrain(x, y):
         z = 500 + rise * (x * np.sin(turn) + y * np.cos(turn))
         if not is_plane:
             z = z + high * hills(x, y) + rough * bumps(x, y)
-        for field, level, height, sharpness in cliffs:
+        for field, level, height, sharpness in steps:
             z = z + height / 2 * np.tanh(sharpness * (field(x, y) - level))
         return z
 
@@ -58,6 +62,8 @@ def _shots(rng, scale):
     kind = rng.choice(["track", "pair", "crossing", "area"], p=[0.58, 0.12, 0.14, 0.16])
     if kind == "area":
         side, density = scale * _between(rng, 25, 130), _between(rng, 0.03, 1.5) / scale**1.5
+        if rng.random() < 0.15:
+            side, density = min(side, 70 * scale), _between(rng, 1.5, 8) / scale**2
         return (
             *rng.uniform(-side / 2, side / 2, (2, int(side**2 * density) + 1)),
             12 * density,
@@ -66,6 +72,8 @@ def _shots(rng, scale):
         )
     length = scale * (_between(rng, 2, 100) if rng.random() < 0.15 else rng.uniform(150, 600))
     rate, turn, places = _between(rng, 0.45, 4) * rng.choice([1, 1, 1, 1, 4]), rng.uniform(0, 7), []
+    if rng.random() < 0.03:  # many passes
+        rate, length = _between(rng, 15, 80), length / 3
     for n in range({"track": 1, "pair": 2, "crossing": rng.integers(2, 5)}[kind]):
         aside = n * rng.choice([90, rng.uniform(0, 90)]) - 45 * (kind != "track")
         if kind == "crossing":
@@ -109,32 +117,75 @@ class Canopy:
         ]
 
 
-def _plants(rng, x, y, canopy):
-    """Return each photon's height above the ground."""
-    kind = rng.choice(["real", "even", "low", "patchy", "scrub"], p=[0.27, 0.24, 0.14, 0.23, 0.12])
-    if kind == "real":
-        above = canopy(rng, x, y)
-        return above * (1 if rng.random() < 0.5 else _between(rng, 0.3, 1.8))
-    height, cover = _between(rng, 2.5, 75), rng.uniform(0.1, 0.96) ** 0.6
-    if kind == "low":
-        height, kind = rng.uniform(2, 7), "even"
+def _layer(rng, x, y):
+    """Return a layer of leaves, which is even or patchy, and the share of photons that it stops."""
+    height, cover = _between(rng, 2.5, 75), 1 - _between(rng, 0.03, 0.8)
+    if rng.random() < 0.4:
+        height = rng.uniform(15, 45)
+    if rng.random() < 0.15:
+        height = rng.uniform(2, 7)
     if height < 8:  # some light gets through low plants
         cover *= 0.85
-    shape = rng.beta(_between(rng, 0.8, 7), _between(rng, 0.9, 2.5), x.size)
-    if rng.random() < 0.3:  # crowns, over trunks and undergrowth
-        shape = np.where(
-            rng.random(x.size) < rng.uniform(0, 0.3), 0.2 * shape, 1 - rng.uniform(0.1, 0.7) * shape
+    shape = rng.beta(_between(rng, 0.8, 8), _between(rng, 0.8, 2.5), x.size)
+    if rng.random() < 0.45:  # crowns, over trunks and undergrowth
+        is_low, cover = rng.random(x.size) < rng.uniform(-0.15, 0.3), min(cover, 0.92)
+        shape = np.where(is_low, 0.2 * shape, 1 - rng.uniform(0.2, 0.7) * shape)
+        if rng.random() < 0.45:  # all of one age
+            shape, cover = rng.normal(0.8, rng.uniform(0.04, 0.12), x.size), rng.uniform(0.6, 0.87)
+    if rng.random() < 0.5:
+        height = height * np.exp(rng.uniform(0.05, 0.4) * _waves(rng, 8, 150)(x, y))
+        cover = 1 - (1 - cover) * np.exp(rng.uniform(0, 0.8) * _waves(rng, 15, 200)(x, y))
+    else:  # only cloud is both even and opaque
+        cover = min(cover, 0.9)
+    return height * shape, cover
+
+
+def _scrub(rng, x, y):
+    """Return low, dense growth, with a few trees standing out."""
+    height = _between(rng, 1, 5) * np.exp(rng.uniform(0.1, 0.5) * _waves(rng, 15, 400)(x, y))
+    shape = rng.gamma(order := rng.uniform(1.5, 5), 1 / order, x.size)
+    shape *= 1 + 3 * rng.random(x.size) * (rng.random(x.size) < rng.uniform(-0.06, 0.1))
+    return height * shape, 1 - _between(rng, 0.02, 0.35)
+
+
+def _trees(rng, x, y, ground_at):
+    """Return single crowns, from lone trees to a closed forest, over undergrowth."""
+    tallest = _between(rng, 6, 60) if rng.random() < 0.5 else rng.uniform(15, 40)
+    apart = tallest**0.6 * rng.uniform(0.8, 1.8)
+    standing = rng.choice([1, 1, rng.uniform(0.3, 1), _between(rng, 0.02, 0.3)])
+    uneven, deep, pointed = rng.uniform(0.1, 0.7), rng.uniform(0.15, 0.8), rng.uniform(1, 2.5)
+    stand = np.exp(rng.uniform(0, 0.3) * _waves(rng, 40, 400)(x, y))
+    lots, above = rng.random((4, 64, 64)), np.zeros(x.size)
+    for shift in (0, 0.5):  # two lattices, whose crowns overlap
+        column, row = (np.floor(v / apart + shift) for v in (x, y))
+        own = lots[:, (column + 62 * shift).astype(int) % 64, row.astype(int) % 64]
+        east, north = (
+            apart * (v + 0.3 + 0.4 * u - shift) for v, u in ((column, own[0]), (row, own[1]))
         )
-    if kind == "scrub":  # low and dense, with a few trees standing out
-        height, cover = _between(rng, 2.5, 10), rng.uniform(0.65, 0.97)
-        shape = rng.gamma(order := rng.uniform(1.5, 5), 0.4 / order, x.size)
-        shape *= 1 + 3 * rng.random(x.size) * (rng.random(x.size) < rng.uniform(0, 0.12))
-    if kind != "even":
-        height = height * np.exp(rng.uniform(0.15, 0.4) * _waves(rng, 8, 150)(x, y))
-        cover = cover + rng.uniform(0, 0.2) * _waves(rng, 15, 200)(x, y)
-    if rng.random() < 0.3:
+        height = tallest * stand * (1 - uneven * own[2])
+        out = np.hypot(x - east, y - north) / (apart * (0.6 - 0.3 * uneven * own[2]))
+        crown = height * (1 - deep * out**pointed) + ground_at(east, north) - ground_at(x, y)
+        above = np.maximum(above, crown * (out < 1) * (own[3] < standing))
+    above -= rng.exponential(_between(rng, 0.04, 0.4) * tallest, x.size)
+    gaps = _between(rng, 0.015, 0.4) * np.exp(rng.uniform(0.2, 1) * _waves(rng, 10, 150)(x, y))
+    bushes = rng.exponential(_between(rng, 0.02, 0.2) * tallest, x.size)
+    bushes *= rng.random(x.size) < rng.uniform(-0.3, 0.9 if standing == 1 else 0.3)
+    return np.where((above > 0) & (rng.random(x.size) > gaps), above, bushes), 1
+
+
+def _plants(rng, x, y, ground_at, *, is_scrub):
+    """Return each photon's height above the ground."""
+    if is_scrub or rng.random() < 0.5:
+        above, cover = (_scrub if is_scrub else _layer)(rng, x, y)
+    else:
+        above, cover = _trees(rng, x, y, ground_at)
+    if rng.random() < 0.3:  # clearings
         cover = cover * (_waves(rng, 30, 300)(x, y) > rng.uniform(-1.3, 1))
-    return height * shape * (rng.random(x.size) < np.minimum(cover, 0.98))
+    above = above * (rng.random(x.size) < np.minimum(cover, 0.985))
+    if rng.random() < 0.35:  # herbs and litter
+        herbs = rng.exponential(_between(rng, 0.1, 0.7), x.size)
+        above += herbs * (above == 0) * (rng.random(x.size) < rng.uniform(0.2, 0.9))
+    return above
 
 
 def _under_surface(rng, count):
@@ -145,19 +196,27 @@ def _under_surface(rng, count):
     return np.where(is_echo, rng.choice([0.45, 0.45, 0.9, 2.3, 4.2], count), depth)
 
 
-def _surface(rng, x, y, canopy, uphill):
+def _surface(rng, x, y, canopy, heading):
     """Return the true ground, and the heights of the photons on it and above it."""
-    kinds = {"plants": 54, "bare": 11, "plane": 14, "ice": 6, "lake": 10, "town": 5}
-    kind = rng.choice(list(kinds), p=np.array(list(kinds.values())) / 100)
+    kinds = {"plants": 41, "scrub": 15, "bare": 12, "plane": 14, "ice": 5, "lake": 8, "town": 5}
+    kind = "plants" if canopy else rng.choice(list(kinds), p=np.array(list(kinds.values())) / 100)
+    # Planes right across a track are the hardest to see, so they are made commoner.
+    is_across = kind == "plane" and rng.random() < 0.4
+    uphill = heading + np.pi / 2 + (rng.normal(0, 0.1) if is_across else rng.uniform(0, 7))
     ground_at = _terrain(
         rng,
-        {"ice": 15, "lake": 6, "town": 6, "plane": 36}.get(kind, 42),
+        {"ice": 15, "lake": 6, "town": 6, "plane": 36, "plants": 42}.get(
+            kind, rng.choice([18, 18, 42])
+        ),
         uphill,
+        {"bare": 0.55, "plants": 0.08, "scrub": 0.08, "ice": 0.05}.get(kind, 0),
         is_plane=kind == "plane",
     )
     land, above, below = ground_at(x, y), np.zeros(x.size), 0
-    if kind == "plants" or (kind in ("lake", "town") and rng.random() < 0.3):
-        above = _plants(rng, x, y, canopy)
+    if canopy:
+        above = canopy(rng, x, y) * (1 if rng.random() < 0.5 else _between(rng, 0.3, 1.8))
+    elif kind in ("plants", "scrub") or (kind in ("lake", "town") and rng.random() < 0.3):
+        above = _plants(rng, x, y, ground_at, is_scrub=kind == "scrub")
     if kind in ("ice", "lake") or rng.random() < 0.04:
         below = _under_surface(rng, x.size) * (above == 0)
     if kind == "town":
@@ -179,51 +238,83 @@ def _surface(rng, x, y, canopy, uphill):
     )
 
 
-def scene(rng, canopy, scale=1):
-    """Return a random scene. ``scale`` stretches it, for larger cells."""
+def _confident(rng, along, above):
+    """Return the photons that a filter like ATL03's keeps: whole bins that stand out of noise."""
+    kept = np.zeros(above.size, bool)
+    for length, depth in (
+        (rng.uniform(10, 30), rng.uniform(1, 3)),
+        rng.uniform((40, 4), (120, 12)),
+    ):
+        column, row = (
+            ((v - v.min()) / step).astype(int) for v, step in ((along, length), (above, depth))
+        )
+        bins = column * (row.max() + 1) + row
+        counts = np.bincount(bins)
+        usual = np.median(np.bincount(row // 4)) / 4 / np.unique(column).size
+        kept |= counts[bins] > usual + rng.uniform(2.5, 4) * np.sqrt(usual) + 1
+    return kept
+
+
+def scene(rng, canopy=None, scale=1):
+    """Return a random scene, or one under a real ``canopy``. ``scale`` stretches it."""
     x, y, rate, heading, first_share = _shots(rng, scale)
-    # Slopes right across a track are the hardest to see, so they are made commoner.
-    uphill = heading + np.pi / 2 + rng.choice([0, rng.normal(0, 0.2), *rng.uniform(0, 7, 3)])
     spread = rng.choice([0, 1, 1, 1, 1]) * rng.uniform(2.5, 3.8)
     offsets = rng.normal(0, spread, (2, x.size))
     if rng.random() < 0.3:
         offsets = np.outer([np.cos(heading), -np.sin(heading)], rng.uniform(-5.5, 5.5, x.size))
-    ground_at, land, above, below = _surface(rng, x + offsets[0], y + offsets[1], canopy, uphill)
+    ground_at, land, above, below = _surface(rng, x + offsets[0], y + offsets[1], canopy, heading)
+    # Heights may be measured from an elevation model, which leaves only the footprint's spread.
+    left = land - ground_at(x, y)
+    if left.std() < 1.5 and rng.random() < (0.06 if above.any() else 0.3 * (left.std() > 0.2)):
+        ground_at, land = (lambda x, y: 0 * y), left
     above = above + rng.normal(0, _between(rng, 0.04, 0.25) * (rng.random() < 0.97), x.size)
     z, is_seen = land + above - below, np.ones(x.size, bool)
     above = np.where(np.asarray(below) > 0, np.nan, above)
+    if rng.random() < 0.12:  # dark water, or thin cloud, dims stretches of the signal
+        is_lit = _waves(rng, 100, 600)(x, y) > rng.uniform(-1.2, 0.3)
+        is_seen = is_lit | (rng.random(x.size) < _between(rng, 0.03, 0.4))
     middle, added = np.quantile(z - land, 0.98) / 2, []
 
-    if rng.random() < 0.65:
+    if rng.random() < 0.72:
         window = rng.choice([_between(rng, 50, 200), rng.uniform(200, 500)], p=[0.35, 0.65])
         window = max(window, 2 * middle + 20)
-        is_filtered = rng.random() < 0.2  # by confidence, which leaves noise near the signal
+        is_filtered = rng.random() < 0.12  # to a buffer, which leaves noise near the signal
         window = 2 * middle + rng.uniform(4, 30) if is_filtered else window
-        density = _between(rng, 0.002, 0.07) if rng.random() < 0.75 else _between(rng, 1e-4, 2e-3)
+        density = _between(rng, 0.002, 0.07) if rng.random() < 0.72 else _between(rng, 1e-4, 3e-3)
         by_day = max(round(x.size * rng.choice([first_share, 1])), 1)
         at = rng.integers(by_day, size=int(by_day * min(density * window / rate, 16)))
         is_level = not is_filtered and np.ptp(land) < window / 3
         centre = middle + (np.median(land) if is_level else ground_at(x[at], y[at]))
         strays = centre + window * (rng.random(at.size) - 0.5)
+        if not is_filtered and spread and at.size and rng.random() < 0.2:
+            along = x * np.sin(heading) + y * np.cos(heading)
+            heights = np.r_[z - land, strays - ground_at(x[at], y[at])]
+            kept = _confident(rng, np.r_[along, along[at]], heights)
+            is_seen, at, strays = (
+                is_seen & kept[: x.size],
+                at[kept[x.size :]],
+                strays[kept[x.size :]],
+            )
+        else:
+            is_seen &= is_filtered or by_day < x.size or rng.random() > 0.15
         added.append((at, strays))
-        is_seen &= is_filtered or by_day < x.size or rng.random() > 0.2
-    if rng.random() < 0.16:
+    if rng.random() < 0.2:
         cloud = np.flatnonzero(_waves(rng, 300, 2000)(x, y) > rng.uniform(-3, 0.5))
         is_seen[cloud] &= rng.random(cloud.size) < rng.choice([0, 0, 0, rng.random()])
         at = rng.choice(cloud, int(cloud.size * _between(rng, 0.5, 4)))
-        depth = _between(rng, 10, 200)
+        depth = _between(rng, 11, rng.choice([22, 400]))
         base = (
             land.max()
             + _between(rng, 130, 1500)
             + rng.uniform(0, 0.1) * depth * _waves(rng, 200, 2000)(x[at], y[at])
         )
         shape = [
-            rng.normal(0, 0.25, at.size),
+            rng.normal(0, 0.2, at.size),
             rng.random(at.size),
-            rng.beta(4, 2, at.size),
+            rng.beta(*rng.uniform(1.5, 4, 2), at.size),
             1 - rng.gamma(1.5, 0.2, at.size),
         ]
-        added.append((at, base + depth * shape[rng.integers(4)]))
+        added.append((at, base + depth * shape[rng.choice([0, 1, 2, 2, 3])]))
     at = np.concatenate([np.flatnonzero(is_seen), *(places for places, _ in added)])
     z = np.concatenate([z[is_seen], *(heights for _, heights in added)])
     above = np.r_[above[is_seen], np.full(at.size - is_seen.sum(), np.nan)]

@@ -74,26 +74,15 @@ def ceilings(
 
 
 @kernel
-def _last_signal(
-    means: Floats, weights: Floats, first: int, way: int, noise: float, c: np.record
-) -> int:
-    """Return the last centroid, going one way from ``first``, of those denser than noise."""
-    score = best = 0.0
-    last, extra = first, c.own_contrast * noise + c.own_rate
-    for i in range(first + way, means.size if way > 0 else -1, way):
-        score = max(score - extra * abs(means[i] - means[i - way]), best - c.gap_cost)
-        score += weights[i] * math.log1p(extra / noise)
-        if score > best:
-            best, last = score, i
-    return last
-
-
-@kernel
 def denoise(
     offsets: Counts,
     means: Floats,
     weights: Floats,
     limits: Floats,
+    sites: Counts,
+    starts: Counts,
+    tops: Floats,
+    odds: NDArray[np.float32],
     c: np.record,
     signal_offsets: Counts,
     signal: Floats,
@@ -101,34 +90,47 @@ def denoise(
     """Copy each cell's signal, which may be nothing, to the rows of ``signal``.
 
     Those are means, weights and running weights. The rows of ``limits`` are each cell's rate of
-    noise, the heights that its signal stays between, and a height that is in the signal.
+    noise, the height that its signal stays above, a height that is in the signal, its top if none
+    of ``tops`` is, and its ceiling. ``tops`` are from `profiles.treetops`, with the log odds that
+    each is signal if none above it is.
     """
     filled = signal_offsets[0] = 0
     for d in range(offsets.size - 1):
+        # The top is the mean of the middle of its distribution, so a doubtful photon is lowered.
+        top, highest, chance, passed = 0.0, -math.inf, 0.0, 0.0
+        trust = c.clean_odds if limits[0, d] == 0 else 0.0
+        for k in range(starts[sites[d]], starts[sites[d] + 1]):
+            if limits[0, d] > 0 and tops[k] > limits[4, d] + c.top_margin:
+                continue
+            chance += (1 - chance) / (1 + math.exp(-odds[k] - trust))
+            part = min(max((chance - c.top_from) / c.top_range, 0.0), 1.0)
+            highest = max(highest, tops[k]) if part > 0 else highest
+            top, passed = top + (part - passed) * tops[k], part
+        top, highest = top + (1 - passed) * limits[3, d], max(highest, limits[3, d])
         noise, start, stop, total, owed = limits[0, d], offsets[d], offsets[d + 1], 0.0, 0.0
         while start < stop and not means[start] >= limits[1, d]:
             start += 1
-        while stop > start and not means[stop - 1] <= limits[2, d]:
+        while stop > start and means[stop - 1] > highest:
             stop -= 1
-        heights, held = means[start:stop], weights[start:stop]
-        low, high, seed = 0, heights.size - 1, 0
-        if noise > 0 and heights.size:
-            for i in range(heights.size):
-                seed = (
-                    i
-                    if abs(heights[i] - limits[3, d]) < abs(heights[seed] - limits[3, d])
-                    else seed
-                )
-            low = _last_signal(heights, held, seed, -1, noise, c)
-            high = _last_signal(heights, held, seed, 1, noise, c)
-        for i in range(low, high + 1):
+        if noise > 0 and start < stop:
+            # Downwards, the signal ends with the last photon of those that are denser than noise.
+            seed, extra, score, best = start, c.own_contrast * noise + c.own_rate, 0.0, 0.0
+            while seed < stop - 1 and means[seed] + means[seed + 1] < 2 * limits[2, d]:
+                seed += 1
+            lowest, start, gain = start, seed, math.log1p(extra / noise)
+            for i in range(seed - 1, lowest - 1, -1):
+                score = max(score - extra * (means[i + 1] - means[i]), best - c.own_gap_cost)
+                score += weights[i] * gain
+                if score > best:
+                    best, start = score, i
+        for i in range(start, stop):
             # Each photon pays for the noise that was due in the gap under it.
-            owed = min(owed + noise * (heights[i] - heights[max(i - 1, low)]), max(1.0, noise))
-            paid = 0.0 if i == high else min(owed, held[i])
+            owed = min(owed + noise * (means[i] - means[max(i - 1, start)]), max(1.0, noise))
+            paid = 0.0 if i == stop - 1 else min(owed, weights[i])
             owed -= paid
-            if held[i] > paid:
-                total += held[i] - paid
-                signal[0, filled], signal[1, filled] = heights[i], held[i] - paid
+            if weights[i] > paid:
+                total += weights[i] - paid
+                signal[0, filled], signal[1, filled] = min(means[i], top), weights[i] - paid
                 signal[2, filled] = total
                 filled += 1
         signal_offsets[d + 1] = filled

@@ -7,7 +7,8 @@ import pytest
 import leafcube as lc
 from benchmarks import made_up_sites as made_up
 from benchmarks import photon_sites as real
-from leafcube.analysis.ground import photons
+from leafcube.analysis.ground import choice, photons
+from leafcube.kernels import as_input
 from tests.support import needs
 
 pytestmark = pytest.mark.kernels
@@ -73,8 +74,8 @@ def test_cloud_is_neither_ground_nor_trees(rng, depth):
     thin = made_up.cloudy(rng, depth, passing=0.5).cells(METRICS)
     assert thin.ground.notna().mean() > 0.9
     assert rmse(thin) < 1
-    assert thin.canopy_height.quantile(0.98) < 30  # a stray of noise may pass for a treetop
-    assert thin.canopy_height.max() < 50
+    assert thin.canopy_height.quantile(0.98) < 26
+    assert thin.canopy_height.max() < 29  # trees of 25 m, on slopes of up to 9°
     hidden = made_up.cloudy(rng, depth, passing=0).measured(METRICS)
     assert hidden.ground.notna().mean() < (0.03 if depth < 20 else 0.02)  # it may pass for plants
 
@@ -85,6 +86,60 @@ def test_one_pass_gives_a_lakes_level(rng, depth, bed):
     assert (abs(off(cells)) < 0.15).mean() > 0.9
     assert cells.ground.median() == pytest.approx(100, abs=0.03)
     assert cells.cover.mean() < 0.02
+
+
+@pytest.mark.parametrize(("trees", "limit"), [(0, 0.6), (25, 2)])
+def test_by_day_strays_are_no_treetops(rng, trees, limit):
+    scene = made_up.track(rng, trees=trees, signal=2.7, noise=6, length=5000)
+    cells = real.side_by_side([scene]).cells(METRICS)
+    assert np.sqrt(((cells.canopy_height - cells.true_height) ** 2).mean()) < limit
+    assert (cells.canopy_height > trees + 4).mean() < 0.015
+
+
+@pytest.mark.parametrize("noise", [0, 3])
+def test_a_lone_tree_is_kept(rng, noise):
+    scene = made_up.track(rng, signal=2.7, noise=noise)
+    is_tree = (abs(scene.y) < 6) & np.isfinite(scene.above) & (rng.random(scene.y.size) < 0.6)
+    crown = is_tree * rng.uniform(12, 20, is_tree.size)
+    scene = scene._replace(z=scene.z + crown, above=scene.above + crown)
+    heights = real.side_by_side([scene]).cells(METRICS).canopy_height
+    assert heights.max() == pytest.approx(19, abs=2)
+    assert (heights > 3).sum() <= 3
+
+
+def test_by_day_the_trees_on_a_given_ground_are_whole(rng):
+    site = real.side_by_side([made_up.track(rng, trees=25, signal=2.7, noise=6, length=3000)])
+    cells = site.cells("canopy_height", ground=site.ground_at)
+    assert abs((cells.canopy_height - cells.true_height).median()) < 1
+    assert (cells.canopy_height > 29).mean() < 0.02
+
+
+def test_what_a_filter_left_is_noise_on_a_given_ground_too(rng):
+    site = real.side_by_side([made_up.track(rng, signal=2.7, noise=0.15, window=19, length=3000)])
+    heights = site.cells("canopy_height", ground=site.ground_at).canopy_height
+    assert (heights > 3).mean() < 0.15
+
+
+def test_the_middle_of_a_level_even_layer_is_the_ground(rng):
+    """As a slope looks once an elevation model is taken off."""
+    scene = made_up.track(rng, made_up.plane(15, 90), signal=2.7, noise=0.3, window=60, length=3000)
+    cells = real.side_by_side([scene._replace(ground_at=lambda x, y: 300 + 0 * y)]).cells(METRICS)
+    assert abs(off(cells).mean()) < 0.15
+    assert cells.cover.mean() < 0.1
+
+
+def test_a_network_is_its_matrices_in_any_batch(rng):
+    network, inputs = choice.Network("", (8, 12, 4)), rng.normal(0, 30, (203, 8)).astype("f4")
+    inputs[0, :3] = np.nan, np.inf, -np.inf
+    x, parts = np.nan_to_num(inputs.clip(-60, 60)), []
+    x = x / np.sqrt(abs(x) + 0.01)
+    for size in network.units[1:]:
+        bias, matrix = rng.normal(0, 1, size), rng.normal(0, 1, (x.shape[1], size))
+        parts += [bias, matrix.reshape(-1, 4, size // 4, 4).swapaxes(1, 2).ravel()]
+        x = np.maximum(expected := x @ matrix + bias, 0)
+    network.weights = as_input(np.concatenate(parts), np.float32)
+    np.testing.assert_allclose(network(inputs).T, expected, atol=1e-3)
+    assert network(inputs[101:]).tobytes() == network(inputs)[:, 101:].tobytes()
 
 
 def test_the_top_of_a_cliff_is_no_cloud(rng):
@@ -144,12 +199,11 @@ def test_noisy_tracks_and_their_errors():
 
 @pytest.mark.exhaustive
 def test_training_learns_that_a_surface_is_not_its_tail(rng, monkeypatch):
-    from benchmarks import train_photons, training_scenes
+    from benchmarks import train_photons
 
-    canopy = training_scenes.Canopy(real.Scene(*rng.uniform(0, 20, (4, 500)), None))
-    weights = train_photons.network([("made up", train_photons.made_up(canopy, 0))], epochs=40)
-    weights.flags.writeable = False
-    monkeypatch.setattr(photons, "_network", lambda: weights)
+    fitted = train_photons.networks([(None, *train_photons.made_up(0))], epochs=80)
+    for network, weights in zip((choice.GROUND, choice.TREETOPS), fitted, strict=True):
+        monkeypatch.setattr(network, "weights", weights)
     cells = real.side_by_side([made_up.lake(rng)]).cells(METRICS)
     assert abs(off(cells)).median() < 0.3
 

@@ -16,7 +16,7 @@ HALF_QUALITY_ERROR: Final = 2.0
 
 @dataclass(frozen=True)
 class PhotonConstants:
-    """The ground and the signal among photons. The network was fitted with all but the last part.
+    """The ground and the signal among photons. The networks were fitted with all but the last part.
 
     A score or a cost is the logarithm of a likelihood ratio. A rate is photons in 1 m of height.
     """
@@ -69,14 +69,14 @@ class PhotonConstants:
     hidden_noise: float = 0.0005  # the rate that a confidence filter leaves, for each photon,
     hidden_power: float = 8.0  # times twice the layer's thinness to this power,
     most_hidden_noise: float = 0.017  # up to this
-    plant_share: float = 0.01  # of the signal, in each metre of sparse plants
+    plant_share: float = 0.015  # of the signal, in each metre of sparse plants
     low_plants_from: float = 0.7  # above this thinness plants are low and dense,
     low_plant_share: float = 0.4  # and their share grows at this rate
-    ground_share: float = 0.055  # of the signal, on the ground
+    ground_share: float = 0.08  # of the signal, on the ground
     enough_share: float = 0.18  # the ground gains nothing from more than this share
     enough_photons: float = 0.7  # and so many photons
     level_slope: float = 0.15  # of a layer, past which the ground's photons are spread
-    gap_cost: float = 4.0  # of an empty gap in the signal
+    gap_cost: float = 1.4  # of an empty gap in the signal
     gap_depth_cost: float = 0.02  # and of each metre of it
     undergrowth_cost: float = 2.0  # of more plants under a gap
     roughness_cost: float = 3.0  # of each metre between a site's ground and the plane
@@ -107,24 +107,37 @@ class PhotonConstants:
 
     # After the network.
     bare_score: float = 0.0  # the log odds from which land is taken to be bare,
-    even_score: float = 3.5  # less this for a layer as even as a bare plane's,
-    raised_score: float = 0.5  # or these, if its layer is
+    even_score: float = 0.7  # less this for a layer as even as a bare plane's,
+    even_slope: float = 3.0  # and so many times its slope,
+    raised_score: float = 2.5  # or these, if its layer is
     raised_height: float = 4.0  # this far above the planes
+    bare_relief: float = 1.1  # of the network's relief, so that it holds a bare slope's top
     largest_size: float = 75.0  # larger cells keep their plane, since relief blurs their profiles
+    rival_height: float = 5.0  # a candidate this far from their mean,
+    rival_errors: float = 3.5  # and so many errors, counts only
+    rival_chance: float = 0.3  # with this share of the likeliest's chance
     snap_chance: float = 0.6  # the thinnest core is the ground if it is this likely,
     snap_height: float = 0.25  # and this near to the network's height
+    snap_score: float = -2.0  # and the log odds of bare land pass this
     snap_widths: float = 0.7  # a bare layer's middle is, if within so many of its deviations
-    peak_from: float = 1.0  # the plane holds its ground from a peak of so many deviations,
-    peak_range: float = 1.5  # and wholly at so many more,
+    peak_from: float = 1.7  # the plane holds its ground from a peak of so many deviations,
+    peak_range: float = 0.8  # and wholly at so many more,
     peak_plants: float = 0.25  # under plants that have this share of the signal,
-    peak_own: float = 0.12  # if this share of the site's own is on it
+    peak_own: float = 0.2  # if this share of the site's own is on it,
+    peak_slack: float = 0.2  # to within this
     least_error: float = 0.38  # litter and grass, and the truth's own error, added in squares
     least_surface_error: float = 0.2  # the same for the thinnest core
+    across_error: float = 2.4  # on a bare track, the error is at least so many of its deviations
+    along_spread: float = 4.5  # that are not from its slope over this length,
+    level_width: float = 0.35  # nor this
     error_factor: float = 1.0  # of the network's error, from sites that it was not trained on
     level_error: float = 5.0  # in cells of 12 m there is no ground with a larger error than this
     relief_error: float = 6.0  # and so many times the relief,
     most_error: float = 19.0  # or than this,
-    absent_score: float = -2.8  # nor with greater log odds of cloud or noise
+    absent_score: float = -2.8  # nor with greater log odds of cloud or noise,
+    blunder_score: float = -2.0  # or of a blunder;
+    cliff_score: float = -3.3  # those are less
+    cliff_thinness: float = 0.6  # where the layer is this thin
     floor_depth: float = 3.0  # signal reaches this far under the ground's relief
     fringe_gap: float = 2.0  # what a confidence filter left is counted from this far under it,
     fringe_depth: float = 8.0  # over this depth,
@@ -140,8 +153,16 @@ class PhotonConstants:
     ceiling_gap_cost: float = 9.0  # of a gap under a crown
     ceiling_depth_cost: float = 0.1  # and of each metre of it
     ceiling_margin: float = 2.0  # the ceiling is this far above the last crown
+    top_from: float = 0.3  # a cell's top is the mean of its distribution from this share
+    top_range: float = 0.5  # over this share, counted from above
+    top_margin: float = 5.0  # in noise, it lies at most this far over the ceiling
+    clean_odds: float = 2.0  # a treetop's log odds are this much more where no noise is seen;
+    lone_odds: float = -3.0  # and in noise this much more where, around its height,
+    lone_share: float = 0.06  # the stand has none of its signal, up to this share,
+    lone_support: float = 2.0  # and the 3 m under it stand out by fewer deviations than this
     own_contrast: float = 2.0  # a cell's own photons are signal where they add so many times
-    own_rate: float = 0.12  # the noise, and this rate
+    own_rate: float = 0.12  # the noise, and this rate,
+    own_gap_cost: float = 4.0  # and a gap among them costs at most this
 
 
 PHOTONS: Final = PhotonConstants()

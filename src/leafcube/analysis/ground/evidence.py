@@ -14,9 +14,13 @@ from leafcube.analysis.ground import sites as places
 from leafcube.analysis.ground.constants import PHOTONS, as_record
 from leafcube.analysis.ground.sites import Near, Records, records
 from leafcube.cells import Indices
-from leafcube.kernels import planes, scores, surfaces
+from leafcube.kernels import planes, profiles, scores, surfaces
 from leafcube.tdigest.batch import Floats
 
+Singles = NDArray[np.float32]
+
+INPUTS = surfaces.SCALARS + 5 * profiles.SHARES
+"""Of the ground's network."""
 _COARSE_HEIGHTS, _FINE_HEIGHTS = 128, 64
 """How many heights each search tries."""
 
@@ -27,7 +31,9 @@ class Evidence(NamedTuple):
     slopes: Floats
     """Of the ground's plane, as a vector in space."""
     heights: Floats
-    inputs: NDArray[np.float32]
+    inputs: Singles
+    stand: Singles
+    """(2, sites, bins): the profiles of the near and of the wide neighbourhood, over the ground."""
 
 
 def halo(order: int) -> float:
@@ -52,26 +58,38 @@ def _blended(
     return out
 
 
-def _pooled(seen: layers.Layers, found: Records, at: Floats, near: Near, spread: float) -> Floats:
+def _pooled(seen: layers.Layers, found: Records, at: Floats, near: Near, spread: float) -> Singles:
     """Return the profile of the photons around each plane."""
-    out = np.zeros((len(at), surfaces.PROFILE))
-    surfaces.pool(*seen.photons, seen.sites.points, seen.layers, found, at, *near, spread, out)
+    out = np.zeros((len(at), profiles.PROFILE), np.float32)
+    profiles.pool(*seen.photons, seen.sites.points, seen.layers, found, at, *near, spread, out)
     return out
 
 
-def _own(seen: layers.Layers, sites: Indices, heights: Floats) -> Floats:
+def _own(seen: layers.Layers, sites: Indices, heights: Floats) -> Singles:
     """Return the profile of each site's own photons around a height."""
     level, alone = _unknown(sites.size), Near(np.arange(sites.size + 1), sites)
     level["height"] = heights
     return _pooled(seen, level, seen.sites.points[sites], alone, 1.0)
 
 
-def _mixed(profiles: Floats, sources: Floats, centres: Floats, near: Near, spread: float) -> Floats:
+def _mixed(parts: Singles, sources: Floats, centres: Floats, near: Near, spread: float) -> Singles:
     """Sum profiles around each centre. There is one for each of ``near.everyone``."""
-    out, rows = np.zeros((len(centres), surfaces.PROFILE)), np.empty(len(sources), np.int64)
-    rows[near.everyone] = np.arange(len(profiles))
-    surfaces.mix(profiles, rows, sources, centres, *near, spread, out)
+    out = np.zeros((len(centres), profiles.PROFILE), np.float32)
+    rows = np.empty(len(sources), np.int64)
+    rows[near.everyone] = np.arange(len(parts))
+    profiles.mix(parts, rows, sources, centres, *near, spread, out)
     return out
+
+
+def level_stand(seen: layers.Layers, wanted: Indices, around: Near) -> Singles:
+    """Return `Evidence.stand` where no ground is sought: a near profile around the layer."""
+    seen.describe(around.everyone)
+    level, c = _unknown(wanted.size), PHOTONS
+    level["height"] = seen.layers["middle"][wanted]
+    stretch = places.stretched(c.fine_radius, seen.sites.order) / c.fine_radius
+    spread = c.profile_spread * c.fine_spread * stretch
+    near = _pooled(seen, level, seen.sites.points[wanted], around, spread)
+    return np.stack([near, np.zeros_like(near)])
 
 
 def gathered(seen: layers.Layers, wanted: Indices, around: Near) -> Evidence:
@@ -104,7 +122,7 @@ def gathered(seen: layers.Layers, wanted: Indices, around: Near) -> Evidence:
     found = _blended(points, local, centres, fine, c.fine_spread)
 
     heights = np.empty((wanted.size, surfaces.CANDIDATES))
-    inputs = np.empty((wanted.size, surfaces.INPUTS), np.float32)
+    inputs = np.empty((wanted.size, INPUTS), np.float32)
     given = (
         *seen.photons,
         points,
@@ -128,12 +146,12 @@ def gathered(seen: layers.Layers, wanted: Indices, around: Near) -> Evidence:
         _mixed(thick, points, lattice, coarse, wide),
         _pooled(seen, rough.take(used), lattice, coarse, wide),
     )
-    profiles = (
+    shown = (
         _own(seen, wanted, heights[:, 0]),
         _pooled(seen, found, centres, around, spread),
         _mixed(thin, points, centres, around, spread),
         *(_mixed(profile, seen.nodes, centres, nodes, wide) for profile in at_nodes),
     )
-    for place, profile in enumerate(profiles):
-        surfaces.shares(profile, place, inputs)
-    return Evidence(np.nan_to_num(found["slope"]), heights, inputs)
+    for place, profile in enumerate(shown):
+        profiles.shares(profile, surfaces.SCALARS + place * profiles.SHARES, inputs)
+    return Evidence(np.nan_to_num(found["slope"]), heights, inputs, np.stack([shown[1], shown[4]]))

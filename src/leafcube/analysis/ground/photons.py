@@ -1,34 +1,23 @@
 """The ground under photons, and which of them are signal. docs/heights.md has the method."""
 
-import functools
-from importlib import resources
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.analysis.ground import evidence, layers
+from leafcube.analysis.ground import choice, evidence, layers
 from leafcube.analysis.ground import sites as places
 from leafcube.analysis.ground.constants import PHOTONS, as_record
 from leafcube.analysis.ground.sites import Found, Near, Sites
 from leafcube.analysis.once import once
 from leafcube.cells import Indices
-from leafcube.kernels import as_input, denoising, surfaces
+from leafcube.kernels import denoising, profiles
 from leafcube.readers.hive.batch import Batch
 from leafcube.tdigest.batch import Counts, Digests, Floats
 
-NETWORK = resources.files("leafcube.analysis.ground") / "photons.npy"
-"""The weights that `surfaces.choose` takes. `benchmarks.train_photons` makes them."""
-
-
-@functools.cache
-def _network() -> NDArray[np.float32]:
-    with NETWORK.open("rb") as file:
-        return as_input(np.load(file), np.float32)
-
 
 def signal_halo(order: int) -> float:
-    return places.halo(layers.halo(order), order)
+    return places.halo(places.stretched(PHOTONS.signal_radius, order) + layers.halo(order), order)
 
 
 def ground_halo(order: int) -> float:
@@ -55,10 +44,23 @@ class Noise(NamedTuple):
     """Nothing above this can be a plant: it is cloud, or past the heights that were recorded."""
 
 
-class Photons:
-    """A batch's photons. Only the sites that its own cells depend on are worked on."""
+class Treetops(NamedTuple):
+    """The photons that may be the highest signal of each site: see `profiles.treetops`."""
 
-    def __init__(self, batch: Batch) -> None:
+    starts: Indices
+    heights: Floats
+    rests: Floats
+    inputs: NDArray[np.float32]
+
+
+class Photons:
+    """A batch's photons. Only the sites that its own cells depend on are worked on.
+
+    ``given`` is the cells' ground, if that comes from elsewhere.
+    """
+
+    def __init__(self, batch: Batch, given: Found | None = None) -> None:
+        self._given = given
         self._batch, self._sites = batch, Sites.of(batch.around, batch.order)
         self._seen = layers.Layers(self._sites, batch.weights)
         self._holders = self._sites.holding(batch.cells)
@@ -76,10 +78,7 @@ class Photons:
     @once
     def _chosen(self) -> tuple[Found, Floats]:
         """The ground of each wanted site, and the chance that it is bare."""
-        _, heights, inputs = self.evidence
-        out, work = np.empty((4, len(heights))), np.empty((2, surfaces.INPUTS), np.float32)
-        surfaces.choose(inputs, heights, _network(), as_record(PHOTONS), work, out)
-        return Found(*out[:3]), out[3]
+        return choice.chosen(self.evidence.heights, self.evidence.inputs)
 
     def ground(self) -> Found:
         height, error, relief = (values[self._owners] for values in self._chosen[0])
@@ -103,13 +102,15 @@ class Photons:
 
     def _noise(self, found: Found | None) -> Noise:
         seen, wanted = self._seen, self._wanted
-        seen.describe(wanted)
         if found is None:
+            seen.describe(self._around.everyone)
             slopes, bottoms = np.zeros((wanted.size, 3)), np.full(wanted.size, np.nan)
+            if (outside := self._given) and not self._sites.levels:
+                bottoms[self._owners] = outside.height - outside.relief - PHOTONS.fringe_gap
             thinness = PHOTONS.low_plants_from, PHOTONS.bare_thinness
             bareness = np.interp(seen.layers["thinness"][wanted], thinness, (0, 1))
         else:
-            (slopes, heights, _), (chosen, bareness) = self.evidence, self._chosen
+            (slopes, heights, *_), (chosen, bareness) = self.evidence, self._chosen
             bottoms = np.minimum(chosen.height, heights[:, 0]) - chosen.relief - PHOTONS.fringe_gap
         ceiling, fringe = np.empty((2, wanted.size))
         given = *seen.photons, seen.layers, self._sites.points, slopes, bottoms, bareness, wanted
@@ -127,11 +128,29 @@ class Photons:
             floor = found.height - 2 * found.relief - PHOTONS.floor_depth
         return Noise(rate, floor, ceiling[self._owners], layer["top"].copy())
 
+    def treetops(self, *, on_planes: bool) -> Treetops:
+        seen, wanted = self._seen, self._wanted
+        if on_planes:
+            stand, levels = self.evidence.stand, self.evidence.heights[:, 0].copy()
+        else:
+            stand = evidence.level_stand(seen, wanted, self._around)
+            levels = seen.layers["middle"][wanted]
+        room = np.minimum(self._sites.digests.sizes[wanted], profiles.MOST_TOPS).sum()
+        starts, heights = np.empty(wanted.size + 1, np.int64), np.empty(room)
+        inputs = np.empty((room, profiles.TOP_INPUTS), np.float32)
+        given = *seen.photons, seen.layers, wanted, levels, stand, self._sites.size
+        profiles.treetops(*given, starts, heights, rests := np.empty(wanted.size), inputs)
+        return Treetops(starts, heights[: starts[-1]], rests, inputs[: starts[-1]])
+
     def signal(self, found: Found | None) -> Digests:
         """Return the cells' digests without the noise. ``found`` is `ground`, if that is used."""
         digests, noise = self._batch.digests, self.noise(found)
-        limits = np.stack([*noise[:3], self._seen.layers["middle"][self._holders]])
+        starts, heights, rests, inputs = self.treetops(on_planes=found is not None)
+        odds = choice.treetop_odds(inputs, has_wide=found is not None)
+        tops = self._owners, starts, heights, odds
+        middles = self._seen.layers["middle"][self._holders]
+        limits = np.stack([noise.rate, noise.floor, middles, rests[self._owners], noise.ceiling])
         photons = layers.flat(digests, "counts")
         offsets, rows = np.empty(len(digests) + 1, np.int64), np.empty((3, photons[1].size))
-        denoising.denoise(*photons, limits, as_record(PHOTONS), offsets, rows)
+        denoising.denoise(*photons, limits, *tops, as_record(PHOTONS), offsets, rows)
         return signal_digests(digests.cells, offsets, rows)

@@ -44,7 +44,7 @@ class CellStand(Stand):
 
     @once
     def _photons(self) -> Photons:
-        return Photons(self.batch)
+        return Photons(self.batch, None if self.source.finder == "photons" else self.found)
 
     @once
     def _waveforms(self) -> tuple[Found, Digests]:

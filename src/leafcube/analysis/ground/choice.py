@@ -1,0 +1,128 @@
+"""The photon finder's two networks, and how the first one's answers become a ground."""
+
+from dataclasses import dataclass
+from importlib import resources
+
+import numpy as np
+
+from leafcube.analysis.ground.constants import PHOTONS
+from leafcube.analysis.ground.evidence import INPUTS, Singles
+from leafcube.analysis.ground.sites import Found
+from leafcube.analysis.once import once
+from leafcube.kernels import as_input, network, profiles, surfaces
+from leafcube.kernels.surfaces import CANDIDATES, MIDDLE, THINNEST
+from leafcube.tdigest.batch import Floats
+
+SHIFT, RELIEF, ERROR, ANSWER = range(CANDIDATES, CANDIDATES + 4)
+"""An answer of the network is a score for each candidate, a shift, the relief and a log error."""
+BARE, ABSENT, BLUNDER = range(2 * ANSWER, 2 * ANSWER + 3)
+"""After its answers for any land and for bare land come the log odds of that, of no ground, and of
+a ground that is over 16 m off, as one beside a cliff may be."""
+
+
+@dataclass
+class Network:
+    """A network whose weights are a file of this package. `benchmarks.train_photons` makes it."""
+
+    file: str
+    units: tuple[int, ...]
+
+    @once
+    def weights(self) -> Singles:
+        with (resources.files("leafcube.analysis.ground") / self.file).open("rb") as file:
+            return as_input(np.load(file), np.float32)
+
+    def __call__(self, inputs: Singles) -> Singles:
+        """Return (outputs, cases) for (cases, inputs)."""
+        work = np.zeros(sum(self.units) * network.LANES, np.float32)
+        out = np.empty((self.units[-1], len(inputs)), np.float32)
+        network.forward(inputs, self.weights, np.array(self.units), work, out)
+        return out
+
+
+GROUND = Network("photons.npy", (INPUTS, 96, 48, 32, 24))
+TREETOPS = Network("treetops.npy", (profiles.TOP_INPUTS, 32, 16, 4))
+
+
+def _peak(inputs: Singles) -> Floats:
+    """Return from 0 to 1 how clearly the photons peak on each site's plane, with plants above."""
+    c, first = PHOTONS, surfaces.SCALARS + profiles.UNDER_PLANE
+    own = sum(inputs[:, first + k] for k in range(5))
+    near = inputs[:, first + profiles.SHARES : surfaces.SCALARS + 2 * profiles.SHARES]
+    *bins, scale, noise = near.T.astype(np.float64, order="C")
+    # The bins on the plane are 1.8 m deep, and those just over it 2.1 m.
+    on, over, plants = sum(bins[:5]), sum(bins[5:8]), sum(bins[6:])
+    clarity = (on - over * 1.8 / 2.1) / np.sqrt(np.maximum(on + over + 3.9 * noise, scale) * scale)
+    clarity = np.clip((clarity - c.peak_from) / c.peak_range, 0, 1) * (plants > c.peak_plants)
+    return np.asarray(clarity * np.clip(own / c.peak_own, 0, 1))  # it may be a cliff's foot
+
+
+def chosen(heights: Floats, inputs: Singles) -> tuple[Found, Floats]:
+    """Return each site's ground among its candidates, and the chance that it is bare."""
+    c, out, heights = PHOTONS, GROUND(inputs).astype(np.float64), heights.T
+    size, width = np.maximum(inputs[:, surfaces.SIZE], 1), np.sqrt(inputs[:, surfaces.WIDTH])
+    plane, bareness = heights[0], 1 / (1 + np.exp(-out[BARE].clip(-30, 30)))
+    # Halfway between a bare slope's middle and the foot of low plants lies neither.
+    # A bare surface far above the planes may be a terrace, but also a bridge or a flat crown.
+    is_raised = heights[MIDDLE] - np.maximum(plane, heights[1]) > c.raised_height
+    evenness = inputs[:, surfaces.EVEN] / (width**2 + c.ground_reach**2)
+    evenness *= c.even_score + c.even_slope * inputs[:, surfaces.SLOPE]
+    needed = np.where(is_raised, c.raised_score, c.bare_score - evenness)
+    is_bare = out[BARE] > needed
+    answer = np.where(is_bare, out[ANSWER:BARE], out[:ANSWER])
+    error = c.error_factor * np.exp(answer[ERROR].clip(-6, 6))
+    chances = np.exp(answer[:CANDIDATES] - answer[:CANDIDATES].max(axis=0))
+    # A slight chance of a far candidate would pull the mean to where nothing is.
+    mean = sum(chances * heights) / sum(chances)
+    is_near = np.abs(heights - mean) < c.rival_height + c.rival_errors * error
+    chances *= is_near | (chances > c.rival_chance)
+    chances /= sum(chances)
+    height = plane + sum(chances * (heights - plane)) + answer[SHIFT]
+    relief = np.maximum(answer[RELIEF], 0)
+
+    # Points that cover an area and have no noise are a survey's, and no cloud.
+    is_line = (inputs[:, surfaces.ACROSS] < 0.5) & (inputs[:, surfaces.ACROSS + 1] < 0.95)
+    is_track = is_line | (inputs[:, surfaces.SCALARS + profiles.SHARES - 1] > 0)
+    # Under deep forest a blunder is in the stated error, but beside a cliff it would go unsaid.
+    is_thin = inputs[:, surfaces.THINNESS] > c.cliff_thinness
+    blunder = np.where(is_thin, c.cliff_score, c.blunder_score)
+    is_lost = (out[ABSENT] > c.absent_score) | (out[BLUNDER] > blunder)
+    is_lost = is_track & (is_lost | (error > (c.level_error + c.relief_error * relief) * size))
+    is_lost |= error > c.most_error * size
+
+    # The photons place a bare surface more finely than the network, and without its bias.
+    is_thinnest = chances[THINNEST] > c.snap_chance
+    is_surface = is_thinnest & (np.abs(height - heights[THINNEST]) < c.snap_height)
+    is_surface &= out[BARE] > c.snap_score
+    is_middle = is_bare & (np.abs(height - heights[MIDDLE]) < c.snap_widths * width)
+    height = np.where(is_surface, heights[THINNEST], np.where(is_middle, heights[MIDDLE], height))
+    # They also keep a ground that shows clearly under plants from straying far.
+    stray = height - plane - np.clip(height - plane, -c.peak_slack, c.peak_slack)
+    height -= stray * _peak(inputs) * ~(is_bare & is_thinnest)
+
+    # What the slope along a track leaves of a bare layer's width is a slope across it.
+    along = c.along_spread * inputs[:, surfaces.SLOPE]
+    across = np.sqrt(np.maximum(width**2 - along**2 - c.level_width**2, 0))
+    error = np.maximum(error, c.across_error * across * (is_bare & is_line))
+
+    is_scant, is_large = inputs[:, surfaces.IS_SCANT] > 0, size > c.largest_size / 12
+    error += np.abs(height - plane) * (is_large & ~is_scant)
+    is_plane = is_scant | is_large
+    error = np.hypot(error, np.where(is_surface & ~is_plane, c.least_surface_error, c.least_error))
+    height = np.where(is_plane, plane, np.where(is_lost, np.nan, height))
+    is_found = ~np.isnan(height)
+    relief = np.where(is_found & ~is_scant, np.where(is_bare, c.bare_relief, 1) * relief, 0)
+    return Found(height, np.where(is_found, error, np.nan), relief), bareness
+
+
+def treetop_odds(inputs: Singles, *, has_wide: bool) -> Singles:
+    """Return the log odds that each photon of `profiles.treetops` is signal, if none above it is.
+
+    A tree that stands over the whole stand is a worse error than one that is lost, so it must be
+    surer.
+    """
+    share = inputs[:, profiles.WIDE_SHARE if has_wide else profiles.NEAR_SHARE]
+    alone = np.clip(1 - share / (10 * PHOTONS.lone_share), 0, 1)
+    alone *= np.clip(PHOTONS.lone_support - inputs[:, profiles.SUPPORT], 0, 1)
+    alone *= inputs[:, profiles.NOISE] > 0
+    return np.asarray(TREETOPS(inputs)[0] + PHOTONS.lone_odds * alone)
