@@ -21,6 +21,7 @@ Text = NDArray[np.uint32]
 POINT = 30
 """Stands for an order in `from_lonlat`, to ask for point words."""
 
+_MINUS, _ONE, _P = b"-1p"
 _BODY = U((1 << 54) - 1)
 _ODD_BITS = U(0xAAAAAAAAAAAAAAAA)
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)).reshape(256, 8)
@@ -168,14 +169,14 @@ def to_decimal(words: Words, text: Text) -> None:
         base = np.int64(words[i] >> U(60)) - 1
         at = 0
         if base >= 6:
-            text[i, 0] = ord("-")
+            text[i, 0] = _MINUS
             at = 1
-        text[i, at] = ord("1") + base % 6
+        text[i, at] = _ONE + base % 6
         for level in range(np.int64(order) - 1, -1, -1):
             at += 1
-            text[i, at] = U(ord("1")) + (rank >> U(2 * level) & U(3))
+            text[i, at] = U(_ONE) + (rank >> U(2 * level) & U(3))
         if words[i] & U(63) >= U(48):
-            text[i, at + 1] = ord("p")
+            text[i, at + 1] = _P
 
 
 @kernel
@@ -185,19 +186,19 @@ def from_decimal(text: Text, width: int, words: Words) -> int:
         start, stop = i * width, (i + 1) * width
         while stop > start and text[stop - 1] == 0:
             stop -= 1
-        is_point = stop > start and text[stop - 1] == ord("p")
-        is_south = stop > start and text[start] == ord("-")
+        is_point = stop > start and text[stop - 1] == _P
+        is_south = stop > start and text[start] == _MINUS
         start += is_south
         stop -= is_point
         order = stop - start - 1
         if not 0 <= order <= 29 or (is_point and order != 29):
             return i
-        base = np.int64(text[start]) - ord("1")
+        base = np.int64(text[start]) - _ONE
         if not 0 <= base < 6:
             return i
         rank = U(0)
         for at in range(start + 1, stop):
-            digit = np.int64(text[at]) - ord("1")
+            digit = np.int64(text[at]) - _ONE
             if not 0 <= digit < 4:
                 return i
             rank = rank << U(2) | U(digit)

@@ -167,9 +167,15 @@ def unpack(
     return count, -1
 
 
+@inline
+def _as_count(word: Any) -> Any:
+    """Read a frame's count or length from among its floats. An array's view is slow to compile."""
+    return U(np.float32(word).view(np.uint32))
+
+
 @rolled_kernel
 def unframe(
-    words: NDArray[np.uint32],
+    pairs: NDArray[np.float32],
     runs: int,
     first_cell: int,
     held: int,
@@ -188,15 +194,15 @@ def unframe(
     The digests follow the ``held`` ones of earlier calls, which are left out of the bounds. Returns
     how many there are in all, or -1 for any fault, which the slower way names.
     """
-    pairs, faulty = words.view(np.float32), (-1, math.nan, math.nan)
+    faulty = -1, math.nan, math.nan
     offsets[0] = 0
-    end, at, count, filled = U(words.size), U(1), held, U(offsets[held])
-    if words.size == 0 or words[0] != runs:
+    end, at, count, filled = U(pairs.size), U(1), held, U(offsets[held])
+    if pairs.size == 0 or _as_count(pairs[0]) != U(runs):
         return faulty
     for cell in range(runs):
         if at >= end:
             return faulty
-        nbytes = U(words[at])
+        nbytes = _as_count(pairs[at])
         at += U(1)
         if nbytes == U(0):
             continue

@@ -157,7 +157,7 @@ class Digests:
         """Take the float32 digests of a vlen frame of ``runs`` cells; None if anything is amiss."""
         if not isinstance(frame, bytes) or len(frame) % 4 or len(frame) <= 4 * runs:
             return None
-        room, words = scratch.Unpacking.new(runs, len(frame) // 8), np.frombuffer(frame, "<u4")
+        room, words = scratch.Unpacking.new(runs, len(frame) // 8), np.frombuffer(frame, "<f4")
         count, _, _ = kernels.unframe(words, runs, first_cell, 0, np.nan, np.nan, *room)
         return None if count < 0 else cls.in_room(room, count)
 

@@ -49,7 +49,7 @@ class Binning(NamedTuple):
 
 def _block_room(cells: int, centroids: int, bins: int) -> BlockRoom:
     centroids = max(centroids, 2 * cells)  # the running weights are used again, to add pairs
-    words = np.empty(2 * centroids, np.uint32)  # no frame that fits has too many centroids
+    words = np.empty(2 * centroids, np.float32)  # no frame that fits has too many centroids
     words.flags.writeable = False  # zstd fills it by its address; `unframe` then has one variant
     arrays = words, np.empty(cells, np.int64), np.empty(cells), *Unpacking.new(cells, centroids)
     return arrays, tuple(binning(centroids, bins))

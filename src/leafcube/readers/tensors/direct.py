@@ -68,7 +68,7 @@ class DirectBlocks:
         for chunk, body in zip(piece.chunks, bodies, strict=True):
             if body is None or type(frame := array.frame(chunk.number, body)) is not bytes:
                 return None
-            frames.append((np.frombuffer(frame, "<u4"), chunk.number * array.chunk_size))
+            frames.append((np.frombuffer(frame, "<f4"), chunk.number * array.chunk_size))
         room = scratch.block(self._cells, sum(words.size for words, _ in frames) // 2, rule.n_bins)
         (_, _, clipped, *unpacked), ends, low, high = room[0], [0], math.inf, -math.inf
         for words, first in frames:
