@@ -405,6 +405,6 @@ def test_real_plots_and_atl08():
     cloud = zones.photon_sites.survey("Megaplot")
     assert abs(zones.plots(cloud).mean()) < 0.5
     assert abs(zones.plots(cloud, 8).mean()) < 1
-    for confidence in (2,):
+    for confidence in (-2, 2):
         ours, theirs = zones.wyoming(confidence).mean()
         assert ours == pytest.approx(theirs, abs=1.2)

@@ -145,7 +145,11 @@ def _expect(slices: Floats, heights: Floats, plants: float, depth: float, c: np.
 def _weigh(slices: Floats, used: int, alike: float, noise: float, c: np.record) -> None:
     """Join the two accounts' shares of signal. ``alike`` is the chance of the surroundings'."""
     for b in range(used):
-        share, expected = (1 - alike) * slices[b, SHARE], slices[b, EXPECTED]
+        share, expected = slices[b, SHARE], slices[b, EXPECTED]
+        if noise > 0:  # a slice with many photons can tell its rate more closely than the levels
+            rate = share * (c.level_say + share * slices[b, COUNT])
+            share = rate / (rate + c.level_say * (1 - share) + noise * share)
+        share *= 1 - alike
         share += alike * expected / (expected + noise) if expected > 0 else 0.0
         # Where no noise was measured, a photon is either whole or a stray.
         slices[b, SHARE] = share * (share > c.least_chance) if noise > 0 else share > 0.5

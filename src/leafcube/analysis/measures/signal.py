@@ -24,6 +24,7 @@ class SignalConstants:
 
     # The chain. Its levels are shares of the signal in each slice, and the last is a gap.
     levels: tuple[float, ...] = (0.4, 0.16, 0.064, 0.026, 0.01, 0.004, 0.0016, 0.0)
+    level_say: float = 8.0  # the photons that a level counts as, beside those of a slice
     step_cost: float = 2.2  # of each level between one slice and the next
     fading: float = 0.3  # a fainter level costs this much less, and a denser one more
     gap_cost: float = 5.2  # of the start of a gap
