@@ -24,6 +24,17 @@ def test_each_variant_has_its_own_cache_file_or_else_none(tmp_path, monkeypatch,
     assert [path.suffix for path in tmp_path.rglob("*.nb?")] == cached
 
 
+def test_an_untried_numba_compiles_with_its_own_pipeline():
+    script = (
+        "import numba; numba.__version__ = '0.99.0'\nfrom leafcube.kernels import kernel\n"
+        "def double(x):\n    return 2 * x\n"
+        "print((compiled := kernel(double))(21))\n"
+        "print(*compiled.get_metadata(compiled.signatures[0])['pipeline_times'])"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.split() == ["42", "nopython"]
+
+
 def test_a_change_to_an_imported_kernel_outdates_its_callers(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     start = "from leafcube.kernels import kernel\n@kernel\n"

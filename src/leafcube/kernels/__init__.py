@@ -20,10 +20,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 """Without Numba's runtime, nothing can be allocated and no references to arrays are counted."""
 
-with contextlib.suppress(ImportError, AttributeError):  # Numba's own compiler is only slower
-    from leafcube.kernels.pipeline import Compiler
+_NEWEST_NUMBA = 0, 68
+"""The lean pipeline writes its own loads and stores, so it is not trusted with an untried Numba."""
 
-    _OPTIONS["pipeline_class"] = Compiler
+if tuple(map(int, numba.__version__.split(".")[:2])) <= _NEWEST_NUMBA:
+    with contextlib.suppress(ImportError, AttributeError):  # Numba's own compiler is only slower
+        from leafcube.kernels.pipeline import Compiler
+
+        _OPTIONS["pipeline_class"] = Compiler
 
 compiling.listen()
 
