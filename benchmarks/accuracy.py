@@ -14,7 +14,6 @@ import pandas as pd
 from benchmarks import harness, made_up_sites, photon_sites, train_photons
 from benchmarks.accuracy_waveforms import errors, figures, held, table
 from leafcube.analysis.ground import choice
-from leafcube.analysis.ground.constants import PHOTONS
 
 METRICS = ["ground", "ground_error", "canopy_height", "cover"]
 SURVEYS = ("bcts_2", *train_photons.SURVEYS)
@@ -49,7 +48,7 @@ def blind_sites():
 
 
 def left_out(sites):
-    """Return each site's cells, by networks and an ``error_factor`` that never saw its source."""
+    """Return each site's cells, by networks that never saw its source."""
     lots, found = list(train_photons.lessons()), {}
     for fold in FOLDS:
         ground, treetops = train_photons.networks(lots, fold)
@@ -58,22 +57,7 @@ def left_out(sites):
             mock.patch.object(choice.TREETOPS, "weights", treetops),
         ):
             found |= {name: site.cells(METRICS) for own, name, site in sites if own in fold}
-
-    def factor(without=None):
-        others = [found[name] for source, name, _ in sites if source != without]
-        trials = np.arange(0.5, 2, 0.01)
-        shares = [
-            np.mean([held(cells.assign(ground_error=cells.ground_error * f)) for cells in others])
-            for f in trials
-        ]
-        return np.interp(0.9, shares, trials)
-
-    print(f"From all sites, error_factor would be {PHOTONS.error_factor * factor():.2f}.\n")
-    factors = {source: factor(source) for source in {source for source, _, _ in sites}}
-    return {
-        name: found[name].assign(ground_error=found[name].ground_error * factors[source])
-        for source, name, _ in sites
-    }
+    return found
 
 
 def _row(name, cells):

@@ -133,7 +133,7 @@ def held(shots):
 
 
 def figures(values, truth, digits=2):
-    return " / ".join(f"{round(v, digits) + 0:.{digits}f}" for v in errors(values, truth))
+    return "/".join(f"{round(v, digits) + 0:.{digits}f}" for v in errors(values, truth))
 
 
 def table(header, rows):

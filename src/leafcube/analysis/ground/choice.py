@@ -70,7 +70,7 @@ def chosen(heights: Floats, inputs: Singles) -> tuple[Found, Floats]:
     needed = np.where(is_raised, c.raised_score, c.bare_score - evenness)
     is_bare = out[BARE] > needed
     answer = np.where(is_bare, out[ANSWER:BARE], out[:ANSWER])
-    error = c.error_factor * np.exp(answer[ERROR].clip(-6, 6))
+    error = np.exp(answer[ERROR].clip(-6, 6))
     chances = np.exp(answer[:CANDIDATES] - answer[:CANDIDATES].max(axis=0))
     # A slight chance of a far candidate would pull the mean to where nothing is.
     mean = sum(chances * heights) / sum(chances)

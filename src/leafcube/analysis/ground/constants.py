@@ -130,7 +130,6 @@ class PhotonConstants:
     across_error: float = 2.4  # on a bare track, the error is at least so many of its deviations
     along_spread: float = 4.5  # that are not from its slope over this length,
     level_width: float = 0.35  # nor this
-    error_factor: float = 1.0  # of the network's error, from sites that it was not trained on
     level_error: float = 5.0  # in cells of 12 m there is no ground with a larger error than this
     relief_error: float = 6.0  # and so many times the relief,
     most_error: float = 19.0  # or than this,

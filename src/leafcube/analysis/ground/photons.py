@@ -147,10 +147,10 @@ class Photons:
         digests, noise = self._batch.digests, self.noise(found)
         starts, heights, rests, inputs = self.treetops(on_planes=found is not None)
         odds = choice.treetop_odds(inputs, has_wide=found is not None)
-        tops = self._owners, starts, heights, odds
         middles = self._seen.layers["middle"][self._holders]
         limits = np.stack([noise.rate, noise.floor, middles, rests[self._owners], noise.ceiling])
         photons = layers.flat(digests, "counts")
         offsets, rows = np.empty(len(digests) + 1, np.int64), np.empty((3, photons[1].size))
-        denoising.denoise(*photons, limits, *tops, as_record(PHOTONS), offsets, rows)
+        given = *photons, limits, self._owners, starts, heights, odds
+        denoising.denoise(*given, as_record(PHOTONS), offsets, rows)
         return signal_digests(digests.cells, offsets, rows)
