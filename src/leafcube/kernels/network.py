@@ -17,8 +17,12 @@ _ONE, _TWO, _THREE = U(LANES), U(2 * LANES), U(3 * LANES)
 
 
 @kernel
-def _add(work: Singles, source: np.uint64, target: np.uint64, w: Singles) -> None:
-    """Add four rows of ``work``, times 4 x 4 weights, to four others."""
+def add_block(work: Singles, source: np.uint64, target: np.uint64, w: Singles) -> None:
+    """Add four rows of ``work``, times 4 x 4 weights, to four others.
+
+    It is public so that it is vectorised alone. Within its caller's loops LLVM cannot tell that the
+    rows are apart, and it takes four times as long.
+    """
     a0, a1, a2, a3, b0, b1, b2, b3 = w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7]
     c0, c1, c2, c3, d0, d1, d2, d3 = w[8], w[9], w[10], w[11], w[12], w[13], w[14], w[15]
     for lane in range(_ONE):
@@ -55,7 +59,7 @@ def forward(inputs: Singles, weights: Singles, units: Counts, work: Singles, out
                     work[k] = bias
             for before in range(source, target, 4 * LANES):
                 for row in range(target, stop, 4 * LANES):
-                    _add(work, U(before), U(row), weights[at:])
+                    add_block(work, U(before), U(row), weights[at:])
                     at += 16
             for k in range(U(target), U(stop if layer < units.size - 1 else target)):
                 work[k] = max(work[k], np.float32(0))
