@@ -27,7 +27,7 @@ COUNT, EXPECTED, SHARE, CHAIN = range(4)
 """The columns of ``slices``: the photons, the signal that the surroundings suggest, the share that
 is signal; and for each level, the likelihood of the slice with all above it, and without it."""
 ONWARD, COLUMNS = CHAIN + LEVELS, CHAIN + 2 * LEVELS
-_NEGLIGIBLE = -20.0
+_NEGLIGIBLE, _SURE = -20.0, 1e-6
 
 
 @kernel
@@ -61,17 +61,20 @@ def _surest_excess(slices: Floats, used: int, photons: float, due: float, noise:
 
 @kernel
 def _descend(
-    slices: Floats, used: int, noise: float, rates: Floats, moves: Floats
-) -> tuple[float, float]:
+    slices: Floats, used: int, noise: float, enough: float, rates: Floats, moves: Floats
+) -> tuple[int, float, float]:
     """Fill in the slices' likelihoods, from the top. They are scaled, to stay within range.
 
-    Returns the log of the last scale, and the scaled likelihood that there are no plants. The first
-    row of ``rates`` is each level's signal, and the others are room to work.
+    It stops early once the chance that all so far is noise is under ``enough``. Returns the last
+    slice, the log of its scale, and that chance. The first row of ``rates`` is each level's signal,
+    and the others are room to work.
     """
     scale, product, ended = 0.0, 1.0, 1.0
     for k in range(LEVELS):
         rates[1, k], slices[used, CHAIN + k] = math.log1p(rates[0, k] / noise), 0.0
-    for b in range(used - 1, -1, -1):
+    b = used
+    while b > 0 and ended >= enough:
+        b -= 1
         photons, best = slices[b, COUNT], 0.0
         for k in range(LEVELS):
             score = photons * rates[1, k] - rates[0, k]
@@ -94,7 +97,7 @@ def _descend(
         scale, product, ended = scale + best, product * total, ended / total
         if product < 1e-100:
             scale, product = scale + math.log(product), 1.0
-    return scale + math.log(product), ended
+    return b, scale + math.log(product), ended
 
 
 @kernel
@@ -182,11 +185,11 @@ def denoise(
         per_metre, split = 1 / depth, start
         while split < stop and heights[split] < bottom:
             split += U(1)
-        for b in range(SLICES):
+        used = int(reach * per_metre) + 1 if split < stop else 0
+        for b in range(SLICES if rate > 0 else used):
             slices[b, COUNT] = slices[b, EXPECTED] = 0.0
         for i in range(split, stop):  # a slice is given its last running weight, for now
             slices[U(int((heights[i] - bottom) * per_metre)), COUNT] = running[i]
-        used = int(reach * per_metre) + 1 if split < stop else 0
         before = on_ground = running[split - U(1)] if split > start else 0.0
         for b in range(used):
             if slices[b, COUNT] > 0:
@@ -198,7 +201,7 @@ def denoise(
             offsets[j + 1], start = filled, stop
             continue
         assumed, plants, odds = max(noise, c.stray_share * signal), signal * zone[PLANTS], c.alike
-        if plants > 0:
+        if plants > 0 and noise > 0:
             if zone[CEILING] < zone[PROFILE + int(c.crowns)]:
                 odds -= c.clearing_cost * (1 - zone[CEILING] / zone[PROFILE + int(c.crowns)])
             for k in range(PROFILE, zone.size):
@@ -211,8 +214,13 @@ def denoise(
         odds -= c.ground_say * (seen * math.log(seen / due) - seen + due)
         for k in range(LEVELS):
             rates[0, k] = signal * c.levels[k]
-        scale, bare = _descend(slices, used, assumed, rates, moves)
-        odds -= scale + math.log(_ascend(slices, used, noise, bare, rates, moves, c))
+        # Without noise only the top is in doubt, so the slices far under it need no work.
+        first, scale, bare = _descend(slices, used, assumed, _SURE * (noise == 0), rates, moves)
+        odds -= scale + math.log(
+            _ascend(slices[first:], used - first, noise, bare, rates, moves, c)
+        )
+        for b in range(first):
+            slices[b, SHARE] = 1.0
         # No zone is quite like its surroundings, so one that shows its own top does without them.
         need = noise / (noise + (c.clear_share * signal) ** 2)
         _weigh(slices, used, need / (1 + math.exp(-odds)) if plants >= 0 else 0.0, noise, c)

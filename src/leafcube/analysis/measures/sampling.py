@@ -188,4 +188,6 @@ class Sampler:
         _, blocks = np.unique(whole.batch.cells >> 2 * levels, return_inverse=True)
         own = whole.batch.cells.searchsorted(self._stand.batch.cells)[self.owners]
         sums = signal.of_blocks(profiles, blocks, rates, floors)
-        self.add(SURROUNDINGS, sums[:, blocks[own]] * self._shares)
+        rows = np.flatnonzero(rates[own] > 0)  # the others have no use for it
+        amounts = sums[:, blocks[own[rows]]] * self._shares[rows]
+        self.sample.tallies[SURROUNDINGS] = Sums(self.owners[rows], self.minutes[rows], amounts)
