@@ -4,6 +4,7 @@
 """
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -96,5 +97,7 @@ class SweepMemory:
 
 
 if __name__ == "__main__":
-    for checkout in (harness.REPOSITORY, *sys.argv[1:]):
-        print(f"{checkout}: the first demo takes {first_demo(checkout):.1f} s", flush=True)
+    checkouts = harness.REPOSITORY, *sys.argv[1:]
+    turns = [[first_demo(checkout) for checkout in checkouts] for _ in range(harness.ROUNDS)]
+    for checkout, own in zip(checkouts, zip(*turns, strict=True), strict=True):
+        print(f"{checkout}: the first demo takes {statistics.median(own):.1f} s")
