@@ -92,8 +92,10 @@ class Metrics(Measure):
             parts.append(f"cells with a ground_error over {self.max_ground_error:g} m are left out")
         if self._rests_on(RestsOn.SIGNAL):
             height = 100 * (self.table.get("canopy_height") or Metric("")).fractions[0]
+            rule = " by Hazen's rule" if self.pools and self.ground.weights != "flux" else ""
             parts.append(
-                "rh: percentiles of the signal above the ground, less a known slope's share; "
+                f"rh: percentiles of the signal above the ground{rule}, "
+                "less a known slope's share; "
                 f"canopy_height: rh{height:g}; top: ground + canopy_height; "
                 "cover, pai, pavd, fhd: as in GEDI L2B"
             )
