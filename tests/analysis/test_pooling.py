@@ -71,6 +71,13 @@ def test_a_clearing_does_not_take_the_height_of_the_forest_around_it():
     assert (clearings > 5).mean() <= 0.1
 
 
+@pytest.mark.parametrize(("bare", "crowns"), [(0, [45]), (1, [20]), (5, [20]), (20, [24, 25])])
+def test_a_few_clean_photons_keep_their_crown(bare, crowns):
+    z = np.append(np.zeros(bare), crowns)
+    found = write(0 * z, 0 * z, z).polygon_metrics(boxes(-30, -30, 30, 30), ground=0)
+    assert found.canopy_height.item() == pytest.approx(np.percentile(z, 98, method="hazen"))
+
+
 def test_a_grove_of_tall_trees_keeps_its_top_in_a_dense_survey():
     rng = np.random.default_rng(0)
     x, y = rng.uniform(0, 200, (2, 80_000))

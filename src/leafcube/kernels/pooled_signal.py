@@ -171,9 +171,9 @@ def denoise(
     """Weigh each photon of `zones.select` by its chance of being signal, in place.
 
     ``zones`` has a row for each profile, with the columns from `RATE` on; it is overwritten.
-    ``moves[k, to]`` is the chance of going from one level to another in the next slice; its last
-    row is the start, and its last column the end. ``slices`` is (SLICES + 1, COLUMNS) and ``rates``
-    is (4, LEVELS), to work in.
+    ``moves[0, k, to]`` is the chance of going from one level to another in the next slice; its last
+    row is the start, and its last column the end. ``moves[1]`` is the same without noise.
+    ``slices`` is (SLICES + 1, COLUMNS) and ``rates`` is (4, LEVELS), to work in.
     """
     heights, weights, running = rows[0], rows[1], rows[2]
     filled, start = U(0), U(0)
@@ -215,12 +215,12 @@ def denoise(
         for k in range(LEVELS):
             rates[0, k] = signal * c.levels[k]
         # Without noise only the top is in doubt, so the slices far under it need no work.
-        first, scale, bare = _descend(slices, used, assumed, _SURE * (noise == 0), rates, moves)
-        odds -= scale + math.log(
-            _ascend(slices[first:], used - first, noise, bare, rates, moves, c)
-        )
-        for b in range(first):
-            slices[b, SHARE] = 1.0
+        own = moves[int(noise == 0)]
+        first, scale, bare = _descend(slices, used, assumed, _SURE * (noise == 0), rates, own)
+        odds -= scale + math.log(_ascend(slices[first:], used - first, noise, bare, rates, own, c))
+        for b in range(used if noise == 0 else 0):
+            if b < first or bottom + b * depth < zone[CEILING]:
+                slices[b, SHARE] = 1.0
         # No zone is quite like its surroundings, so one that shows its own top does without them.
         need = noise / (noise + (c.clear_share * signal) ** 2)
         _weigh(slices, used, need / (1 + math.exp(-odds)) if plants >= 0 else 0.0, noise, c)

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -47,11 +47,22 @@ class SignalConstants:
 
 
 SIGNAL: Final = SignalConstants()
+_WITHOUT_NOISE: Final[dict[str, Any]] = {
+    "gap_cost": 2.0,
+    "gap_chance": 0.97,
+    "end_cost": 3.0,
+    "end_relief": 0.5,
+}
+"""Where no noise was measured, a few photons over a deep gap are likelier to be a crown."""
 
 
 @functools.cache
 def _moves(c: SignalConstants) -> Floats:
-    """Return the chain's chances, as `kernels.denoise` takes them."""
+    """Return the chain's chances in noise and without it, as `kernels.denoise` takes them."""
+    return np.stack([_chances(c), _chances(replace(c, **_WITHOUT_NOISE))])
+
+
+def _chances(c: SignalConstants) -> Floats:
     gap, end = kernels.LEVELS - 1, kernels.LEVELS
     moves, levels = np.zeros((end + 1, end + 1)), np.arange(gap)
     steps = levels - levels[:, None]
