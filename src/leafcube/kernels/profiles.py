@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.kernels import kernel
+from leafcube.kernels import inline, kernel
 
 U = np.uint64
 Floats = NDArray[np.float64]
@@ -44,6 +44,12 @@ _WINDOWS = np.array([-7.0, -2.5, 0.0, 2.5, 7.0, 16.0])
 each profile between these heights over it."""
 
 
+@inline
+def _say(square: float, spread: float) -> float:
+    """Return the weight of a neighbour at this squared distance."""
+    return 1 / (1 + square / (4 * spread**2)) ** 2
+
+
 @kernel
 def pool(
     offsets: Counts,
@@ -66,7 +72,7 @@ def pool(
             for axis in range(3):
                 step = points[j, axis] - centres[n, axis]
                 level, square = level + found[n].slope[axis] * step, square + step * step
-            say = 1 / (1 + square / (4 * spread**2)) ** 2
+            say = _say(square, spread)
             room = min(layers[j].top - level + 0.1, _EDGES[-1])
             for i in range(U(offsets[j]), U(offsets[j + 1])):
                 above = means[i] - level
@@ -94,7 +100,7 @@ def mix(
             square, row = 0.0, rows[j]
             for axis in range(3):
                 square += (sources[j, axis] - centres[n, axis]) ** 2
-            say = np.float32(1 / (1 + square / (4 * spread**2)) ** 2)
+            say = np.float32(_say(square, spread))
             for b in range(U(PROFILE)):
                 out[U(n), b] += say * profiles[U(row), b]
 
