@@ -29,12 +29,10 @@ METRICS = [
     "fhd",
 ]
 FOLDS = (
-    ("Topography", "Cerrado"),
-    ("bcts_1", "bcts_2", "Redwood"),
-    ("Megaplot",),
-    ("Wellington", "autzen_trim"),
+    ("bcts_1", "bcts_2"),
+    *((site,) for site in train_waveforms.SITES if not site.startswith("bcts")),
 )
-"""The sites that are left out of training together. The two tiles of bcts lie side by side."""
+"""The sites that are left out of training in turn. The two tiles of bcts lie side by side."""
 SIMULATED = 6000
 
 

@@ -25,6 +25,8 @@ SURVEYS = {
 """The share of the simulated shots that falls on each."""
 STOREYS = 0.5, 2, 5, 10, 17, 25, 45
 """At these heights the foliage is made denser or sparser, each by its own factor."""
+MOUNTAINS = 0.2
+"""The share of the footprints that is tilted steeply, whatever their survey's own slope."""
 ASIDE = 10.0
 """The deviation of a footprint from its cell's centre, along each axis, in metres. A shot is said
 to lie 7 m from it, and really lies as far again from there."""
@@ -75,12 +77,13 @@ class Instrument:
     """GEDI's pulses and the spectrum of its noise, as they were over Cerrado."""
 
     def __init__(self):
-        self.pulses = []
+        self.pulses, smoothed = [], harness.peer("scipy.ndimage").gaussian_filter1d
         for beam in beams("Cerrado", "1_B").values():
             sent = beam["txwaveform"][:].astype(float)
             for start in beam["tx_sample_start_index"][:].astype(int):
                 pulse = sent[start - 1 : start + 127]
-                if pulse.size == 128 and 30 <= (peak := pulse.argmax()) <= 77:
+                # NASA's grounds are smoothed peaks, which a pulse's tail draws 0.2 m down.
+                if pulse.size == 128 and 30 <= (peak := smoothed(pulse, 6).argmax()) <= 77:
                     pulse = (pulse - np.median(pulse[:15]))[peak - 30 : peak + 51].clip(0)
                     self.pulses.append(pulse / pulse.sum())
         quiet = np.array([shot.samples[:200] for shot in measured("Cerrado")])
@@ -100,10 +103,10 @@ class Instrument:
         # noise that would pass for a faint ground.
         tail = np.exp(-SPACING * np.arange(200) / rng.uniform(3, 7))
         wave += rng.uniform(0.02, 0.14) * np.convolve(wave, tail / tail.sum())[:SAMPLES]
-        wave *= np.exp(rng.uniform(np.log(900), np.log(9000))) / wave.sum()
+        wave *= np.exp(rng.uniform(np.log(800), np.log(8000))) / wave.sum()
         # At both real sites the scatter is 0.53 of the stated deviation, and its variance doubles
-        # under a signal of 7 times that. One shot in four is noisier, as under a lower clip.
-        scatter = rng.uniform(0.45, 0.65) if rng.random() < 0.75 else rng.uniform(0.65, 1)
+        # under a signal of 7 times that. One shot in ten is noisier, as under a lower clip.
+        scatter = rng.uniform(0.42, 0.68) if rng.random() < 0.9 else rng.uniform(0.68, 1)
         variance = scatter**2 + scatter * wave / rng.uniform(5, 12)
         knots = rng.normal(0, scatter * rng.uniform(0.15, 0.5), 6)  # the mean of the noise wanders
         drift = np.interp(np.linspace(0, 5, SAMPLES), np.arange(6), knots)
@@ -140,7 +143,8 @@ class Survey:
         offsets, aspect = self.places[near] - centre, rng.uniform(0, 2 * np.pi)
         squares = (offsets**2).sum(1)
         beam = np.exp(-squares / 2 / 5.5**2)
-        tilt = np.tan(np.radians(min(rng.exponential(9), 40)))
+        degrees = rng.uniform(15, 42) if rng.random() < MOUNTAINS else min(rng.exponential(7), 40)
+        tilt = np.tan(np.radians(degrees))
         floor = self.ground[near] * rng.uniform(0.2, 1.2)
         floor += offsets @ [tilt * np.cos(aspect), tilt * np.sin(aspect)]
         floor -= floor @ beam / beam.sum()
@@ -157,7 +161,10 @@ class Survey:
             light[is_plant] *= np.minimum(plants[is_plant] / rng.uniform(3, 15), 1) ** 2
         downward = np.argsort(-plants, kind="stable")
         light[downward] *= np.exp(-rng.uniform(-0.7, 1.5) * light[downward].cumsum() / light.sum())
-        bins = ((CEILING - floor - plants) / SPACING).round().astype(int).clip(0, SAMPLES - 1)
+        # Some light passes through gaps that are too small to give a survey a return.
+        light = np.r_[light, beam * (light.sum() / beam.sum() * 0.01 * 10 ** rng.random())]
+        bins = (CEILING - np.r_[floor + plants, floor]) / SPACING
+        bins = bins.round().astype(int).clip(0, SAMPLES - 1)
         centred = offsets - offsets.mean(0)
         slope = np.linalg.solve(centred.T @ centred, centred.T @ floor)
         return np.bincount(bins, light, SAMPLES), np.hypot(*slope), canopy

@@ -20,7 +20,7 @@ from leafcube.kernels.waveform_network import LAYERS
 from leafcube.kernels.waveforms import STEP
 
 SITES = (*sites.SURVEYS, *sites.GRANULES)
-SIMULATED, COPIES = 40_000, 5
+SIMULATED, COPIES = 60_000, 7
 """Each real shot is shown at each clip in so many copies, all but one of them weakened."""
 EPOCHS, BATCH, RATE, DECAY = 20, 32, 8e-3, 0.01
 SIMULATED_WEIGHTS, REAL_WEIGHTS = (1, 0.2), (0, 3)

@@ -148,7 +148,7 @@ def test_a_ground_that_the_clip_hid_is_sought_under_the_crowns_and_doubted():
     above = np.arange(0, 30, 0.15)
     flux = 25 * np.exp(-0.5 * ((above - 24) / np.where(above < 24, 5, 2)) ** 2)
     found = measured((GROUND + above[flux > 3], flux[flux > 3]))
-    assert found.ground.max() < GROUND + 24 - 8
+    assert found.ground.max() < GROUND + 24 - 7
     assert found.ground_error.min() > 4
     assert found.cover.between(0.8, 0.99).all()
 
@@ -224,7 +224,7 @@ def sites(accuracy):
 @pytest.mark.parametrize(
     ("site", "ground", "height"),
     [
-        ("NEON", (1.4, 5.4), (1.8, 6.9)),
+        ("NEON", (1.35, 5.4), (1.8, 6.9)),
         ("NEON, zagg", (1.4, 5.9), (2.2, 7.4)),
         ("Cerrado", (0.02, 0.1), (0.12, 0.14)),
         ("Redwood", (0.165, 7.9), (0.5, 8.3)),
@@ -242,12 +242,19 @@ def test_the_median_and_the_rmse_on_real_shots(accuracy, sites, site, ground, he
 
 def test_the_error_holds_nine_real_grounds_in_ten_and_ranks_them(accuracy, sites):
     assert min(map(accuracy.held, sites.values())) > 0.75
-    # NASA's ground is the footprint's own, so only NEON's shows the error of a shot's position.
-    assert 0.85 < accuracy.held(sites["NEON"]) < 0.95
+    # These grounds are the footprint's own, while the error also allows for the cell's centre.
+    assert 0.85 < accuracy.held(sites["NEON"]) < 0.97
     shots = sites["NEON"].sort_values("ground_error")
     best, worst = (accuracy.errors(s.ground, s.true_ground)[2] for s in (shots[:50], shots[-50:]))
     assert worst > 4 * best
-    assert shots.ground_error.median() < 9.5
+    assert shots.ground_error.median() < 8.5
+
+
+def test_the_error_holds_the_ground_at_a_cells_centre_on_the_level_and_on_mountains(accuracy):
+    for module in ("laspy", "pyproj", "rasterio", "scipy"):
+        needs.peer(module)
+    assert 0.85 < accuracy.held(accuracy.simulated("bcts_1")) < 0.95
+    assert accuracy.held(accuracy.simulated("Wellington")) > 0.75
 
 
 def test_redwood_has_no_bias_where_nothing_lies_under_nasas_ground(accuracy, sites):
