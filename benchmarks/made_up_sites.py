@@ -86,23 +86,6 @@ def bare_slope(rng, degrees, bearing, copies=6):
     )
 
 
-def gullies(rng, copies=6):
-    """Return hedges of 14 m on land with sharp ridges and gullies. No training scene is like it."""
-
-    def terrain(x, y):
-        return 300 + 0.3 * abs((y + 0.5 * x) % 160 - 80)
-
-    def hedged(scene):
-        is_hit = (scene.y % 45 < 20) & np.isfinite(scene.above) & (rng.random(scene.y.size) < 0.75)
-        added = is_hit * rng.triangular(1, 11, 14, is_hit.size)
-        return scene._replace(z=scene.z + added, above=scene.above + added)
-
-    return side_by_side(
-        turned(hedged(track(rng, terrain, signal=signal, noise=noise)), rng.uniform(0.1, 0.4))
-        for signal, noise in BEAMS * copies
-    )
-
-
 def noise_alone(rng, window):
     return side_by_side(
         track(rng, terrain, signal=0, noise=noise, window=window)
@@ -111,14 +94,14 @@ def noise_alone(rng, window):
     )
 
 
-def cloudy(rng, depth, passing):
+def cloudy(rng, depth, passing, noises=(0, 8), photons=4):
     """Return bare land and trees of 25 m under 1 km of cloud, whose base is 500 m up."""
     clear = (
         track(rng, trees=trees, noise=noise, window=3000, length=1000)
         for trees in (0, 25)
-        for noise in (0, 8)
+        for noise in noises
     )
     return side_by_side(
-        under_cloud(rng, scene, base=500, depth=depth, photons=4, passing=passing)
+        under_cloud(rng, scene, base=500, depth=depth, photons=photons, passing=passing)
         for scene in clear
     )

@@ -3,7 +3,7 @@
     python -m benchmarks.train_photons
 
 It learns from made-up scenes and from the sites in `SOURCES`, which it reads in the outside test
-data. The seeds are fixed. It takes about seven minutes.
+data. The seeds are fixed. It takes about twenty minutes.
 """
 
 import itertools
@@ -26,8 +26,10 @@ from leafcube.tdigest.batch import Digests
 FORESTS = ("bcts_1", "Megaplot", "Topography", "autzen_trim", "Wellington")
 SURVEYS = (*FORESTS, "ISPRS 53")
 SOURCES = (*SURVEYS, "Wyoming", "Amery 1", "Amery 3")
-ROUNDS, SCENES, EPOCHS, STEP = 156, 200, 38, 1024
+ROUNDS, SCENES, EPOCHS, STEP = 768, 200, 38, 1024
 """Hives of made-up scenes, the scenes in each, passes over all cells, and the cells in a step."""
+USED = 0.4
+"""The share of a made-up scene's cells that is learnt from, since neighbours are much alike."""
 BLUNDER_METRES = 16
 
 
@@ -117,21 +119,26 @@ def made_up(seed, canopy=None):
     scenes = [training_scenes.scene(rng, canopy, 2 ** ((19 - order) / 2)) for _ in range(SCENES)]
     centre = rng.uniform(-170, 170), rng.uniform(-70, 70)
     found = examples(photon_sites.side_by_side((s for s in scenes if s.z.size), centre), order)
-    return tuple(_joined([own] * (20 - order)) for own in found)  # larger cells are fewer
+
+    def used(own):
+        rows = np.arange(len(own.inputs)).repeat(20 - order)  # larger cells are fewer
+        return _taken(own, rows[rng.random(rows.size) < USED])
+
+    return tuple(map(used, found))
 
 
 def real(survey):
     """Yield the cells of tracks, drawn with other seeds than the accuracy's, and of the whole."""
     known = np.isfinite(survey.above)
     survey = photon_sites.Scene(*(values[known] for values in survey[:4]), survey.ground_at)
-    draws = round(14_000 * 150 / (np.ptp(survey.x) * np.ptp(survey.y))) + 1
+    draws = round(24_000 * 150 / (np.ptp(survey.x) * np.ptp(survey.y))) + 1
     for noisy in (False, True):
         seeds = range(1000 + 100 * noisy, 1000 + 100 * noisy + draws)
         yield examples(photon_sites.tracks([survey], seeds, noisy=noisy))
-    for n, share in enumerate((1, 0.5, 0.3, 0.2, 0.1, 0.03)):
+    for n, share in enumerate((1, 0.8, 0.6, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05, 0.03)):
         kept = np.random.default_rng(n).random(survey.z.size) < share
         thinned = photon_sites.Scene(*(values[kept] for values in survey[:4]), survey.ground_at)
-        yield examples(photon_sites.side_by_side([thinned], (10, 12 * n)))
+        yield examples(photon_sites.side_by_side([thinned], (10, 6 * n)))
 
 
 def passes(site, copies, *, is_level=False):
@@ -266,12 +273,13 @@ def lessons():
     for n, name in enumerate(SURVEYS):
         survey = photon_sites.survey(name)
         yield from ((name, *lot) for lot in real(survey))
-        for seed in range(3 * (name in FORESTS)):
-            yield name, *made_up(ROUNDS + 3 * n + seed, training_scenes.Canopy(survey))
-    for confidence, copies in ((-2, 320), (1, 20), (2, 110), (3, 10)):
+        canopy = training_scenes.Canopy(survey)
+        for seed in range(12 * (name in FORESTS)):
+            yield name, *made_up(ROUNDS + 12 * n + seed, canopy)
+    for confidence, copies in ((-2, 480), (1, 30), (2, 165), (3, 15)):
         yield "Wyoming", *passes(photon_sites.wyoming(confidence), copies)
     for pond, confidence in itertools.product((1, 3), (-2, 2)):
-        yield f"Amery {pond}", *passes(amery(pond, confidence), 12, is_level=True)
+        yield f"Amery {pond}", *passes(amery(pond, confidence), 20, is_level=True)
 
 
 def networks(lots, without=(), epochs=EPOCHS):

@@ -7,6 +7,18 @@ import numpy as np
 
 from benchmarks.photon_sites import Scene
 
+KINDS = {
+    "plants": 34,
+    "closed": 11,
+    "scrub": 14,
+    "bare": 12,
+    "plane": 13,
+    "ice": 4,
+    "lake": 7,
+    "town": 5,
+}
+"""The percent of the scenes that is of each."""
+
 
 def _between(rng, low, high):
     """Return a number whose logarithm is uniform."""
@@ -28,6 +40,23 @@ def _waves(rng, shortest, longest, count=5):
     return field
 
 
+def _eroded(rng):
+    """Return spurs and gullies of every size, sharp or rounded, whose slopes are all alike."""
+    slope, longest = rng.uniform(0.1, 0.8), _between(rng, 120, 600)
+    lengths = longest / 2 ** np.arange(np.log2(longest / 25))
+    sizes = lengths ** rng.uniform(1, 1.5)
+    sizes *= slope / np.linalg.norm(2 * np.pi * sizes / lengths)
+    octaves = [(_waves(rng, 0.7 * own, 1.4 * own, 3), rng.choice([-1, 0, 1])) for own in lengths]
+    rounding = _between(rng, 0.05, 0.6)
+
+    def folded(waves, sign):
+        return sign * np.hypot(waves, rounding) if sign else waves
+
+    return lambda x, y: sum(
+        size * folded(waves(x, y), sign) for size, (waves, sign) in zip(sizes, octaves, strict=True)
+    )
+
+
 def _terrain(rng, steepest, turn, cliffs, *, is_plane=False):
     """Return a plane, with hills, bumps and cliffs as chance has it."""
     rise = np.tan(np.radians(steepest * rng.random() ** 1.3)) * (rng.random() < 0.7)
@@ -37,6 +66,8 @@ def _terrain(rng, steepest, turn, cliffs, *, is_plane=False):
     is_plane |= rng.random() < 0.15
     high = 0 if is_plane else _between(rng, 0.02, 0.6) * steepest
     rough = 0 if is_plane else _between(rng, 0.02, 0.3 + 0.1 * high + 2 * rise)
+    if steepest > 30 and not is_plane and rng.random() < 0.25:
+        hills, high, rough, rise = _eroded(rng), 1, 0.2 * rough, 0.7 * rise
     steps = [
         (_waves(rng, 100, 600), rng.normal(0, 0.7), _between(rng, 2, 40), _between(rng, 6, 60))
         for _ in range(rng.integers(1, 4) * (rng.random() < cliffs))
@@ -143,9 +174,9 @@ def _layer(rng, x, y):
 def _scrub(rng, x, y):
     """Return low, dense growth, with a few trees standing out."""
     height = _between(rng, 1, 5) * np.exp(rng.uniform(0.1, 0.5) * _waves(rng, 15, 400)(x, y))
-    shape = rng.gamma(order := rng.uniform(1.5, 5), 1 / order, x.size)
+    shape = rng.gamma(order := rng.uniform(1.5, 7), 1 / order, x.size)
     shape *= 1 + 3 * rng.random(x.size) * (rng.random(x.size) < rng.uniform(-0.06, 0.1))
-    return height * shape, 1 - _between(rng, 0.02, 0.35)
+    return height * shape, 1 - _between(rng, 0.01, 0.35)
 
 
 def _trees(rng, x, y, ground_at):
@@ -167,18 +198,38 @@ def _trees(rng, x, y, ground_at):
         crown = height * (1 - deep * out**pointed) + ground_at(east, north) - ground_at(x, y)
         above = np.maximum(above, crown * (out < 1) * (own[3] < standing))
     above -= rng.exponential(_between(rng, 0.04, 0.4) * tallest, x.size)
-    gaps = _between(rng, 0.015, 0.4) * np.exp(rng.uniform(0.2, 1) * _waves(rng, 10, 150)(x, y))
+    gaps = _between(rng, 0.012, 0.4) * np.exp(rng.uniform(0.2, 1) * _waves(rng, 10, 150)(x, y))
     bushes = rng.exponential(_between(rng, 0.02, 0.2) * tallest, x.size)
     bushes *= rng.random(x.size) < rng.uniform(-0.3, 0.9 if standing == 1 else 0.3)
     return np.where((above > 0) & (rng.random(x.size) > gaps), above, bushes), 1
 
 
-def _plants(rng, x, y, ground_at, *, is_scrub):
+def _closed(rng, x, y):
+    """Return a deep forest of several storeys, as in the tropics, whose floor is hardly lit."""
+    crowns, stands = _waves(rng, 10, 35, 8)(x, y), _waves(rng, 40, 300)(x, y)
+    roof = _between(rng, 12, 45) * np.exp(rng.uniform(0.03, 0.25) * (crowns + stands))
+    depth = rng.gamma(rng.uniform(1, 2), _between(rng, 0.1, 0.35), x.size)
+    # What passes the crowns is mostly stopped by the storeys under them.
+    storeys = rng.uniform(0.3, 1) * rng.random(x.size) ** _between(rng, 0.6, 2)
+    gaps = _between(rng, 0.01, 0.1) * np.exp(rng.uniform(0, 0.9) * _waves(rng, 15, 200)(x, y))
+    return roof * np.where(depth < rng.uniform(0.7, 1), 1 - depth, storeys), 1 - gaps
+
+
+def _plants(rng, x, y, ground_at, kind):
     """Return each photon's height above the ground."""
-    if is_scrub or rng.random() < 0.5:
-        above, cover = (_scrub if is_scrub else _layer)(rng, x, y)
+    if kind == "scrub":
+        above, cover = _scrub(rng, x, y)
+    elif kind == "closed":
+        above, cover = _closed(rng, x, y)
+    elif rng.random() < 0.5:
+        above, cover = _layer(rng, x, y)
     else:
         above, cover = _trees(rng, x, y, ground_at)
+    if rng.random() < 0.4:  # plants grow taller in hollows, so their roof is smoother than the land
+        steps = rng.uniform(15, 40) * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
+        hollow = sum(ground_at(x + east, y + north) for east, north in steps) / 4 - ground_at(x, y)
+        shelter = np.tanh(hollow / (np.quantile(above, 0.9) / 3 + 1))
+        above = above * np.exp(rng.uniform(0.2, 0.6) * shelter)
     if rng.random() < 0.3:  # clearings
         cover = cover * (_waves(rng, 30, 300)(x, y) > rng.uniform(-1.3, 1))
     above = above * (rng.random(x.size) < np.minimum(cover, 0.985))
@@ -198,14 +249,13 @@ def _under_surface(rng, count):
 
 def _surface(rng, x, y, canopy, heading):
     """Return the true ground, and the heights of the photons on it and above it."""
-    kinds = {"plants": 41, "scrub": 15, "bare": 12, "plane": 14, "ice": 5, "lake": 8, "town": 5}
-    kind = "plants" if canopy else rng.choice(list(kinds), p=np.array(list(kinds.values())) / 100)
+    kind = "plants" if canopy else rng.choice(list(KINDS), p=np.array(list(KINDS.values())) / 100)
     # Planes right across a track are the hardest to see, so they are made commoner.
     is_across = kind == "plane" and rng.random() < 0.4
     uphill = heading + np.pi / 2 + (rng.normal(0, 0.1) if is_across else rng.uniform(0, 7))
     ground_at = _terrain(
         rng,
-        {"ice": 15, "lake": 6, "town": 6, "plane": 36, "plants": 42}.get(
+        {"ice": 15, "lake": 6, "town": 6, "plane": 36, "plants": 42, "closed": 42}.get(
             kind, rng.choice([18, 18, 42])
         ),
         uphill,
@@ -215,8 +265,8 @@ def _surface(rng, x, y, canopy, heading):
     land, above, below = ground_at(x, y), np.zeros(x.size), 0
     if canopy:
         above = canopy(rng, x, y) * (1 if rng.random() < 0.5 else _between(rng, 0.3, 1.8))
-    elif kind in ("plants", "scrub") or (kind in ("lake", "town") and rng.random() < 0.3):
-        above = _plants(rng, x, y, ground_at, is_scrub=kind == "scrub")
+    elif kind in ("plants", "scrub", "closed") or (kind in ("lake", "town") and rng.random() < 0.3):
+        above = _plants(rng, x, y, ground_at, kind)
     if kind in ("ice", "lake") or rng.random() < 0.04:
         below = _under_surface(rng, x.size) * (above == 0)
     if kind == "town":

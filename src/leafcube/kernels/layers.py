@@ -234,7 +234,7 @@ def _count(
 
 @kernel
 def _judge(
-    extent: tuple[float, float, float, float], c: np.record, work: Floats
+    extent: tuple[float, float, float, float], sites: int, c: np.record, work: Floats
 ) -> tuple[float, float, float, float]:
     """Return the noise as a share of the exposure, the layer's score, and its bottom and top.
 
@@ -245,11 +245,13 @@ def _judge(
         return 0.0, math.inf if high >= low else math.nan, low, high
     rate, evidence = _separate(counts, exposure, is_signal, c)
     bottom, top, misfit, slices = math.inf, -math.inf, 0.0, 0
+    held = chance = strays = 0.0
     for s in range(SLICES):
         if is_signal[s]:
             bottom, top = min(bottom, s * _SLICE - _HALF), (s + 1) * _SLICE - _HALF
+            held, chance = held + counts[s], chance + rate * exposure[s]
         elif exposure[s] > 0:
-            due = rate * exposure[s]
+            due, strays = rate * exposure[s], strays + counts[s] / sites
             misfit, slices = misfit + (counts[s] - due) ** 2 / (due + 1), slices + 1
     if widest >= c.tallest_tree:
         return rate, evidence if bottom < top else math.nan, bottom, top
@@ -260,6 +262,15 @@ def _judge(
     margin = max(c.noise_margin, c.noise_margin_share * (top - bottom))
     if min(bottom - low, high - top) < margin or misfit > c.most_misfit * slices:
         return 0.0, evidence, low, high
+    if strays > c.dense_strays:
+        # Dense noise shows its whole window in each site. Where the land only leaves the plane,
+        # some sites lie higher and others lower.
+        depth = top - bottom
+        window = depth + (usual - depth) * (strays + 2) / strays
+        is_relief = window < depth + c.stray_reach * (high - low - depth)
+        # A forest may be even around its densest crowns, but they do not stand far out of it.
+        if is_relief or (window < c.forest_depth and held < c.forest_contrast * chance):
+            return 0.0, evidence, low, high
     return rate, evidence, bottom, top
 
 
@@ -293,7 +304,7 @@ def describe(
         own = slice(starts[n], starts[n + 1])
         rows, core, plane = near[own], cores[own], trend[own]
         extent = _count(offsets, means, weights, rows, core, plane, c, local, work[0], work[1])
-        rate, evidence, bottom, top = _judge(extent, c, work)
+        rate, evidence, bottom, top = _judge(extent, rows.size, c, work)
 
         scatter, say, noise, signal, thick, photons = 0.0, 1e-9, 0.0, 0.0, 0.0, 0.0
         for k in range(rows.size):

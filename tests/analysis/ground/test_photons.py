@@ -69,6 +69,21 @@ def test_cropped_noise_is_no_part_of_a_forest(rng, trees):
     assert cells.canopy_height.median() == pytest.approx(trees, abs=1.5)
 
 
+def test_noise_that_was_cropped_close_to_a_forest_is_mostly_found(rng):
+    cropped = made_up.track(rng, trees=25, signal=2.7, noise=1, window=55, length=4000)
+    cells = real.side_by_side([cropped]).cells(METRICS)
+    assert (cells.canopy_height > 29).mean() < 0.25
+
+
+def test_an_even_forest_around_dense_crowns_is_no_noise(rng):
+    scene = made_up.track(rng, length=4000)
+    parts = 0, rng.uniform(0, 30, scene.z.size), rng.normal(17, 1.5, scene.z.size)
+    plants = np.choose(rng.choice(3, scene.z.size, p=[0.12, 0.6, 0.28]), parts)
+    scene = scene._replace(z=scene.z + plants, above=scene.above + plants)
+    cells = real.side_by_side([scene]).cells(METRICS)
+    assert (cells.canopy_height < cells.true_height - 3).mean() < 0.02
+
+
 @pytest.mark.parametrize("depth", [15, 100, 1000])
 def test_cloud_is_neither_ground_nor_trees(rng, depth):
     thin = made_up.cloudy(rng, depth, passing=0.5).cells(METRICS)
@@ -76,7 +91,7 @@ def test_cloud_is_neither_ground_nor_trees(rng, depth):
     assert rmse(thin) < 1
     assert thin.canopy_height.quantile(0.98) < 26
     assert thin.canopy_height.max() < 29  # trees of 25 m, on slopes of up to 9°
-    hidden = made_up.cloudy(rng, depth, passing=0).measured(METRICS)
+    hidden = made_up.cloudy(rng, depth, passing=0, noises=[0, 8] * 6).measured(METRICS)
     assert hidden.ground.notna().mean() < (0.03 if depth < 20 else 0.02)  # it may pass for plants
 
 
@@ -183,6 +198,7 @@ def test_wyoming_against_atl08(confidence):
     cells = real.wyoming(confidence).cells(METRICS)
     assert cells.ground.notna().mean() > 0.9
     assert rmse(cells) < 1.4
+    assert np.sqrt(((cells.canopy_height - cells.true_height) ** 2).mean()) < 3
 
 
 @pytest.mark.exhaustive
@@ -198,10 +214,24 @@ def test_noisy_tracks_and_their_errors():
 
 
 @pytest.mark.exhaustive
+@pytest.mark.usefixtures("_lidar")
+@pytest.mark.parametrize(("name", "limit"), [("bcts_2", 0.42), ("Wellington", 4)])
+def test_a_forest_without_noise_keeps_its_treetops(name, limit):
+    cells = real.tracks([real.survey(name)], range(200, 204), noisy=False).cells(METRICS)
+    assert np.sqrt(((cells.canopy_height - cells.true_height) ** 2).mean()) < limit
+
+
+@pytest.mark.usefixtures("_lidar")
+def test_a_clear_peak_does_not_hold_the_ground_across_a_cliff():
+    assert rmse(real.side_by_side([real.survey("ISPRS 53")]).cells(METRICS)) < 1.9
+
+
+@pytest.mark.exhaustive
 def test_training_learns_that_a_surface_is_not_its_tail(rng, monkeypatch):
     from benchmarks import train_photons
 
-    fitted = train_photons.networks([(None, *train_photons.made_up(0))], epochs=80)
+    lots = [(None, *train_photons.made_up(seed)) for seed in range(3)]
+    fitted = train_photons.networks(lots, epochs=80)
     for network, weights in zip((choice.GROUND, choice.TREETOPS), fitted, strict=True):
         monkeypatch.setattr(network, "weights", weights)
     cells = real.side_by_side([made_up.lake(rng)]).cells(METRICS)

@@ -54,7 +54,14 @@ def _peak(inputs: Singles) -> Floats:
     on, over, plants = sum(bins[:5]), sum(bins[5:8]), sum(bins[6:])
     clarity = (on - over * 1.8 / 2.1) / np.sqrt(np.maximum(on + over + 3.9 * noise, scale) * scale)
     clarity = np.clip((clarity - c.peak_from) / c.peak_range, 0, 1) * (plants > c.peak_plants)
-    return np.asarray(clarity * np.clip(own / c.peak_own, 0, 1))  # it may be a cliff's foot
+    # The plane may be a cliff's foot if the site's own signal is elsewhere.
+    has_own = inputs[:, surfaces.FULLEST] > c.peak_own
+    return np.asarray(clarity * np.where(has_own, np.clip(own / c.peak_own, 0, 1), 1))
+
+
+def _chances(answer: Floats) -> Floats:
+    odds = np.exp(answer[:CANDIDATES] - answer[:CANDIDATES].max(axis=0))
+    return np.asarray(odds / sum(odds))
 
 
 def chosen(heights: Floats, inputs: Singles) -> tuple[Found, Floats]:
@@ -64,16 +71,17 @@ def chosen(heights: Floats, inputs: Singles) -> tuple[Found, Floats]:
     plane, bareness = heights[0], 1 / (1 + np.exp(-out[BARE].clip(-30, 30)))
     # Halfway between a bare slope's middle and the foot of low plants lies neither.
     # A bare surface far above the planes may be a terrace, but also a bridge or a flat crown.
-    is_raised = heights[MIDDLE] - np.maximum(plane, heights[1]) > c.raised_height
+    surface = np.maximum(heights[MIDDLE], sum(_chances(out[ANSWER:BARE]) * heights))
+    is_raised = surface - np.maximum(plane, heights[1]) > c.raised_height
     evenness = inputs[:, surfaces.EVEN] / (width**2 + c.ground_reach**2)
     evenness *= c.even_score + c.even_slope * inputs[:, surfaces.SLOPE]
     needed = np.where(is_raised, c.raised_score, c.bare_score - evenness)
     is_bare = out[BARE] > needed
     answer = np.where(is_bare, out[ANSWER:BARE], out[:ANSWER])
     error = np.exp(answer[ERROR].clip(-6, 6))
-    chances = np.exp(answer[:CANDIDATES] - answer[:CANDIDATES].max(axis=0))
+    chances = _chances(answer)
     # A slight chance of a far candidate would pull the mean to where nothing is.
-    mean = sum(chances * heights) / sum(chances)
+    mean = sum(chances * heights)
     is_near = np.abs(heights - mean) < c.rival_height + c.rival_errors * error
     chances *= is_near | (chances > c.rival_chance)
     chances /= sum(chances)
@@ -86,7 +94,9 @@ def chosen(heights: Floats, inputs: Singles) -> tuple[Found, Floats]:
     # Under deep forest a blunder is in the stated error, but beside a cliff it would go unsaid.
     is_thin = inputs[:, surfaces.THINNESS] > c.cliff_thinness
     blunder = np.where(is_thin, c.cliff_score, c.blunder_score)
-    is_lost = (out[ABSENT] > c.absent_score) | (out[BLUNDER] > blunder)
+    # A vague ground is worth little, so a smaller chance of cloud is enough to drop it.
+    is_absent = out[ABSENT] + c.absent_cost * error / size > c.absent_score
+    is_lost = is_absent | (out[BLUNDER] > blunder)
     is_lost = is_track & (is_lost | (error > (c.level_error + c.relief_error * relief) * size))
     is_lost |= error > c.most_error * size
 
@@ -98,7 +108,10 @@ def chosen(heights: Floats, inputs: Singles) -> tuple[Found, Floats]:
     height = np.where(is_surface, heights[THINNEST], np.where(is_middle, heights[MIDDLE], height))
     # They also keep a ground that shows clearly under plants from straying far.
     stray = height - plane - np.clip(height - plane, -c.peak_slack, c.peak_slack)
-    height -= stray * _peak(inputs) * ~(is_bare & is_thinnest)
+    # In a survey, though, a plane that the network rules out lies across a cliff.
+    on_plane = sum(chances * (np.abs(heights - plane) < c.peak_reach))
+    is_possible = is_track | (on_plane > c.peak_chance)
+    height -= stray * _peak(inputs) * is_possible * ~(is_bare & is_thinnest)
 
     # What the slope along a track leaves of a bare layer's width is a slope across it.
     along = c.along_spread * inputs[:, surfaces.SLOPE]
