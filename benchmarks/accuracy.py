@@ -1,11 +1,12 @@
 """Measure the heights from photons against known answers, for docs/accuracy.md.
 
-    python -m benchmarks.accuracy [--seeds N] [--leave-out] [--picture FILE]
+    python -m benchmarks.accuracy [--seeds N] [--leave-out] [--picture FILE] [--survey FILE]
 
 It reads ``lidar/`` in the outside test data, and needs h5py, laspy, rasterio and SciPy.
 """
 
 import argparse
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -25,6 +26,12 @@ FOLDS = (
 """The sources that are left out of the training together."""
 
 
+def _views(name, survey, seeds):
+    for kind in ("clean", "noisy"):
+        yield f"{name}, {kind}", photon_sites.tracks([survey], seeds, noisy=kind == "noisy")
+    yield f"{name}, whole", photon_sites.side_by_side([survey])
+
+
 def real_sites(seeds):
     """Yield each site's source, its name, and its points."""
     for pond in (1, 3):
@@ -33,18 +40,15 @@ def real_sites(seeds):
     for confidence, name in ((-2, "all photons"), (2, "confidence ≥ 2")):
         yield "Wyoming", f"Wyoming, {name}", photon_sites.wyoming(confidence)
     for name in SURVEYS:
-        survey = photon_sites.survey(name)
-        for kind in ("clean", "noisy"):
-            tracks = photon_sites.tracks([survey], seeds, noisy=kind == "noisy")
-            yield name, f"{name}, {kind}", tracks
-        yield name, f"{name}, whole", photon_sites.side_by_side([survey])
+        yield from ((name, *view) for view in _views(name, photon_sites.survey(name), seeds))
 
 
-def blind_sites():
+def blind_sites(surveys, seeds):
     """Yield the sites that had no part in the training, nor in any choice of a constant."""
     yield "Sea ice", photon_sites.sea_ice()
     yield "4_6_crop, whole", photon_sites.side_by_side([photon_sites.survey("4_6_crop")])
-    yield "Made-up gullies", made_up_sites.gullies(np.random.default_rng(300))
+    for path in surveys:
+        yield from _views(path.stem, photon_sites.las_survey(path), seeds)
 
 
 def left_out(sites):
@@ -99,10 +103,13 @@ def print_made_up():
         pairs = ((errors(c.ground, c.true_ground)[0], c.cover.mean()) for c in found)
         rows.append((f"{degrees}°", *(f"{bias:.2f}/{cover:.2f}" for bias, cover in pairs)))
     table(("Bare slope", "Along the track", "At 45°", "Across it"), rows)
+    depths = 15, 100, 1000
     cases = {
         "Noise alone": [made_up_sites.noise_alone(rng, window) for window in (60, 100, 400)],
-        "Thin cloud": [made_up_sites.cloudy(rng, depth, 0.5) for depth in (15, 100, 1000)],
-        "Opaque cloud": [made_up_sites.cloudy(rng, depth, 0) for depth in (15, 100, 1000)],
+        "Opaque cloud": [made_up_sites.cloudy(rng, depth, 0, [0, 8] * 6) for depth in depths],
+        "Thin cloud, night": [made_up_sites.cloudy(rng, depth, 0.5, [0, 0]) for depth in depths],
+        "Thin cloud, day": [made_up_sites.cloudy(rng, depth, 0.5, [8, 8]) for depth in depths],
+        "No cloud, day": [made_up_sites.cloudy(rng, depth, 0.5, [8, 8], 0) for depth in depths],
     }
     rows = []
     for name, sites in cases.items():
@@ -132,17 +139,22 @@ def main():
     parser.add_argument("--seeds", type=int, default=4, help="How often to draw the tracks.")
     parser.add_argument("--leave-out", action="store_true", help="Also fit without each source.")
     parser.add_argument("--picture", help="Draw the errors into this file.")
+    parser.add_argument(
+        "--survey", type=Path, action="append", default=[], help="Add a classified LAS file."
+    )
     given = parser.parse_args()
-    sites = list(real_sites(range(200, 200 + given.seeds)))
+    seeds = range(200, 200 + given.seeds)
+    sites = list(real_sites(seeds))
     measured = {name: site.cells(METRICS) for _, name, site in sites}
-    blind = {f"{name} (blind)": site.cells(METRICS) for name, site in blind_sites()}
+    blind = {f"{n} (blind)": site.cells(METRICS) for n, site in blind_sites(given.survey, seeds)}
     header = ["Site", "Cells/valued", "Ground", "Canopy height", "Within/error"]
     rows = [_row(*site) for site in (measured | blind).items()]
     if given.leave_out:
         unseen = left_out(sites)
         print(f"Left out, the error holds {held(pd.concat(unseen.values())):.0%} of all cells.\n")
         header.append("Left out: RMSE/within/error")
-        rows = [(*row, _left_out_figures((unseen | blind)[row[0]])) for row in rows]
+        figured = {name: _left_out_figures(cells) for name, cells in unseen.items()}
+        rows = [(*row, figured.get(row[0], "")) for row in rows]
     table(header, rows)
     print_water_and_ice(measured)
     print_made_up()

@@ -113,23 +113,33 @@ def _triangulated(x, y, z, is_ground):
     return Scene(x, y, z, above, surface)
 
 
-def survey(name):
-    """Return an airborne survey, over a triangulation of its ground and water classes."""
-    if name == "ISPRS 53":
-        x, y, z, label = np.loadtxt(harness.outside("lidar", "las", "isprs_samp53.txt")).T
-        return _triangulated(x, y, z, label == 0)
-    file = {"Wellington": "wellington_normalised.laz", "4_6_crop": "4_6_crop.las"}.get(name)
-    las = harness.peer("laspy").read(harness.outside("lidar", "las", file or f"{name}.laz"))
+def las_survey(path, terrain=None):
+    """Return a LAS file's points, over a triangulation of its ground and water classes.
+
+    ``terrain`` is a raster of the heights that were taken off the points.
+    """
+    las = harness.peer("laspy").read(path)
     classes, unit = np.asarray(las.classification), las.header.parse_crs().axis_info[0]
     kept = ~np.isin(classes, (7, 18))
     x, y, z = las.xyz[kept].T * unit.unit_conversion_factor
-    if name == "Wellington":
-        path = harness.outside("lidar", "rasters", "wellington_dtm.tif")
-        with harness.peer("rasterio").open(path) as raster:
+    if terrain:
+        with harness.peer("rasterio").open(terrain) as raster:
             at = (np.reshape(~raster.transform, (3, 3)) @ [x, y, np.ones(x.size)])[1::-1] - 0.5
             bilinear = harness.peer("scipy.ndimage").map_coordinates
             z = z + bilinear(raster.read(1).astype(float), at, order=1, mode="nearest")
     return _triangulated(x, y, z, np.isin(classes[kept], (2, 9)))
+
+
+def survey(name):
+    """Return an airborne survey of the outside test data."""
+    folder = harness.outside("lidar", "las")
+    if name == "ISPRS 53":
+        x, y, z, label = np.loadtxt(folder / "isprs_samp53.txt").T
+        return _triangulated(x, y, z, label == 0)
+    if name == "Wellington":
+        terrain = harness.outside("lidar", "rasters", "wellington_dtm.tif")
+        return las_survey(folder / "wellington_normalised.laz", terrain)
+    return las_survey(folder / ("4_6_crop.las" if name == "4_6_crop" else f"{name}.laz"))
 
 
 def tracks(surveys, seeds, *, noisy):
