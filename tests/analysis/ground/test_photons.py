@@ -230,12 +230,12 @@ def test_a_clear_peak_does_not_hold_the_ground_across_a_cliff():
 def test_training_learns_that_a_surface_is_not_its_tail(rng, monkeypatch):
     from benchmarks import train_photons
 
-    lots = [(None, *train_photons.made_up(seed)) for seed in range(3)]
-    fitted = train_photons.networks(lots, epochs=80)
+    lots = [(None, *train_photons.made_up(seed)) for seed in range(12)]
+    fitted = train_photons.networks(lots, epochs=40)
     for network, weights in zip((choice.GROUND, choice.TREETOPS), fitted, strict=True):
         monkeypatch.setattr(network, "weights", weights)
     cells = real.side_by_side([made_up.lake(rng)]).cells(METRICS)
-    assert abs(off(cells)).median() < 0.3
+    assert abs(off(cells)).median() < 0.1
 
 
 def test_fine_cells_over_water_are_level(rng):
