@@ -18,10 +18,12 @@ Records = NDArray[np.record]
 
 SCALARS = 52
 """The network's inputs that `candidates` fills."""
-FULLEST, SIZE, WIDTH, IS_SCANT, SLOPE, ACROSS, THINNESS, EVEN = 2, 10, 11, 12, 19, 22, 32, 39
+FULLEST, SIZE, WIDTH, IS_SCANT, SLOPE, ACROSS = 2, 10, 11, 12, 19, 22
+DEPTH, THINNESS, EVEN = 27, 32, 39
 """Among them: the share of a site's signal in its fullest 5 m, its size over 12 m, a thin layer's
 variance, 1 among few photons, the plane's slope, 1 where sites cover an area (by the fine plane,
-and then by the coarse one), the layer's thinness, and that variance as far as the layer is even."""
+and then by the coarse one), the layer's height over the coarse plane, its thinness, and that
+variance as far as the layer is even."""
 _RISE, _SAY = 0, 1
 """Columns of ``local``: a neighbour's height on the plane, over the site's, and its weight."""
 CANDIDATES, THINNEST, MIDDLE = 7, 2, 5

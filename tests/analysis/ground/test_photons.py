@@ -95,6 +95,31 @@ def test_cloud_is_neither_ground_nor_trees(rng, depth):
     assert hidden.ground.notna().mean() < (0.03 if depth < 20 else 0.02)  # it may pass for plants
 
 
+@pytest.mark.parametrize("depth", [80, 120, 1000])
+def test_by_night_cloud_over_close_tracks_is_no_survey(rng, depth):
+    clear = [made_up.track(rng, east=east, length=400) for east in range(0, 200, 20)]
+    parts = [
+        made_up.under_cloud(rng, s, base=500, depth=depth, photons=4, passing=0) for s in clear
+    ]
+    points = (np.concatenate([scene[k] for scene in parts]) for k in range(4))
+    cells = real.side_by_side([real.Scene(*points, made_up.rolling)]).measured(METRICS)
+    assert cells.ground.notna().mean() < 0.02
+
+
+def test_a_cell_with_only_a_surfaces_tail_is_bare(rng):
+    ice = made_up.track(rng, made_up.plane(0, 0), signal=3, length=2000)
+    is_dark = ice.y % 200 < 28
+    kept = ~is_dark | (rng.random(ice.y.size) < 0.05)
+    ice = ice._replace(z=ice.z - 1.5 * is_dark)
+    site = real.side_by_side([real.Scene(*(own[kept] for own in ice[:4]), ice.ground_at)])
+    lc.write_hive(store := {}, site.lon, site.lat, site.z)
+    hive, names = lc.open_hive(store), ["canopy_height", "rh50", "ground"]
+    for found in (hive.cell_metrics(names=names), hive.pixel_metrics(names=names, pixel_size=10)):
+        assert found.rh50.min() < -1
+        assert found.canopy_height.min() == 0
+    assert hive.cell_metrics(names=names, ground=302).canopy_height.max() < -1
+
+
 @pytest.mark.parametrize(("depth", "bed"), [(1, 0.3), (2, 1), (5, 0.5)])
 def test_one_pass_gives_a_lakes_level(rng, depth, bed):
     cells = real.side_by_side([made_up.lake(rng, noise=1, depth=depth, bed=bed)]).cells(METRICS)

@@ -83,12 +83,12 @@ def chosen(heights: Floats, inputs: Singles) -> tuple[Found, Floats]:
     # A slight chance of a far candidate would pull the mean to where nothing is.
     mean = sum(chances * heights)
     is_near = np.abs(heights - mean) < c.rival_height + c.rival_errors * error
-    chances *= is_near | (chances > c.rival_chance)
+    chances *= is_near | (chances >= np.minimum(c.rival_chance, chances.max(axis=0)))
     chances /= sum(chances)
     height = plane + sum(chances * (heights - plane)) + answer[SHIFT]
     relief = np.maximum(answer[RELIEF], 0)
 
-    # Points that cover an area and have no noise are a survey's, and no cloud.
+    # Points that cover an area and have no noise are a survey's, and no cloud unless very deep.
     is_line = (inputs[:, surfaces.ACROSS] < 0.5) & (inputs[:, surfaces.ACROSS + 1] < 0.95)
     is_track = is_line | (inputs[:, surfaces.SCALARS + profiles.SHARES - 1] > 0)
     # Under deep forest a blunder is in the stated error, but beside a cliff it would go unsaid.
@@ -98,6 +98,7 @@ def chosen(heights: Floats, inputs: Singles) -> tuple[Found, Floats]:
     is_absent = out[ABSENT] + c.absent_cost * error / size > c.absent_score
     is_lost = is_absent | (out[BLUNDER] > blunder)
     is_lost = is_track & (is_lost | (error > (c.level_error + c.relief_error * relief) * size))
+    is_lost |= is_absent & (inputs[:, surfaces.DEPTH] > c.survey_depth)
     is_lost |= error > c.most_error * size
 
     # The photons place a bare surface more finely than the network, and without its bias.
@@ -124,7 +125,9 @@ def chosen(heights: Floats, inputs: Singles) -> tuple[Found, Floats]:
     error = np.hypot(error, np.where(is_surface & ~is_plane, c.least_surface_error, c.least_error))
     height = np.where(is_plane, plane, np.where(is_lost, np.nan, height))
     is_found = ~np.isnan(height)
-    relief = np.where(is_found & ~is_scant, np.where(is_bare, c.bare_relief, 1) * relief, 0)
+    under_plants = np.interp(bareness, (0, c.doubtful_bareness), (c.plant_relief, 1))
+    relief *= np.where(is_bare, c.bare_relief, under_plants)
+    relief = np.where(is_found & ~is_scant, relief, 0)
     return Found(height, np.where(is_found, error, np.nan), relief), bareness
 
 

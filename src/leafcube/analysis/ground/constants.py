@@ -115,11 +115,13 @@ class PhotonConstants:
     even_slope: float = 3.0  # and so many times its slope,
     raised_score: float = 3.5  # or these, if its surface would be
     raised_height: float = 3.0  # this far above the planes
-    bare_relief: float = 1.1  # of the network's relief, so that it holds a bare slope's top
+    bare_relief: float = 1.1  # of the network's relief, so that it holds a bare slope's top;
+    plant_relief: float = 0.8  # less under plants, whose own unevenness hides some of it,
+    doubtful_bareness: float = 0.3  # and all of it from this chance of bare land
     largest_size: float = 75.0  # larger cells keep their plane, since relief blurs their profiles
     rival_height: float = 5.0  # a candidate this far from their mean,
     rival_errors: float = 3.5  # and so many errors, counts only
-    rival_chance: float = 0.3  # with this share of the likeliest's chance
+    rival_chance: float = 0.3  # with this chance, or as the likeliest
     snap_chance: float = 0.6  # the thinnest core is the ground if it is this likely,
     snap_height: float = 0.25  # and this near to the network's height
     snap_score: float = -2.0  # and the log odds of bare land pass this
@@ -144,6 +146,7 @@ class PhotonConstants:
     blunder_score: float = -1.2  # or of a blunder;
     cliff_score: float = -3.3  # those are less
     cliff_thinness: float = 0.6  # where the layer is this thin
+    survey_depth: float = 50.0  # a survey's layer may be cloud if it is deeper than this
     floor_depth: float = 3.0  # signal reaches this far under the ground's relief
     fringe_gap: float = 2.0  # what a confidence filter left is counted from this far under it,
     fringe_depth: float = 8.0  # over this depth,

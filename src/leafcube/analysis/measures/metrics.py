@@ -192,7 +192,7 @@ class Metrics(Measure):
         """Return each metric's (steps, cases) values; for a percentile, smoothed ones too."""
         pooled = self._pooled_names(pools=self.pools)
         parts: dict[str, dict[float, list[Floats]]] = defaultdict(lambda: defaultdict(list))
-        for stand in zones.stands(self.ground.weights, profiled=self._rests_on(RestsOn.PROFILE)):
+        for stand in zones.stands(self.ground, profiled=self._rests_on(RestsOn.PROFILE)):
             for name in self._averaged_names(pools=self.pools):
                 parts[name][0].append(stand.mean_of(name))
             for smoothing in (0, POOLING.smoothing) if self.with_errors else (0,):

@@ -8,6 +8,7 @@ import numpy as np
 
 from leafcube.analysis import passes
 from leafcube.analysis.ground.photons import signal_digests
+from leafcube.analysis.ground.source import Ground
 from leafcube.analysis.measures.sample import SQUARES, WEIGHT, Sample
 from leafcube.analysis.measures.signal import SIGNAL, surroundings, without_noise
 from leafcube.analysis.measures.stand import Fractions, Stand
@@ -88,13 +89,13 @@ class Zones:
         ends = digests.cells.searchsorted(np.stack([self.ids, self.ids + 1], axis=1))
         return np.asarray(digests.offsets[ends][self.owners])
 
-    def stands(self, weights: str, *, profiled: bool) -> Iterator["PooledStand"]:
+    def stands(self, ground: Ground, *, profiled: bool) -> Iterator["PooledStand"]:
         """Yield all the cases, a bounded number at a time."""
         bounds = {name: self.bounds(name) for name in self.sample.digests}
         rows = sum((np.diff(own).ravel() for own in bounds.values()), np.zeros_like(self.owners))
         cuts = np.flatnonzero(np.diff(np.cumsum(rows + _LEAST_ROWS) // _ROWS_AT_ONCE)) + 1
         for start, stop in zip([0, *cuts], [*cuts, self.owners.size], strict=True):
-            yield PooledStand(self, slice(start, stop), bounds, weights, profiled=profiled)
+            yield PooledStand(self, slice(start, stop), bounds, ground, profiled=profiled)
 
 
 class PooledStand(Stand):
@@ -107,11 +108,12 @@ class PooledStand(Stand):
         zones: Zones,
         cases: slice,
         bounds: dict[str, Indices],
-        weights: str,
+        ground: Ground,
         *,
         profiled: bool,
     ) -> None:
-        super().__init__(cases.stop - cases.start, weights, profiled=profiled)
+        size, is_found = cases.stop - cases.start, ground.finder is not None
+        super().__init__(size, ground.weights, profiled=profiled, is_found=is_found)
         self._zones, self._cases, self._bounds = zones, cases, bounds
         # Kish's effective weight of one photon: a share of a cell has all of its photons' variety.
         self._units = _ratio(self.sums(SQUARES)[0], self.sums(WEIGHT)[0])

@@ -13,6 +13,8 @@ from leafcube.tdigest.batch import Digests, Floats
 
 LAYER = 5
 """In metres: the spacing of the plant area's profile."""
+CANOPY = 0.98
+"""The share of the signal that lies under the canopy's top."""
 Fractions = tuple[float, ...]
 
 
@@ -26,13 +28,16 @@ def flattened(heights: Floats, relief: Floats) -> Floats:
 
 
 class Stand(ABC):
-    """Each array has a value for each of ``size`` cells or zones, and NaN where there is none."""
+    """Each array has a value for each of ``size`` cells or zones, and NaN where there is none.
+
+    ``is_found`` says that a finder took the ground from the same signal.
+    """
 
     signal_rule = "linear"
     """How the signal gives a percentile: see `rules.quantiles`."""
 
-    def __init__(self, size: int, weights: str, *, profiled: bool) -> None:
-        self.size, self.weights = size, weights
+    def __init__(self, size: int, weights: str, *, profiled: bool, is_found: bool) -> None:
+        self.size, self.weights, self._is_found = size, weights, is_found
         self.smoothing = 0.0
         """See `rules.quantiles`."""
         self._metres = foliage.METRES + 1 if profiled else 1
@@ -68,9 +73,14 @@ class Stand(ABC):
 
     def relative_heights(self, fractions: Fractions) -> Floats:
         ground, relief = self.base()
-        return flattened(
+        heights = flattened(
             self._quantiles(*self.signal, fractions, self.signal_rule) - ground, relief
         )
+        # A few photons may all lie under their neighbours' ground, as in ice or a ditch: such land
+        # is bare. Under an outside ground, a negative height shows that the ground is too high.
+        is_top = (np.array(fractions) >= CANOPY) & self._is_found
+        heights[is_top] = np.maximum(heights[is_top], 0)
+        return heights
 
     def tops(self, fractions: Fractions) -> Floats:
         return self.ground + self.relative_heights(fractions)

@@ -17,7 +17,7 @@ from leafcube.analysis.measures import (
     elevation_variable,
     weight_variable,
 )
-from leafcube.analysis.measures.stand import LAYER, Fractions, Stand
+from leafcube.analysis.measures.stand import CANOPY, LAYER, Fractions, Stand
 from leafcube.analysis.summary import PASSES
 from leafcube.kernels.foliage import METRES
 from leafcube.tdigest.batch import Floats
@@ -148,7 +148,7 @@ class Metric(NamedTuple):
     """A row of the table, at some fractions of the weight if it is a height."""
 
     kind: str
-    fractions: Fractions = (0.98,)
+    fractions: Fractions = (CANOPY,)
     axis: str | None = None
     """The dimension along which the fractions are stacked; None for just one."""
     long_name: str | None = None
