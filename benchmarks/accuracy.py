@@ -103,7 +103,7 @@ def print_made_up():
         pairs = ((errors(c.ground, c.true_ground)[0], c.cover.mean()) for c in found)
         rows.append((f"{degrees}°", *(f"{bias:.2f}/{cover:.2f}" for bias, cover in pairs)))
     table(("Bare slope", "Along the track", "At 45°", "Across it"), rows)
-    depths = 15, 100, 1000
+    depths = 15, 30, 100, 1000
     cases = {
         "Noise alone": [made_up_sites.noise_alone(rng, window) for window in (60, 100, 400)],
         "Opaque cloud": [made_up_sites.cloudy(rng, depth, 0, [0, 8] * 6) for depth in depths],

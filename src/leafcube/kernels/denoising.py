@@ -29,21 +29,22 @@ def ceilings(
     c: np.record,
     metres: Floats,
     out: Floats,
+    highests: Floats,
     fringes: Floats,
 ) -> None:
     """Fill ``out`` with the height up to which a site's neighbours bear out its photons.
 
     They are pooled along its slope, into ``metres`` above its layer's middle. Noise that is too
     rare to measure is still there, so a lone photon far over many others is none of the layer.
-    ``fringes`` gets the rate of the photons just under ``bottoms``. ``bareness`` is the chance
-    that a site is bare.
+    ``highests`` gets the height over which nothing can be a plant, and ``fringes`` the rate of the
+    photons just under ``bottoms``. ``bareness`` is the chance that a site is bare.
     """
     used = metres.size
     for n in range(sites.size):
         site, layer, pooled, fringe, sources = sites[n], layers[sites[n]], 0.0, 0.0, 0
         bottom = bottoms[n] - layer.middle
         room = min(layer.roof - layer.middle + 1, metres.size)
-        metres[:used], used = 0, 0
+        metres[:used], used, aloft = 0, 0, 0.0
         for j in near[starts[n] : starts[n + 1]]:
             level, under = layer.middle, 0.0
             for axis in range(3):
@@ -53,7 +54,7 @@ def ceilings(
                 under += weights[i] * (bottom - c.fringe_depth < above < bottom)
                 if 0 <= above < room:
                     metres[U(int(above))] += weights[i]
-                    used = max(used, int(above) + 1)
+                    used, aloft = max(used, int(above) + 1), aloft + weights[i]
             if layers[j].middle > level + bottom + c.fringe_gap / 2:  # else it is lower land
                 fringe, sources = fringe + min(under, c.fringe_photons), sources + (under > 0)
         fringe *= sources > 1  # in one site alone they are a hollow, and no noise
@@ -65,7 +66,13 @@ def ceilings(
         if layer.pooled > 0:  # over a bare surface, a stray is likelier noise than a plant
             extra *= 1 + c.bare_contrast * bareness[n]
         gain, score, best, reach = math.log1p(extra / noise), 0.0, 0.0, 0
+        highests[n], empty = layer.top, 0
         for m in range(used):
+            # A confidence filter keeps chance clusters of noise, which are as dense as a crown.
+            empty, aloft = 0 if metres[m] > 0 else empty + 1, aloft - metres[m]
+            if empty >= c.tallest_trunk and aloft < c.aloft_share * pooled:
+                highests[n] = layer.middle + m
+                break
             score = max(score, best - c.ceiling_gap_cost - c.ceiling_depth_cost * (m - reach))
             score = score + metres[m] * gain - extra
             if score > best:

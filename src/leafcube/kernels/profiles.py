@@ -137,6 +137,7 @@ def treetops(
     layers: Records,
     sites: Counts,
     levels: Floats,
+    limits: Floats,
     profiles: Singles,
     size: float,
     starts: Counts,
@@ -148,14 +149,14 @@ def treetops(
 
     Those of the n-th site are ``starts[n]:starts[n + 1]``, and ``rests`` gets its top if none of
     them is. ``profiles`` is (2, sites, PROFILE): a near and a wide one around its height in
-    ``levels``. The wide one may be empty.
+    ``levels``. The wide one may be empty. No photon over a site's height in ``limits`` is listed.
     """
     filled = starts[0] = 0
     for n in range(sites.size):
         layer, start, stop = layers[sites[n]], offsets[sites[n]], offsets[sites[n] + 1]
         # In dense noise, not every photon is tried.
         depth, rests[n] = layer.roof - levels[n], levels[n]
-        apart, last = depth / 20 if layer.noise * depth > 12 else 0.0, layer.roof
+        apart, last = depth / 20 if layer.noise * depth > 12 else 0.0, min(layer.roof, limits[n])
         for i in range(stop - 1, start - 1, -1):
             if not means[i] <= last or math.isnan(depth):
                 continue

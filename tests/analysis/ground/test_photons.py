@@ -147,6 +147,29 @@ def test_a_lone_tree_is_kept(rng, noise):
     assert (heights > 3).sum() <= 3
 
 
+@pytest.mark.parametrize(("trees", "aloft"), [(0, 60), (0, 100), (20, 80)])
+def test_a_cluster_of_noise_far_aloft_is_no_tree(rng, trees, aloft):
+    """ATL03's confidence is high wherever photons bunch, as noise does by chance."""
+    scene = made_up.track(rng, trees=trees, length=2000)
+    at = np.flatnonzero((scene.y % 200 < 20) & (rng.random(scene.y.size) < 0.5))
+    strays = scene.ground_at(scene.x[at], scene.y[at]) + aloft + rng.uniform(0, 3, at.size)
+    site = real.side_by_side([made_up.with_points(scene, at, strays)])
+    lc.write_hive(store := {}, site.lon, site.lat, site.z)
+    for ground in ("auto", site.ground_at):
+        hive, options = lc.open_hive(store), {"names": "canopy_height", "ground": ground}
+        for found in (hive.cell_metrics(**options), hive.pixel_metrics(pixel_size=60, **options)):
+            assert found.canopy_height.max() == pytest.approx(trees, abs=3)
+
+
+@pytest.mark.parametrize(("trunk", "cover"), [(40, 0.2), (60, 0.5)])
+def test_a_crown_on_a_tall_bare_trunk_is_kept(rng, trunk, cover):
+    scene = made_up.track(rng, signal=2.7, length=2000)
+    crowns = rng.uniform(trunk, trunk + 20, scene.z.size) * (rng.random(scene.z.size) < cover)
+    scene = scene._replace(z=scene.z + crowns, above=scene.above + crowns)
+    cells = real.side_by_side([scene]).cells(METRICS)
+    assert (cells.canopy_height - cells.true_height).median() == pytest.approx(0, abs=1)
+
+
 def test_by_day_the_trees_on_a_given_ground_are_whole(rng):
     site = real.side_by_side([made_up.track(rng, trees=25, signal=2.7, noise=6, length=3000)])
     cells = site.cells("canopy_height", ground=site.ground_at)

@@ -161,6 +161,8 @@ class PhotonConstants:
     bare_thinness: float = 0.85  # on a given ground, a layer this thin is surely bare
     ceiling_gap_cost: float = 9.0  # of a gap under a crown
     ceiling_depth_cost: float = 0.1  # and of each metre of it
+    tallest_trunk: float = 50.0  # photons over so deep an empty gap are no crown,
+    aloft_share: float = 0.3  # unless they are this share of all
     ceiling_margin: float = 2.0  # the ceiling is this far above the last crown
     top_from: float = 0.3  # a cell's top is the mean of its distribution from this share
     top_range: float = 0.5  # over this share, counted from above

@@ -41,7 +41,7 @@ class Noise(NamedTuple):
     ceiling: Floats
     """The neighbours bear out signal up to this."""
     highest: Floats
-    """Nothing above this can be a plant: it is cloud, or past the heights that were recorded."""
+    """Nothing above this can be a plant: it is cloud, too far aloft, or past what was recorded."""
 
 
 class Treetops(NamedTuple):
@@ -112,12 +112,12 @@ class Photons:
         else:
             (slopes, heights, *_), (chosen, bareness) = self.evidence, self._chosen
             bottoms = np.minimum(chosen.height, heights[:, 0]) - chosen.relief - PHOTONS.fringe_gap
-        ceiling, fringe = np.empty((2, wanted.size))
+        out = np.empty((3, wanted.size))
         given = *seen.photons, seen.layers, self._sites.points, slopes, bottoms, bareness, wanted
         metres = np.empty(int(PHOTONS.tallest_tree + PHOTONS.layer_reach))
-        denoising.ceilings(*given, *self._around, as_record(PHOTONS), metres, ceiling, fringe)
+        denoising.ceilings(*given, *self._around, as_record(PHOTONS), metres, *out)
 
-        layer, fringe = seen.layers.take(self._holders), fringe[self._owners]
+        layer, (ceiling, highest, fringe) = seen.layers.take(self._holders), out[:, self._owners]
         # What lies under a thin layer is the noise that a confidence filter has left.
         is_filtered = (layer["noise"] == 0) & (layer["thinness"] > PHOTONS.fringe_thinness)
         rate = np.where(is_filtered, np.minimum(fringe, PHOTONS.most_fringe), layer["noise"])
@@ -126,10 +126,13 @@ class Photons:
             floor = np.where(np.isnan(layer["middle"]), np.nan, layer["floor"])
         else:
             floor = found.height - 2 * found.relief - PHOTONS.floor_depth
-        return Noise(rate, floor, ceiling[self._owners], layer["top"].copy())
+        return Noise(rate, floor, ceiling, highest)
 
-    def treetops(self, *, on_planes: bool) -> Treetops:
+    def treetops(self, highest: Floats | float = np.inf, *, on_planes: bool) -> Treetops:
+        """Return the photons to try as treetops, up to a ``highest`` for each cell."""
         seen, wanted = self._seen, self._wanted
+        limits = np.empty(wanted.size)
+        limits[self._owners] = highest
         if on_planes:
             stand, levels = self.evidence.stand, self.evidence.heights[:, 0].copy()
         else:
@@ -138,14 +141,14 @@ class Photons:
         room = np.minimum(self._sites.digests.sizes[wanted], profiles.MOST_TOPS).sum()
         starts, heights = np.empty(wanted.size + 1, np.int64), np.empty(room)
         inputs = np.empty((room, profiles.TOP_INPUTS), np.float32)
-        given = *seen.photons, seen.layers, wanted, levels, stand, self._sites.size
+        given = *seen.photons, seen.layers, wanted, levels, limits, stand, self._sites.size
         profiles.treetops(*given, starts, heights, rests := np.empty(wanted.size), inputs)
         return Treetops(starts, heights[: starts[-1]], rests, inputs[: starts[-1]])
 
     def signal(self, found: Found | None) -> Digests:
         """Return the cells' digests without the noise. ``found`` is `ground`, if that is used."""
         digests, noise = self._batch.digests, self.noise(found)
-        starts, heights, rests, inputs = self.treetops(on_planes=found is not None)
+        starts, heights, rests, inputs = self.treetops(noise.highest, on_planes=found is not None)
         odds = choice.treetop_odds(inputs, has_wide=found is not None)
         middles = self._seen.layers["middle"][self._holders]
         limits = np.stack([noise.rate, noise.floor, middles, rests[self._owners], noise.ceiling])
