@@ -82,8 +82,9 @@ class Polygons:
 
 def geocentric(lon: Floats, lat: Floats) -> Floats:
     east, north = np.radians(lon), np.radians(lat)
-    normal = _AXIS / np.sqrt(1 - _SQUARED_ECCENTRICITY * np.sin(north) ** 2)
-    out, up = normal * np.cos(north), normal * (1 - _SQUARED_ECCENTRICITY) * np.sin(north)
+    sine = np.sin(north)
+    normal = _AXIS / np.sqrt(1 - _SQUARED_ECCENTRICITY * sine**2)
+    out, up = normal * np.cos(north), normal * (1 - _SQUARED_ECCENTRICITY) * sine
     return np.stack([out * np.cos(east), out * np.sin(east), up])
 
 
@@ -100,7 +101,8 @@ class Circles:
         lon, lat = morton.to_lonlat(morton.from_nested(cells, order), latitude=self._latitude)
         apart = geocentric(lon, lat) - self._centres[:, owners]
         beyond = np.sqrt(np.einsum("ij,ij->j", apart, apart)) - self._chords[owners]
-        reach = _REACH * cell_size(order) * (order < self.order)
+        # Only the samples' centres count, which lie half a sample inside the cell's edge.
+        reach = _REACH * (cell_size(order) - cell_size(self.order))
         places = np.where(beyond <= reach, CROSSED, OUTSIDE)
         return np.where(beyond <= -reach, INSIDE, places).astype(np.int8)
 
