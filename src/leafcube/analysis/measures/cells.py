@@ -29,9 +29,8 @@ class CellStand(Stand):
         is_signal: bool,
         profiled: bool,
     ) -> None:
-        is_found = source.finder is not None
-        super().__init__(len(batch), batch.weights, profiled=profiled, is_found=is_found)
-        self.batch, self.source, self._rule, self._is_signal = batch, source, rule, is_signal
+        super().__init__(len(batch), batch.weights, source, profiled=profiled)
+        self.batch, self._rule, self._is_signal = batch, rule, is_signal
         self._reference = reference
 
     @property

@@ -112,8 +112,7 @@ class PooledStand(Stand):
         *,
         profiled: bool,
     ) -> None:
-        size, is_found = cases.stop - cases.start, ground.finder is not None
-        super().__init__(size, ground.weights, profiled=profiled, is_found=is_found)
+        super().__init__(cases.stop - cases.start, ground.weights, ground, profiled=profiled)
         self._zones, self._cases, self._bounds = zones, cases, bounds
         # Kish's effective weight of one photon: a share of a cell has all of its photons' variety.
         self._units = _ratio(self.sums(SQUARES)[0], self.sums(WEIGHT)[0])

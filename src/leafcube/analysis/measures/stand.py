@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from leafcube.analysis.ground.source import Ground
 from leafcube.analysis.once import once
 from leafcube.cells import Indices
 from leafcube.kernels import foliage
@@ -28,16 +29,13 @@ def flattened(heights: Floats, relief: Floats) -> Floats:
 
 
 class Stand(ABC):
-    """Each array has a value for each of ``size`` cells or zones, and NaN where there is none.
-
-    ``is_found`` says that a finder took the ground from the same signal.
-    """
+    """Each array has a value for each of ``size`` cells or zones, and NaN where there is none."""
 
     signal_rule = "linear"
     """How the signal gives a percentile: see `rules.quantiles`."""
 
-    def __init__(self, size: int, weights: str, *, profiled: bool, is_found: bool) -> None:
-        self.size, self.weights, self._is_found = size, weights, is_found
+    def __init__(self, size: int, weights: str, source: Ground, *, profiled: bool) -> None:
+        self.size, self.weights, self.source = size, weights, source
         self.smoothing = 0.0
         """See `rules.quantiles`."""
         self._metres = foliage.METRES + 1 if profiled else 1
@@ -78,7 +76,7 @@ class Stand(ABC):
         )
         # A few photons may all lie under their neighbours' ground, as in ice or a ditch: such land
         # is bare. Under an outside ground, a negative height shows that the ground is too high.
-        is_top = (np.array(fractions) >= CANOPY) & self._is_found
+        is_top = (np.array(fractions) >= CANOPY) & (self.source.finder is not None)
         heights[is_top] = np.maximum(heights[is_top], 0)
         return heights
 
