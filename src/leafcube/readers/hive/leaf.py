@@ -16,14 +16,9 @@ from leafcube.errors import FormatError
 from leafcube.formats.hive.ragged import check_sibling
 from leafcube.kernels.morton import word_at
 from leafcube.readers.hive import naming
+from leafcube.readers.hive.cell_array import CellArray, parse_array_document
 from leafcube.readers.hive.commit import Commit, MissingObjectError
-from leafcube.readers.hive.fields import (
-    CellArray,
-    DenseArray,
-    RaggedArray,
-    WordArray,
-    parse_array_document,
-)
+from leafcube.readers.hive.fields import DenseArray, RaggedArray, WordArray
 from leafcube.readers.hive.occupancy import Occupancy
 from leafcube.tdigest.batch import Digests
 

@@ -5,8 +5,8 @@ import posixpath
 from typing import Any
 
 from leafcube.errors import NoListingError
+from leafcube.readers.hive.cell_array import array_document
 from leafcube.readers.hive.commit import Commit, MissingObjectError
-from leafcube.readers.hive.fields import array_document
 
 
 def checked_name(field: Any) -> str:

@@ -19,8 +19,9 @@ from leafcube.formats.hive.ragged import Element, parse_element
 from leafcube.formats.zarr.array import ArrayMetadata
 from leafcube.geo.vertical import Shift
 from leafcube.readers.hive import naming
+from leafcube.readers.hive.cell_array import parse_array_document
 from leafcube.readers.hive.commit import Commit, in_one_version
-from leafcube.readers.hive.fields import DenseArray, RaggedArray, parse_array_document
+from leafcube.readers.hive.fields import DenseArray, RaggedArray
 from leafcube.readers.hive.leaf import find_arrays
 from leafcube.readers.hive.root import RootDocuments
 from leafcube.store import Store

@@ -1,8 +1,8 @@
 """A scan that stops before decoding, for a writer that carries chunks over unchanged."""
 
 from leafcube.readers.hive import visit
+from leafcube.readers.hive.cell_array import CellArray
 from leafcube.readers.hive.commit import Commit
-from leafcube.readers.hive.fields import CellArray
 from leafcube.readers.hive.leaf_scan import LeafScan
 
 

@@ -14,7 +14,8 @@ from leafcube import cells as ranges
 from leafcube import morton, pool
 from leafcube.cells import Ranges, depth_of
 from leafcube.errors import FormatError
-from leafcube.readers.hive.fields import CellArray, RaggedArray
+from leafcube.readers.hive.cell_array import CellArray
+from leafcube.readers.hive.fields import RaggedArray
 from leafcube.readers.hive.leaf import Leaf
 from leafcube.readers.hive.occupancy import Occupancy
 

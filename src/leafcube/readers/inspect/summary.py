@@ -15,8 +15,9 @@ from leafcube.formats.hive import datum
 from leafcube.readers.hive import naming
 from leafcube.readers.hive.area import Bounds, bounds, format_bounds
 from leafcube.readers.hive.catalog import Catalog
+from leafcube.readers.hive.cell_array import array_document
 from leafcube.readers.hive.commit import Commit
-from leafcube.readers.hive.fields import WordArray, array_document
+from leafcube.readers.hive.fields import WordArray
 from leafcube.readers.hive.latitude import SPHERICAL, declared_latitude
 from leafcube.readers.hive.schema import Field, fields_of_leaf
 

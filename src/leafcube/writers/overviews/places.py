@@ -14,8 +14,9 @@ from leafcube.formats.hive.pyramid import DIGEST, Fold
 from leafcube.formats.hive.stamp import STAMP_KEY
 from leafcube.formats.zarr.nodes import Document
 from leafcube.readers.hive import visit
+from leafcube.readers.hive.cell_array import CellArray
 from leafcube.readers.hive.commit import Commit, Pointer
-from leafcube.readers.hive.fields import CellArray, DenseArray, RaggedArray
+from leafcube.readers.hive.fields import DenseArray, RaggedArray
 from leafcube.readers.hive.latitude import SPHERICAL, declared_latitude
 from leafcube.readers.hive.leaf_scan import LeafScan
 from leafcube.readers.hive.rows import rows_of
