@@ -2,7 +2,8 @@
 
 Digest ``d`` of a batch is centroids ``offsets[d]:offsets[d + 1]``. Arithmetic is float64 in the
 reference's own order, which is what makes the results identical. Hot loops index with uint64,
-which spares Numba's test for negative indices.
+which spares Numba's test for negative indices. They share one file since unpacking and merging call
+the same sums, and Numba's cache watches only a kernel's own file.
 """
 
 import math
