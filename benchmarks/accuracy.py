@@ -6,6 +6,7 @@ It reads ``lidar/`` in the outside test data, and needs h5py, laspy, rasterio an
 """
 
 import argparse
+import contextlib
 from pathlib import Path
 from unittest import mock
 
@@ -14,7 +15,6 @@ import pandas as pd
 
 from benchmarks import harness, made_up_sites, photon_sites, train_photons
 from benchmarks.accuracy_waveforms import errors, figures, held, table
-from leafcube.analysis.ground import choice
 
 METRICS = ["ground", "ground_error", "canopy_height", "cover"]
 SURVEYS = ("bcts_2", *train_photons.SURVEYS)
@@ -55,11 +55,10 @@ def left_out(sites):
     """Return each site's cells, by networks that never saw its source."""
     lots, found = list(train_photons.lessons()), {}
     for fold in FOLDS:
-        ground, treetops = train_photons.networks(lots, fold)
-        with (
-            mock.patch.object(choice.GROUND, "weights", ground),
-            mock.patch.object(choice.TREETOPS, "weights", treetops),
-        ):
+        fitted = zip(train_photons.NETWORKS, train_photons.networks(lots, fold), strict=True)
+        with contextlib.ExitStack() as patches:
+            for network, weights in fitted:
+                patches.enter_context(mock.patch.object(network, "weights", weights))
             found |= {name: site.cells(METRICS) for own, name, site in sites if own in fold}
     return found
 
@@ -83,14 +82,14 @@ def print_water_and_ice(measured):
     rows = []
     for pond in (1, 3):
         ice, lakes = (measured[f"Amery {pond}, {name}"] for name in ("dry ice", "lakes"))
-        off = lakes.ground - lakes.true_ground
-        water = off[~lakes.lat.between(*photon_sites.AMERY_LID)]
+        deep = photon_sites.amery(pond, -2, lake=True, least_depth=photon_sites.OPEN_WATER)
+        off, water = (cells.ground - cells.true_ground for cells in (lakes, deep.cells(METRICS)))
         near = (f"{(abs(some) < 0.15).mean():.0%}" for some in (off, water))
         rows.append((pond, f"{ice.canopy_height.median():.2f}", *near, f"{water.median():.3f}"))
     header = (
         "Median canopy on ice",
         "Lake cells within 0.15",
-        "Without the ice lid",
+        "On open water",
         "Level's error",
     )
     table(("Amery", *header), rows)
@@ -103,10 +102,13 @@ def print_made_up():
         pairs = ((errors(c.ground, c.true_ground)[0], c.cover.mean()) for c in found)
         rows.append((f"{degrees}°", *(f"{bias:.2f}/{cover:.2f}" for bias, cover in pairs)))
     table(("Bare slope", "Along the track", "At 45°", "Across it"), rows)
-    depths = 15, 30, 100, 1000
+    depths = 15, 30, 50, 100, 1000
     cases = {
         "Noise alone": [made_up_sites.noise_alone(rng, window) for window in (60, 100, 400)],
         "Opaque cloud": [made_up_sites.cloudy(rng, depth, 0, [0, 8] * 6) for depth in depths],
+        "Faint opaque cloud": [
+            made_up_sites.cloudy(rng, depth, 0, [0, 8] * 6, 1) for depth in depths
+        ],
         "Thin cloud, night": [made_up_sites.cloudy(rng, depth, 0.5, [0, 0]) for depth in depths],
         "Thin cloud, day": [made_up_sites.cloudy(rng, depth, 0.5, [8, 8]) for depth in depths],
         "No cloud, day": [made_up_sites.cloudy(rng, depth, 0.5, [8, 8], 0) for depth in depths],

@@ -13,8 +13,8 @@ STRIP, APART, SIGNAL, NOISE, WINDOW = 11, 30, 1.4, 6, 400
 """Tracks from a survey: metres wide and apart, photons a metre, and the noise's depth."""
 GAP = 500
 """Metres between scenes that share a hive, so that none sees another."""
-AMERY_LID = -71.8735, -71.8692
-"""Between these latitudes, ice floats 0.2 m above the level that was drawn for the third lake."""
+OPEN_WATER = 0.5
+"""Where Amery's lakes were drawn shallower than this, in metres, ice stands above their level."""
 CENTRE = -76.55, 38.9
 """Where scenes are put."""
 
@@ -185,10 +185,11 @@ def sea_ice():
     return Site(lon, lat, z, np.where(sure, 0, np.nan), _medians(lon[sure], lat[sure], z[sure]))
 
 
-def amery(pond, confidence, *, lake):
+def amery(pond, confidence, *, lake, least_depth=-np.inf):
     """Return a track over ice and melt lakes, whose truth is known on the one or the other.
 
-    A lake's is the surface that people drew. Dry ice's is a cell's median of confidence 4.
+    A lake's is the surface that people drew, where they drew the bed ``least_depth`` under it. Dry
+    ice's is a cell's median of confidence 4.
     """
     path = harness.outside("lidar", "icesat2", f"amery_pond{pond}.csv")
     lat, lon, z, trust = np.loadtxt(path, delimiter=",", usecols=range(4)).T
@@ -199,7 +200,9 @@ def amery(pond, confidence, *, lake):
         drawn = picks.lat.to_numpy()
         apart = abs(north[:, None] - drawn).min(axis=1) * 111_600
         if lake:
-            return np.where(apart < 3, np.interp(north, drawn, picks.surface), np.nan)
+            depth = np.interp(north, drawn, (picks.surface - picks.bed).fillna(0))
+            is_lake = (apart < 3) & (depth >= least_depth)
+            return np.where(is_lake, np.interp(north, drawn, picks.surface), np.nan)
         return np.where(apart > 20, dry_at(east, north), np.nan)
 
     kept = trust >= confidence

@@ -3,7 +3,7 @@
     python -m benchmarks.train_photons
 
 It learns from made-up scenes and from the sites in `SOURCES`, which it reads in the outside test
-data. The seeds are fixed. It takes about twenty minutes.
+data. The seeds are fixed. It takes about half an hour.
 """
 
 import itertools
@@ -31,6 +31,7 @@ ROUNDS, SCENES, EPOCHS, STEP = 768, 200, 38, 1024
 USED = 0.4
 """The share of a made-up scene's cells that is learnt from, since neighbours are much alike."""
 BLUNDER_METRES = 16
+NETWORKS = choice.GROUND, choice.TREETOPS, choice.CLOUD
 
 
 class Cells(NamedTuple):
@@ -42,14 +43,15 @@ class Cells(NamedTuple):
     relief: np.ndarray
     is_bare: np.ndarray
     absent: np.ndarray
-    """1 where the cell and its neighbours have no signal, and NaN where only the cell has none."""
+    """1 where the cell and its neighbours have no signal, or its plane lies in cloud or noise."""
+    likeness: np.ndarray
 
 
-class Tops(NamedTuple):
-    """Examples for the treetops' network: photons that have no signal above them."""
+class Questions(NamedTuple):
+    """Examples for a network that answers yes or no."""
 
     inputs: np.ndarray
-    is_signal: np.ndarray
+    answers: np.ndarray
 
 
 def _joined(parts):
@@ -67,13 +69,13 @@ def _squashed(inputs):
 
 
 def _tops(finder, highest, is_used, *, on_planes):
-    """``highest`` is each cell's highest photon of signal."""
+    """Ask whether photons with no signal above them are signal. ``highest`` is each cell's."""
     starts, heights, _, inputs = finder.treetops(on_planes=on_planes)
     highest, is_used = (np.repeat(values, np.diff(starts)) for values in (highest, is_used))
     # A photon stands for those under it that were not tried.
     is_signal = highest >= heights - inputs[:, APART] - 0.001
     is_asked = is_used & (highest < heights + 0.001)
-    return Tops(_squashed(inputs[is_asked]), is_signal[is_asked].astype("f4"))
+    return Questions(_squashed(inputs[is_asked]), is_signal[is_asked].astype("f4"))
 
 
 def examples(site, order=19):
@@ -100,9 +102,12 @@ def examples(site, order=19):
     around = np.add.reduceat(count[near.rows], near.starts[:-1])
     plants = np.add.reduceat(above > 1, firsts, dtype=float)
     is_bare = np.add.reduceat(plants[near.rows], near.starts[:-1]) <= 0.02 * around
-    absent = np.where(count > 0, 0, np.where(around > 0, np.nan, 1))
-    found = heights - heights[:, :1], truth - heights[:, 0], relief, is_bare, absent
-    cells = Cells(_squashed(inputs), *(values.astype("f4") for values in found))
+    ground = truth - heights[:, 0]
+    # A cell that lacks only signal of its own teaches nothing, and is left out.
+    absent = np.where(count > 0, abs(ground) > LARGEST, np.where(around > 0, np.nan, 1))
+    found = heights - heights[:, :1], ground, relief, is_bare, absent
+    likeness = _squashed(finder.likeness_of(np.arange(count.size)).inputs)
+    cells = Cells(_squashed(inputs), *(values.astype("f4") for values in found), likeness)
 
     highest = np.maximum.reduceat(np.where(np.isnan(above), -np.inf, z), firsts)
     is_used, turn = (around > 0) & (abs(cells.ground) < LARGEST), np.arange(count.size) % 8
@@ -200,9 +205,7 @@ def _answer_gradients(out, batch, weights, is_used):
 
 def ground_gradients(out, batch):
     """Return the loss's gradient by the outputs."""
-    # A plane that far from the truth lies in cloud or in noise.
-    absent = np.maximum(batch.absent, abs(batch.ground) > LARGEST)
-    is_there, is_taken = absent == 0, out[:, BARE] > 0
+    is_there, is_taken = batch.absent == 0, out[:, BARE] > 0
     worst = 0
     found, chances = np.zeros_like(out), 1 / (1 + np.exp(-out[:, BARE:].clip(-20, 20)))
     for own, weights, is_used in (
@@ -214,14 +217,14 @@ def ground_gradients(out, batch):
         )
         worst = worst + off * is_used
     found[:, BARE] = 3 * is_there * (chances[:, 0] - batch.is_bare)
-    found[:, ABSENT] = 8 * (chances[:, 1] - absent)
+    found[:, ABSENT] = 8 * (chances[:, 1] - batch.absent)
     found[:, BLUNDER] = 5 * is_there * (chances[:, 2] - (worst > BLUNDER_METRES))
     return found
 
 
-def top_gradients(out, batch):
+def question_gradients(out, batch):
     found = np.zeros_like(out)
-    found[:, 0] = 1 / (1 + np.exp(-out[:, 0].clip(-20, 20))) - batch.is_signal
+    found[:, 0] = 1 / (1 + np.exp(-out[:, 0].clip(-20, 20))) - batch.answers
     return found
 
 
@@ -267,7 +270,7 @@ def fitted(data, units, gradients, epochs):
 
 
 def lessons():
-    """Yield the source that each lot of examples rests on, and its `Cells` and `Tops`."""
+    """Yield the source that each lot of examples rests on, and its `Cells` and treetops."""
     for seed in range(ROUNDS):
         yield None, *made_up(seed)
     for n, name in enumerate(SURVEYS):
@@ -283,14 +286,17 @@ def lessons():
 
 
 def networks(lots, without=(), epochs=EPOCHS):
-    """Return the weights of `choice.GROUND` and of `choice.TREETOPS`."""
+    """Return the weights of each of `NETWORKS`."""
     _, cells, tops = zip(*(lot for lot in lots if lot[0] not in without), strict=True)
-    return (
-        fitted(_joined(cells), choice.GROUND.units, ground_gradients, epochs),
-        fitted(_joined(tops), choice.TREETOPS.units, top_gradients, epochs // 2),
+    ground = fitted(_joined(cells), choice.GROUND.units, ground_gradients, epochs)
+    treetops = fitted(_joined(tops), choice.TREETOPS.units, question_gradients, epochs // 2)
+    clouds = Questions(
+        np.block([[own.inputs, own.likeness] for own in cells]),
+        np.concatenate([own.absent for own in cells]),
     )
+    return ground, treetops, fitted(clouds, choice.CLOUD.units, question_gradients, epochs // 2)
 
 
 if __name__ == "__main__":
-    for own, weights in zip((choice.GROUND, choice.TREETOPS), networks(lessons()), strict=True):
+    for own, weights in zip(NETWORKS, networks(lessons()), strict=True):
         np.save(Path(choice.__file__).with_name(own.file), weights)

@@ -93,7 +93,10 @@ def _shots(rng, scale):
     kind = rng.choice(["track", "pair", "crossing", "area"], p=[0.58, 0.12, 0.14, 0.16])
     if kind == "area":
         side, density = scale * _between(rng, 25, 130), _between(rng, 0.03, 1.5) / scale**1.5
-        if rng.random() < 0.15:
+        if rng.random() < 0.12:
+            side = scale * rng.uniform(200, 600)
+            density = _between(rng, 20, 150) / side**2
+        elif rng.random() < 0.15:
             side, density = min(side, 70 * scale), _between(rng, 1.5, 8) / scale**2
         return (
             *rng.uniform(-side / 2, side / 2, (2, int(side**2 * density) + 1)),
@@ -305,6 +308,21 @@ def _confident(rng, along, above):
     return kept
 
 
+def _cloud(rng, x, y):
+    """Return the heights of a cloud's photons, from about 0 up."""
+    depth = _between(rng, 11, rng.choice([22, 70, 70, 400]))
+    shapes = [
+        rng.normal(0.5, 0.2, x.size),
+        rng.random(x.size),
+        rng.beta(*rng.uniform(1.5, 4, 2), x.size),
+        1 - rng.gamma(1.5, 0.2, x.size),
+    ]
+    swell = rng.uniform(0, 0.15) * _waves(rng, 150, 2000)(x, y)
+    if rng.random() < 0.35:  # billows
+        swell = swell + rng.uniform(0, 0.1) * _waves(rng, 50, 200)(x, y)
+    return depth * (shapes[rng.choice([0, 1, 2, 2, 3])] + swell)
+
+
 def scene(rng, canopy=None, scale=1):
     """Return a random scene, or one under a real ``canopy``. ``scale`` stretches it."""
     x, y, rate, heading, first_share = _shots(rng, scale)
@@ -323,7 +341,7 @@ def scene(rng, canopy=None, scale=1):
     if rng.random() < 0.12:  # dark water, or thin cloud, dims stretches of the signal
         is_lit = _waves(rng, 100, 600)(x, y) > rng.uniform(-1.2, 0.3)
         is_seen = is_lit | (rng.random(x.size) < _between(rng, 0.03, 0.4))
-    middle, added = np.quantile(z - land, 0.98) / 2, []
+    middle, added, sunlight = np.quantile(z - land, 0.98) / 2, [], 0
 
     if rng.random() < 0.72:
         window = rng.choice([_between(rng, 50, 200), rng.uniform(200, 500)], p=[0.35, 0.65])
@@ -347,28 +365,28 @@ def scene(rng, canopy=None, scale=1):
             )
         else:
             is_seen &= is_filtered or by_day < x.size or rng.random() > 0.15
+            sunlight, recorded = at.size / window, strays.max(initial=0)
         added.append((at, strays))
-    if rng.random() < 0.2:
-        cloud = np.flatnonzero(_waves(rng, 300, 2000)(x, y) > rng.uniform(-3, 0.5))
+    cloud = np.flatnonzero(_waves(rng, 300, 2000)(x, y) > rng.uniform(-3, 0.5))
+    if cloud.size > 4 and rng.random() < 0.22:
         is_seen[cloud] &= rng.random(cloud.size) < rng.choice([0, 0, 0, rng.random()])
-        at = rng.choice(cloud, int(cloud.size * _between(rng, 0.5, 4)))
-        depth = _between(rng, 11, rng.choice([22, 400]))
-        base = (
-            land.max()
-            + _between(rng, 130, 1500)
-            + rng.uniform(0, 0.1) * depth * _waves(rng, 200, 2000)(x[at], y[at])
-        )
-        shape = [
-            rng.normal(0, 0.2, at.size),
-            rng.random(at.size),
-            rng.beta(*rng.uniform(1.5, 4, 2), at.size),
-            1 - rng.gamma(1.5, 0.2, at.size),
-        ]
-        added.append((at, base + depth * shape[rng.choice([0, 1, 2, 2, 3])]))
+        at = rng.choice(cloud, int(cloud.size * _between(rng, 0.4, 4)))
+        heights = land.max() + _between(rng, 130, 1500) + _cloud(rng, x[at], y[at])
+        added.append((at, heights))
+        if sunlight:  # what records a cloud by day records the noise around it too
+            low, high = np.quantile(heights, (0.01, 0.99))
+            margins = rng.choice([200, _between(rng, 10, 200)]) * rng.uniform(0.7, 1.3, 2)
+            low, high = max(low - margins[0], recorded), max(high + margins[1], recorded)
+            at = rng.integers(by_day, size=int(min(sunlight * (high - low), 24 * by_day)))
+            added.append((at, rng.uniform(low, high, at.size)))
     at = np.concatenate([np.flatnonzero(is_seen), *(places for places, _ in added)])
     z = np.concatenate([z[is_seen], *(heights for _, heights in added)])
     above = np.r_[above[is_seen], np.full(at.size - is_seen.sum(), np.nan)]
-    return Scene(x[at], y[at], z, above, ground_at)
+    kept = slice(None)
+    # A table of a few points, or the faint noise of a night, which must be told apart.
+    if not (sunlight and is_seen.any()) and rng.random() < 0.22:
+        kept = rng.permutation(at.size)[: int(_between(rng, 6, 120))]
+    return Scene(x[at][kept], y[at][kept], z[kept], above[kept], ground_at)
 
 
 def varied(rng, track, *, is_level):

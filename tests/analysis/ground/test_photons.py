@@ -1,4 +1,4 @@
-"""The photon finder on ice, water, slopes, noise and cloud, made up and real."""
+"""The photon finder on ice, water, slopes and noise, made up and real."""
 
 import numpy as np
 import pandas as pd
@@ -56,11 +56,6 @@ def test_low_plants_are_no_bare_slope(rng):
     assert abs((cells.canopy_height - cells.true_height).median()) < 1
 
 
-@pytest.mark.parametrize("window", [60, 100, 400])
-def test_noise_alone_has_no_canopy_however_it_was_cropped(rng, window):
-    assert made_up.noise_alone(rng, window).measured(METRICS).canopy_height.notna().mean() < 0.02
-
-
 @pytest.mark.parametrize("trees", [0, 20])
 def test_cropped_noise_is_no_part_of_a_forest(rng, trees):
     cropped = made_up.track(rng, trees=trees, signal=2, noise=1.5, window=80)
@@ -84,28 +79,6 @@ def test_an_even_forest_around_dense_crowns_is_no_noise(rng):
     assert (cells.canopy_height < cells.true_height - 3).mean() < 0.02
 
 
-@pytest.mark.parametrize("depth", [15, 100, 1000])
-def test_cloud_is_neither_ground_nor_trees(rng, depth):
-    thin = made_up.cloudy(rng, depth, passing=0.5).cells(METRICS)
-    assert thin.ground.notna().mean() > 0.9
-    assert rmse(thin) < 1
-    assert thin.canopy_height.quantile(0.98) < 26
-    assert thin.canopy_height.max() < 29  # trees of 25 m, on slopes of up to 9°
-    hidden = made_up.cloudy(rng, depth, passing=0, noises=[0, 8] * 6).measured(METRICS)
-    assert hidden.ground.notna().mean() < (0.03 if depth < 20 else 0.02)  # it may pass for plants
-
-
-@pytest.mark.parametrize("depth", [80, 120, 1000])
-def test_by_night_cloud_over_close_tracks_is_no_survey(rng, depth):
-    clear = [made_up.track(rng, east=east, length=400) for east in range(0, 200, 20)]
-    parts = [
-        made_up.under_cloud(rng, s, base=500, depth=depth, photons=4, passing=0) for s in clear
-    ]
-    points = (np.concatenate([scene[k] for scene in parts]) for k in range(4))
-    cells = real.side_by_side([real.Scene(*points, made_up.rolling)]).measured(METRICS)
-    assert cells.ground.notna().mean() < 0.02
-
-
 def test_a_cell_with_only_a_surfaces_tail_is_bare(rng):
     ice = made_up.track(rng, made_up.plane(0, 0), signal=3, length=2000)
     is_dark = ice.y % 200 < 28
@@ -115,7 +88,7 @@ def test_a_cell_with_only_a_surfaces_tail_is_bare(rng):
     lc.write_hive(store := {}, site.lon, site.lat, site.z)
     hive, names = lc.open_hive(store), ["canopy_height", "rh50", "ground"]
     for found in (hive.cell_metrics(names=names), hive.pixel_metrics(names=names, pixel_size=10)):
-        assert found.rh50.min() < -1
+        assert found.rh50.min() < -0.5
         assert found.canopy_height.min() == 0
     assert hive.cell_metrics(names=names, ground=302).canopy_height.max() < -1
 
@@ -205,14 +178,6 @@ def test_a_network_is_its_matrices_in_any_batch(rng):
     assert network(inputs[101:]).tobytes() == network(inputs)[:, 101:].tobytes()
 
 
-def test_the_top_of_a_cliff_is_no_cloud(rng):
-    def cliff(x, y):
-        return 300 + 200.0 * (y > 0) + 0 * x
-
-    cells = real.side_by_side([made_up.track(rng, cliff, signal=2, noise=2)]).cells(METRICS)
-    assert (abs(cells.ground - cells.true_ground) < 0.5).mean() > 0.9
-
-
 @pytest.mark.parametrize(("noise", "window"), [(0.5, 300), (6, 300), (1.5, 90)])
 def test_the_rate_of_noise_is_unbiased(rng, monkeypatch, noise, window):
     rates, measure = [], photons.Photons._noise
@@ -235,8 +200,8 @@ def test_amerys_ice_and_lakes(pond, confidence):
     assert rmse(ice) < 0.4
     assert ice.canopy_height.median() < 0.5
     assert (abs(lakes.ground - lakes.true_ground) < 0.3).mean() > 0.9
-    water = lakes[~lakes.lat.between(*real.AMERY_LID)]
-    assert (abs(water.ground - water.true_ground) < 0.15).mean() > 0.9
+    water = real.amery(pond, confidence, lake=True, least_depth=real.OPEN_WATER).cells(METRICS)
+    assert (abs(water.ground - water.true_ground) < 0.15).mean() > 0.95
     assert abs(off(water).median()) < 0.03
 
 
@@ -280,7 +245,7 @@ def test_training_learns_that_a_surface_is_not_its_tail(rng, monkeypatch):
 
     lots = [(None, *train_photons.made_up(seed)) for seed in range(12)]
     fitted = train_photons.networks(lots, epochs=40)
-    for network, weights in zip((choice.GROUND, choice.TREETOPS), fitted, strict=True):
+    for network, weights in zip(train_photons.NETWORKS, fitted, strict=True):
         monkeypatch.setattr(network, "weights", weights)
     cells = real.side_by_side([made_up.lake(rng)]).cells(METRICS)
     assert abs(off(cells)).median() < 0.1

@@ -1,14 +1,18 @@
-"""The photon finder's two networks, and how the first one's answers become a ground."""
+"""The photon finder's networks, and how their answers become a ground."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import resources
 
 import numpy as np
+from numpy.typing import NDArray
 
+from leafcube.analysis.ground import likeness
 from leafcube.analysis.ground.constants import PHOTONS
 from leafcube.analysis.ground.evidence import INPUTS, Singles
 from leafcube.analysis.ground.sites import Found
 from leafcube.analysis.once import once
+from leafcube.cells import Indices
 from leafcube.kernels import as_input, network, profiles, surfaces
 from leafcube.kernels.surfaces import CANDIDATES, MIDDLE, THINNEST
 from leafcube.tdigest.batch import Floats
@@ -42,6 +46,7 @@ class Network:
 
 GROUND = Network("photons.npy", (INPUTS, 96, 48, 32, 24))
 TREETOPS = Network("treetops.npy", (profiles.TOP_INPUTS, 32, 16, 4))
+CLOUD = Network("cloud.npy", (INPUTS + likeness.INPUTS, 32, 16, 4))
 
 
 def _peak(inputs: Singles) -> Floats:
@@ -64,8 +69,21 @@ def _chances(answer: Floats) -> Floats:
     return np.asarray(odds / sum(odds))
 
 
-def chosen(heights: Floats, inputs: Singles) -> tuple[Found, Floats]:
-    """Return each site's ground among its candidates, and the chance that it is bare."""
+def _is_absent(inputs: Singles, around: likeness.Likeness) -> NDArray[np.bool_]:
+    """Return whether each site holds only cloud or noise."""
+    # A few points may be a sparse table's, so it takes more to call them noise.
+    scant_limit = np.where(around.is_scattered, PHOTONS.scant_absent_score, np.inf)
+    limit = np.where(inputs[:, surfaces.IS_SCANT] > 0, scant_limit, PHOTONS.absent_score)
+    return np.asarray(CLOUD(np.hstack([inputs, around.inputs]))[0] > limit)
+
+
+def chosen(
+    heights: Floats, inputs: Singles, likeness_of: Callable[[Indices], likeness.Likeness]
+) -> tuple[Found, Floats]:
+    """Return each site's ground among its candidates, and the chance that it is bare.
+
+    ``likeness_of`` is slow, so it is asked only for the rows that may be cloud.
+    """
     c, out, heights = PHOTONS, GROUND(inputs).astype(np.float64), heights.T
     size, width = np.maximum(inputs[:, surfaces.SIZE], 1), np.sqrt(inputs[:, surfaces.WIDTH])
     plane, bareness = heights[0], 1 / (1 + np.exp(-out[BARE].clip(-30, 30)))
@@ -91,15 +109,18 @@ def chosen(heights: Floats, inputs: Singles) -> tuple[Found, Floats]:
     # Points that cover an area and have no noise are a survey's, and no cloud unless very deep.
     is_line = (inputs[:, surfaces.ACROSS] < 0.5) & (inputs[:, surfaces.ACROSS + 1] < 0.95)
     is_track = is_line | (inputs[:, surfaces.SCALARS + profiles.SHARES - 1] > 0)
+    is_scant, is_large = inputs[:, surfaces.IS_SCANT] > 0, size > c.largest_size / 12
+    is_plane = is_scant | is_large
     # Under deep forest a blunder is in the stated error, but beside a cliff it would go unsaid.
     is_thin = inputs[:, surfaces.THINNESS] > c.cliff_thinness
-    blunder = np.where(is_thin, c.cliff_score, c.blunder_score)
-    # A vague ground is worth little, so a smaller chance of cloud is enough to drop it.
-    is_absent = out[ABSENT] + c.absent_cost * error / size > c.absent_score
-    is_lost = is_absent | (out[BLUNDER] > blunder)
-    is_lost = is_track & (is_lost | (error > (c.level_error + c.relief_error * relief) * size))
-    is_lost |= is_absent & (inputs[:, surfaces.DEPTH] > c.survey_depth)
-    is_lost |= error > c.most_error * size
+    is_blunder = out[BLUNDER] > np.where(is_thin, c.cliff_score, c.blunder_score)
+    is_vague = error > (c.level_error + c.relief_error * relief) * size
+    is_unsure = (is_track & (is_blunder | is_vague)) | (error > c.most_error * size)
+    is_lost = np.isnan(plane) | (is_unsure & ~is_plane)
+    is_suspect = is_track | (inputs[:, surfaces.DEPTH] > c.survey_depth)
+    is_suspect &= (out[ABSENT] > c.suspect_score) & ~is_lost & ~is_large
+    if (rows := np.flatnonzero(is_suspect)).size:
+        is_lost[rows] = _is_absent(inputs[rows], likeness_of(rows))
 
     # The photons place a bare surface more finely than the network, and without its bias.
     is_thinnest = chances[THINNEST] > c.snap_chance
@@ -119,11 +140,9 @@ def chosen(heights: Floats, inputs: Singles) -> tuple[Found, Floats]:
     across = np.sqrt(np.maximum(width**2 - along**2 - c.level_width**2, 0))
     error = np.maximum(error, c.across_error * across * (is_bare & is_line))
 
-    is_scant, is_large = inputs[:, surfaces.IS_SCANT] > 0, size > c.largest_size / 12
     error += np.abs(height - plane) * (is_large & ~is_scant)
-    is_plane = is_scant | is_large
     error = np.hypot(error, np.where(is_surface & ~is_plane, c.least_surface_error, c.least_error))
-    height = np.where(is_plane, plane, np.where(is_lost, np.nan, height))
+    height = np.where(is_lost, np.nan, np.where(is_plane, plane, height))
     is_found = ~np.isnan(height)
     under_plants = np.interp(bareness, (0, c.doubtful_bareness), (c.plant_relief, 1))
     relief *= np.where(is_bare, c.bare_relief, under_plants)

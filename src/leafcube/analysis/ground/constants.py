@@ -27,6 +27,7 @@ class PhotonConstants:
     fine_radius: float = 21.0  # of the second search
     fine_spread: float = 9.5
     signal_radius: float = 30.0  # of the sites that share their signal
+    likeness_radius: float = 200.0  # of those that tell cloud from closed forest
     profile_spread: float = 1.4  # their weights fall so many times slower than the second search's
 
     # A site's cores, which are its fullest windows of height.
@@ -141,11 +142,14 @@ class PhotonConstants:
     level_error: float = 5.0  # in cells of 12 m there is no ground with a larger error than this
     relief_error: float = 9.0  # and so many times the relief,
     most_error: float = 24.0  # or than this,
-    absent_score: float = -2.4  # nor with greater log odds of cloud or noise,
-    absent_cost: float = 0.1  # (less this for each metre of error)
-    blunder_score: float = -1.2  # or of a blunder;
+    blunder_score: float = -1.2  # nor with greater log odds of a blunder;
     cliff_score: float = -3.3  # those are less
     cliff_thinness: float = 0.6  # where the layer is this thin
+    suspect_score: float = -6.0  # from these log odds of no ground, the cloud's network is asked;
+    absent_score: float = -2.0  # from these of its own there is none,
+    scant_absent_score: float = 0.0  # or from these among few photons,
+    lone_sites: float = 4.0  # if more sites than this lie around,
+    scattered_share: float = 0.55  # and under this share of their pairs are within 32 m in height
     survey_depth: float = 50.0  # a survey's layer may be cloud if it is deeper than this
     floor_depth: float = 3.0  # signal reaches this far under the ground's relief
     fringe_gap: float = 2.0  # what a confidence filter left is counted from this far under it,

@@ -13,11 +13,14 @@ NODE_ORDER = 17
 """Each cell of this order is a node, where the sites around are pooled."""
 
 
+def to_node(order: int) -> float:
+    """Return the most metres from a site to its node."""
+    return max(places.length(NODE_ORDER) - places.length(min(order, places.FINEST)), 0) / 2
+
+
 def halo(order: int) -> float:
     """Return the metres from a site to the furthest one that its layer depends on."""
-    order = min(order, places.FINEST)
-    to_node = max(places.length(NODE_ORDER) - places.length(order), 0) / 2
-    return to_node + places.stretched(PHOTONS.coarse_radius, order)
+    return to_node(order) + places.stretched(PHOTONS.coarse_radius, order)
 
 
 def flat(digests: Digests, weights: str) -> tuple[Counts, Floats, Floats]:
@@ -30,13 +33,16 @@ def flat(digests: Digests, weights: str) -> tuple[Counts, Floats, Floats]:
 
 
 class Layers:
-    """``layers`` and ``cores`` have a record for each site, once `describe` has been given it."""
+    """``layers`` and ``cores`` have a record for each site, once `describe` has been given it.
+
+    ``owners`` has each site's row of ``nodes``.
+    """
 
     def __init__(self, sites: Sites, weights: str) -> None:
         self.sites, self.photons = sites, flat(sites.digests, weights)
         order = min(sites.order, NODE_ORDER)
         ancestors = sites.digests.cells >> 2 * (sites.order - order)
-        nodes, self._owners = np.unique(ancestors, return_inverse=True)
+        nodes, self.owners = np.unique(ancestors, return_inverse=True)
         self.nodes = places.centres(nodes, order)
         self.around_nodes = sites.near(PHOTONS.coarse_radius, self.nodes)
         self.layers = records(len(ancestors), layers.LAYER)
@@ -63,7 +69,7 @@ class Layers:
 
     def describe(self, chosen: Indices) -> None:
         is_due = np.zeros_like(self._is_described)
-        is_due[self._owners[chosen]] = True
+        is_due[self.owners[chosen]] = True
         if not (nodes := np.flatnonzero(is_due & ~self._is_described)).size:
             return
         self._is_described[nodes] = True
@@ -83,7 +89,7 @@ class Layers:
         given = (
             *self.photons,
             sites.points,
-            self._owners,
+            self.owners,
             nodes,
             near.starts,
             near.rows,
@@ -93,5 +99,5 @@ class Layers:
         )
         work = records(len(local), layers.NEIGHBOUR), np.empty((3, layers.SLICES))
         layers.describe(*given, tops, reach, c, *work, self.layers)
-        own = np.flatnonzero(self._owners[near.rows] == np.repeat(nodes, np.diff(near.starts)))
+        own = np.flatnonzero(self.owners[near.rows] == np.repeat(nodes, np.diff(near.starts)))
         self.cores[near.rows[own]] = cores.take(own)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.analysis.ground import choice, evidence, layers
+from leafcube.analysis.ground import choice, evidence, layers, likeness
 from leafcube.analysis.ground import sites as places
 from leafcube.analysis.ground.constants import PHOTONS, as_record
 from leafcube.analysis.ground.sites import Found, Near, Sites
@@ -21,7 +21,7 @@ def signal_halo(order: int) -> float:
 
 
 def ground_halo(order: int) -> float:
-    return places.halo(evidence.halo(order), order)
+    return places.halo(max(evidence.halo(order), likeness.halo(order)), order)
 
 
 def signal_digests(cells: Indices, offsets: Counts, rows: Floats) -> Digests:
@@ -37,7 +37,7 @@ class Noise(NamedTuple):
     rate: Floats
     """The photons of noise that are expected in each metre of the cell's height."""
     floor: Floats
-    """Signal lies above this. NaN where there is no signal at all."""
+    """Signal lies above this. NaN where there is none, or none that can be told from cloud."""
     ceiling: Floats
     """The neighbours bear out signal up to this."""
     highest: Floats
@@ -75,10 +75,14 @@ class Photons:
     def evidence(self) -> evidence.Evidence:
         return evidence.gathered(self._seen, self._wanted, self._around)
 
+    def likeness_of(self, rows: Indices) -> likeness.Likeness:
+        """Return `likeness.measured` for these rows of `evidence`, once that has been gathered."""
+        return likeness.measured(self._seen, self._wanted[rows])
+
     @once
     def _chosen(self) -> tuple[Found, Floats]:
         """The ground of each wanted site, and the chance that it is bare."""
-        return choice.chosen(self.evidence.heights, self.evidence.inputs)
+        return choice.chosen(self.evidence.heights, self.evidence.inputs, self.likeness_of)
 
     def ground(self) -> Found:
         height, error, relief = (values[self._owners] for values in self._chosen[0])
@@ -126,6 +130,9 @@ class Photons:
             floor = np.where(np.isnan(layer["middle"]), np.nan, layer["floor"])
         else:
             floor = found.height - 2 * found.relief - PHOTONS.floor_depth
+            # A layer that goes on past the tallest tree is low cloud, and hides where plants end.
+            is_cloud = ceiling - found.height - found.relief > PHOTONS.tallest_tree
+            floor[is_cloud] = ceiling[is_cloud] = np.nan
         return Noise(rate, floor, ceiling, highest)
 
     def treetops(self, highest: Floats | float = np.inf, *, on_planes: bool) -> Treetops:

@@ -77,6 +77,12 @@ class Near(NamedTuple):
         places = np.arange(starts[-1]) + np.repeat(self.starts[chosen] - starts[:-1], sizes)
         return type(self)(starts, self.rows[places])
 
+    def ascending(self) -> Self:
+        """Return each centre's points in their own order."""
+        step = self.rows.max(initial=0) + 1
+        firsts = np.repeat(step * np.arange(self.starts.size - 1), np.diff(self.starts))
+        return type(self)(self.starts, np.sort(firsts + self.rows) - firsts)
+
     @property
     def everyone(self) -> Indices:
         return np.flatnonzero(np.bincount(self.rows))
