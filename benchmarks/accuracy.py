@@ -121,6 +121,23 @@ def print_made_up():
     table(("Case", "Percent with a canopy", "Tallest"), rows)
 
 
+def print_fog():
+    """Print how often fog gives false trees, and how often real crowns as tall keep a height."""
+    rng, rows = np.random.default_rng(101), []
+    for base, depth in ((20, 20), (20, 50), (40, 20), (40, 50), (60, 50), (20, 150)):
+        site = made_up_sites.foggy(rng, base, depth, copies=3)
+        heights = (site.measured(METRICS, ground=g).canopy_height for g in ("auto", site.ground_at))
+        rows.append((f"{base} to {base + depth}", *(f"{(h > 33).mean():.1%}" for h in heights)))
+    table(("Fog", "Cells over 33 m", "On a given ground"), rows)
+    rows = []
+    for name in ("bcts_2", "Megaplot", "Wellington"):
+        survey = photon_sites.survey(name)
+        cells = (made_up_sites.giants(rng, survey, height).cells(METRICS) for height in (60, 90))
+        pairs = ((c.ground.notna().mean(), c.canopy_height.notna().mean()) for c in cells)
+        rows.append((name, *(f"{grounds:.0%}/{heights:.0%}" for grounds, heights in pairs)))
+    table(("Enlarged forest: with a ground/a height", "60 m", "90 m"), rows)
+
+
 def draw(measured, path):
     """Draw the spread of each site's errors beside the error that it states."""
     figure = harness.peer("matplotlib.figure").Figure((8, 7), dpi=100, layout="constrained")
@@ -160,6 +177,7 @@ def main():
     table(header, rows)
     print_water_and_ice(measured)
     print_made_up()
+    print_fog()
     if given.picture:
         draw(measured | blind, given.picture)
 

@@ -1,8 +1,11 @@
 """Made-up ICESat-2 tracks, for what the real sites lack."""
 
+import itertools
+
 import numpy as np
 
 from benchmarks.photon_sites import Scene, side_by_side
+from benchmarks.training_scenes import Canopy
 
 FOOTPRINT = 2.75
 """The deviation of ICESat-2's, in metres."""
@@ -105,3 +108,27 @@ def cloudy(rng, depth, passing, noises=(0, 8), photons=4):
         under_cloud(rng, scene, base=500, depth=depth, photons=photons, passing=passing)
         for scene in clear
     )
+
+
+def foggy(rng, base, depth, *, passing=0.5, copies=1):
+    """Return bare land and trees of 25 m, level and rolling, under 2 photons a metre of fog."""
+    cases = itertools.product((plane(0, 0), rolling), (0, 25), (0, 4) * copies)
+    clear = (
+        track(rng, terrain, trees=trees, noise=noise, length=1500)
+        for terrain, trees, noise in cases
+    )
+    return side_by_side(
+        under_cloud(rng, scene, base=base, depth=depth, photons=2, passing=passing)
+        for scene in clear
+    )
+
+
+def giants(rng, survey, height):
+    """Return each of `BEAMS` over a survey's forest, enlarged to this 98th percentile."""
+    canopy, scale, scenes = Canopy(survey), height / np.nanquantile(survey.above, 0.98), []
+    for terrain, (signal, noise) in itertools.product((plane(0, 0), rolling, plane(20, 30)), BEAMS):
+        scene = track(rng, terrain, signal=signal, noise=noise, length=1500)
+        x, y = rng.normal([scene.x, scene.y], FOOTPRINT) / scale
+        above = scale * canopy(rng, x, y) * np.isfinite(scene.above)
+        scenes.append(scene._replace(z=scene.z + above, above=scene.above + above))
+    return side_by_side(scenes)

@@ -6,6 +6,7 @@ It learns from made-up scenes and from the sites in `SOURCES`, which it reads in
 data. The seeds are fixed. It takes about half an hour.
 """
 
+import functools
 import itertools
 from pathlib import Path
 from typing import NamedTuple
@@ -54,7 +55,7 @@ class Questions(NamedTuple):
     answers: np.ndarray
 
 
-def _joined(parts):
+def joined(parts):
     return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -62,7 +63,7 @@ def _taken(examples, chosen):
     return type(examples)(*(values.take(chosen, axis=0) for values in examples))
 
 
-def _squashed(inputs):
+def squashed(inputs):
     """Return the inputs as `network.forward` squashes them."""
     x = np.nan_to_num(inputs.clip(-LARGEST, LARGEST))
     return x / np.sqrt(abs(x) + np.float32(0.01))
@@ -75,10 +76,11 @@ def _tops(finder, highest, is_used, *, on_planes):
     # A photon stands for those under it that were not tried.
     is_signal = highest >= heights - inputs[:, APART] - 0.001
     is_asked = is_used & (highest < heights + 0.001)
-    return Questions(_squashed(inputs[is_asked]), is_signal[is_asked].astype("f4"))
+    return Questions(squashed(inputs[is_asked]), is_signal[is_asked].astype("f4"))
 
 
-def examples(site, order=19):
+def by_cell(site, order):
+    """Return a site's cells, its points' ``z`` and ``above`` by cell, and each cell's first."""
     words = lc.morton.from_lonlat(site.lon, site.lat, order)
     ordered = np.lexsort((site.z, words))
     words, z, above = words[ordered], site.z[ordered], site.above[ordered]
@@ -86,7 +88,13 @@ def examples(site, order=19):
     digests = Digests.from_runs(np.c_[z, np.ones(z.size)].astype("f4"), np.r_[firsts, z.size])
     digests.cells = np.asarray(lc.morton.to_nested(words[firsts])[0], np.int64)
     batch = Batch(order, "authalic-wgs84", "counts", digests.cells, digests, digests)
-    _, heights, inputs, _ = (finder := photons.Photons(batch)).evidence
+    return batch, z, above, firsts
+
+
+def examples(site, order=19):
+    batch, z, above, firsts = by_cell(site, order)
+    digests = batch.digests
+    _, heights, inputs, *_ = (finder := photons.Photons(batch)).evidence
     truth = site.ground_at(*batch.lonlat())
 
     land = np.nan_to_num(z - above - np.repeat(truth, digests.sizes))
@@ -106,8 +114,8 @@ def examples(site, order=19):
     # A cell that lacks only signal of its own teaches nothing, and is left out.
     absent = np.where(count > 0, abs(ground) > LARGEST, np.where(around > 0, np.nan, 1))
     found = heights - heights[:, :1], ground, relief, is_bare, absent
-    likeness = _squashed(finder.likeness_of(np.arange(count.size)).inputs)
-    cells = Cells(_squashed(inputs), *(values.astype("f4") for values in found), likeness)
+    likeness = squashed(finder.likeness_of(np.arange(count.size)).inputs)
+    cells = Cells(squashed(inputs), *(values.astype("f4") for values in found), likeness)
 
     highest = np.maximum.reduceat(np.where(np.isnan(above), -np.inf, z), firsts)
     is_used, turn = (around > 0) & (abs(cells.ground) < LARGEST), np.arange(count.size) % 8
@@ -115,15 +123,22 @@ def examples(site, order=19):
         _tops(finder, highest, is_used & (turn < 4), on_planes=True),
         _tops(finder, highest, is_used & (turn == 4), on_planes=False),
     ]
-    return _taken(cells, np.flatnonzero(np.isfinite(cells.ground + cells.absent))), _joined(tops)
+    return _taken(cells, np.flatnonzero(np.isfinite(cells.ground + cells.absent))), joined(tops)
+
+
+def many_scenes(rng, seed, scene):
+    """Return a site of scenes, and its order. One in six has larger cells than order 19's."""
+    order = {3: 18, 8: 17, 14: 16, 21: 15}.get(seed % 24, 19)
+    scenes = [scene(rng, scale=2 ** ((19 - order) / 2)) for _ in range(SCENES)]
+    centre = rng.uniform(-170, 170), rng.uniform(-70, 70)
+    return photon_sites.side_by_side((s for s in scenes if s.z.size), centre), order
 
 
 def made_up(seed, canopy=None):
-    """Return the examples of a hive of scenes. One hive in six has larger cells than order 19's."""
-    rng, order = np.random.default_rng(seed), {3: 18, 8: 17, 14: 16, 21: 15}.get(seed % 24, 19)
-    scenes = [training_scenes.scene(rng, canopy, 2 ** ((19 - order) / 2)) for _ in range(SCENES)]
-    centre = rng.uniform(-170, 170), rng.uniform(-70, 70)
-    found = examples(photon_sites.side_by_side((s for s in scenes if s.z.size), centre), order)
+    """Return the examples of a hive of scenes."""
+    rng = np.random.default_rng(seed)
+    site, order = many_scenes(rng, seed, functools.partial(training_scenes.scene, canopy=canopy))
+    found = examples(site, order)
 
     def used(own):
         rows = np.arange(len(own.inputs)).repeat(20 - order)  # larger cells are fewer
@@ -223,8 +238,9 @@ def ground_gradients(out, batch):
 
 
 def question_gradients(out, batch):
-    found = np.zeros_like(out)
-    found[:, 0] = 1 / (1 + np.exp(-out[:, 0].clip(-20, 20))) - batch.answers
+    found, answers = np.zeros_like(out), batch.answers.reshape(len(out), -1)
+    used = slice(answers.shape[1])
+    found[:, used] = 1 / (1 + np.exp(-out[:, used].clip(-20, 20))) - answers
     return found
 
 
@@ -288,8 +304,8 @@ def lessons():
 def networks(lots, without=(), epochs=EPOCHS):
     """Return the weights of each of `NETWORKS`."""
     _, cells, tops = zip(*(lot for lot in lots if lot[0] not in without), strict=True)
-    ground = fitted(_joined(cells), choice.GROUND.units, ground_gradients, epochs)
-    treetops = fitted(_joined(tops), choice.TREETOPS.units, question_gradients, epochs // 2)
+    ground = fitted(joined(cells), choice.GROUND.units, ground_gradients, epochs)
+    treetops = fitted(joined(tops), choice.TREETOPS.units, question_gradients, epochs // 2)
     clouds = Questions(
         np.block([[own.inputs, own.likeness] for own in cells]),
         np.concatenate([own.absent for own in cells]),

@@ -242,6 +242,17 @@ def _plants(rng, x, y, ground_at, kind):
     return above
 
 
+def _giants(rng, x, y, above):
+    """Give plants whose top is about 1 the wide crowns of very tall trees, and some bare trunks."""
+    if rng.random() < 0.15:
+        return above
+    if rng.random() < 0.5:
+        trunks = rng.uniform(0.5, 0.8)
+        undergrowth = above * rng.uniform(-0.2, 0.5) * (rng.random(x.size) < rng.uniform(0.3, 1))
+        above = np.where(above > trunks, above, np.maximum(undergrowth, 0))
+    return above * np.exp(rng.uniform(0.06, 0.16) * (_waves(rng, 20, 70, 8)(x, y) - 1))
+
+
 def _under_surface(rng, count):
     """Return how deep the photons go that ice, snow or water scatter, and a detector's echoes."""
     depth = rng.exponential(_between(rng, 0.2, 1.5), count) * rng.lognormal(0, 0.7, count)
@@ -323,14 +334,19 @@ def _cloud(rng, x, y):
     return depth * (shapes[rng.choice([0, 1, 2, 2, 3])] + swell)
 
 
-def scene(rng, canopy=None, scale=1):
-    """Return a random scene, or one under a real ``canopy``. ``scale`` stretches it."""
+def scene(rng, canopy=None, scale=1, tallest=None):
+    """Return a random scene, or one under a real ``canopy``.
+
+    ``scale`` stretches it, and its trees or roofs are stretched upwards to ``tallest``.
+    """
     x, y, rate, heading, first_share = _shots(rng, scale)
     spread = rng.choice([0, 1, 1, 1, 1]) * rng.uniform(2.5, 3.8)
     offsets = rng.normal(0, spread, (2, x.size))
     if rng.random() < 0.3:
         offsets = np.outer([np.cos(heading), -np.sin(heading)], rng.uniform(-5.5, 5.5, x.size))
     ground_at, land, above, below = _surface(rng, x + offsets[0], y + offsets[1], canopy, heading)
+    if tallest and (top := np.quantile(above, 0.98)) > 8:
+        above = _giants(rng, x + offsets[0], y + offsets[1], above / top) * tallest
     # Heights may be measured from an elevation model, which leaves only the footprint's spread.
     left = land - ground_at(x, y)
     if left.std() < 1.5 and rng.random() < (0.06 if above.any() else 0.3 * (left.std() > 0.2)):
@@ -387,6 +403,27 @@ def scene(rng, canopy=None, scale=1):
     if not (sunlight and is_seen.any()) and rng.random() < 0.22:
         kept = rng.permutation(at.size)[: int(_between(rng, 6, 120))]
     return Scene(x[at][kept], y[at][kept], z[kept], above[kept], ground_at)
+
+
+def giant_or_foggy(rng, scale=1):
+    """Return very tall trees, or fog. Its ``above`` is 1 for fog and 0 for signal."""
+    is_foggy = rng.random() < 0.5
+    is_giant = rng.random() < (0.1 if is_foggy else 0.7)
+    x, y, z, above, ground_at = scene(rng, None, scale, is_giant * _between(rng, 40, 105))
+    is_under = np.isfinite(above) & (_waves(rng, 300, 2000)(x, y) > rng.uniform(-4, 0.5))
+    if not is_foggy or is_under.sum() < 5:
+        return Scene(x, y, z, 0 * above, ground_at)
+    at = rng.choice(np.flatnonzero(is_under), int(is_under.sum() * _between(rng, 0.08, 4)) + 1)
+    land, heights = ground_at(x, y), _cloud(rng, x[at], y[at])
+    heights += rng.normal(0, _between(rng, 0.001, 0.03), 2) @ [x[at], y[at]]
+    top = np.quantile(heights, 0.98)
+    heights += np.nanmedian(land) + max(rng.uniform(50, 135) - top, rng.uniform(-0.5, 0) * top)
+    # Only so much is recorded, and ingest drops what is far above the land.
+    recorded = np.nanmax(z - land) if np.isnan(above).mean() > 0.3 else np.inf
+    is_kept = (heights > land[at]) & (heights - land[at] < rng.choice([150, recorded, recorded]))
+    is_seen = ~is_under | (rng.random(z.size) < _between(rng, 0.08, 1))
+    at, z = np.r_[np.flatnonzero(is_seen), at[is_kept]], np.r_[z[is_seen], heights[is_kept]]
+    return Scene(x[at], y[at], z, np.r_[0 * above[is_seen], np.ones(is_kept.sum())], ground_at)
 
 
 def varied(rng, track, *, is_level):

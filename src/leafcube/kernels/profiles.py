@@ -18,14 +18,14 @@ Records = NDArray[np.record]
 
 _NEAR = np.array([0.2, 0.5, 0.9, 1.4, 2.1, 3, 4.5])
 _BELOW = np.r_[-50, -30, -20, -14, -10, -7, -_NEAR[::-1]]
-_EDGES = np.r_[_BELOW, _NEAR, 6:41:2, 43, 46, 50, 55, 61, 68, 78, 92, 112]
+EDGES = np.r_[_BELOW, _NEAR, 6:41:2, 43, 46, 50, 55, 61, 68, 78, 92, 112]
 """Of a profile's bins, in metres."""
-_BINS, _DEPTHS = _EDGES.size - 1, np.diff(_EDGES)
-_BIN_OF = (_EDGES.searchsorted(np.arange(-49.95, 112.1, 0.1)) - 1).clip(0, _BINS - 1).astype("u1")
+_BINS, _DEPTHS = EDGES.size - 1, np.diff(EDGES)
+_BIN_OF = (EDGES.searchsorted(np.arange(-49.95, 112.1, 0.1)) - 1).clip(0, _BINS - 1).astype("u1")
 """The bin of each tenth of a metre."""
 PROFILE = _BINS + 2
 """A profile ends with the photons of signal and the rate of noise that it was made from."""
-_MERGED = _EDGES.searchsorted(np.r_[_BELOW, _NEAR, 6, 8, 10, 14, 20, 30, 50])
+_MERGED = EDGES.searchsorted(np.r_[_BELOW, _NEAR, 6, 8, 10, 14, 20, 30, 50])
 """The edges that are left in the ground's network, which needs less detail among the crowns."""
 SHARES = _MERGED.size + 1
 """That network's inputs for each profile."""
@@ -73,11 +73,11 @@ def pool(
                 step = points[j, axis] - centres[n, axis]
                 level, square = level + found[n].slope[axis] * step, square + step * step
             say = _say(square, spread)
-            room = min(layers[j].top - level + 0.1, _EDGES[-1])
+            room = min(layers[j].top - level + 0.1, EDGES[-1])
             for i in range(U(offsets[j]), U(offsets[j + 1])):
                 above = means[i] - level
-                if _EDGES[0] < above < room:
-                    place = _BIN_OF[U(np.int64((above - _EDGES[0]) * 10))]
+                if EDGES[0] < above < room:
+                    place = _BIN_OF[U(np.int64((above - EDGES[0]) * 10))]
                     profile[place] += np.float32(say * weights[i])
             profile[_BINS] += say * layers[j].signal
             profile[_BINS + 1] += say * layers[j].noise
@@ -121,11 +121,11 @@ def shares(profiles: Singles, first: int, inputs: Singles) -> None:
 @kernel
 def _between(profile: Singles, low: float, high: float) -> float:
     """Return the photons between two heights, if those of each bin are spread evenly."""
-    b, held = _BIN_OF[U(np.int64((min(max(low, _EDGES[0]), _EDGES[-1]) - _EDGES[0]) * 10))], 0.0
+    b, held = _BIN_OF[U(np.int64((min(max(low, EDGES[0]), EDGES[-1]) - EDGES[0]) * 10))], 0.0
     for k in range(np.int64(b), _BINS):
-        if _EDGES[k] >= high:
+        if EDGES[k] >= high:
             break
-        held += profile[k] * (min(_EDGES[k + 1], high) - max(_EDGES[k], low)) / _DEPTHS[k]
+        held += profile[k] * (min(EDGES[k + 1], high) - max(EDGES[k], low)) / _DEPTHS[k]
     return held
 
 

@@ -137,9 +137,11 @@ def test_a_cluster_of_noise_far_aloft_is_no_tree(rng, trees, aloft):
 @pytest.mark.parametrize(("trunk", "cover"), [(40, 0.2), (60, 0.5)])
 def test_a_crown_on_a_tall_bare_trunk_is_kept(rng, trunk, cover):
     scene = made_up.track(rng, signal=2.7, length=2000)
-    crowns = rng.uniform(trunk, trunk + 20, scene.z.size) * (rng.random(scene.z.size) < cover)
+    crowns = rng.uniform(trunk + 10, trunk + 30, 200)[(scene.y // 15).astype(int)]
+    crowns = (crowns - rng.uniform(0, 10, crowns.size)) * (rng.random(crowns.size) < cover)
     scene = scene._replace(z=scene.z + crowns, above=scene.above + crowns)
     cells = real.side_by_side([scene]).cells(METRICS)
+    assert cells.canopy_height.notna().mean() > 0.9
     assert (cells.canopy_height - cells.true_height).median() == pytest.approx(0, abs=1)
 
 

@@ -69,7 +69,7 @@ def _chances(answer: Floats) -> Floats:
     return np.asarray(odds / sum(odds))
 
 
-def _is_absent(inputs: Singles, around: likeness.Likeness) -> NDArray[np.bool_]:
+def is_absent(inputs: Singles, around: likeness.Likeness) -> NDArray[np.bool_]:
     """Return whether each site holds only cloud or noise."""
     # A few points may be a sparse table's, so it takes more to call them noise.
     scant_limit = np.where(around.is_scattered, PHOTONS.scant_absent_score, np.inf)
@@ -120,7 +120,7 @@ def chosen(
     is_suspect = is_track | (inputs[:, surfaces.DEPTH] > c.survey_depth)
     is_suspect &= (out[ABSENT] > c.suspect_score) & ~is_lost & ~is_large
     if (rows := np.flatnonzero(is_suspect)).size:
-        is_lost[rows] = _is_absent(inputs[rows], likeness_of(rows))
+        is_lost[rows] = is_absent(inputs[rows], likeness_of(rows))
 
     # The photons place a bare surface more finely than the network, and without its bias.
     is_thinnest = chances[THINNEST] > c.snap_chance

@@ -27,8 +27,8 @@ class PhotonConstants:
     fine_radius: float = 21.0  # of the second search
     fine_spread: float = 9.5
     signal_radius: float = 30.0  # of the sites that share their signal
-    likeness_radius: float = 200.0  # of those that tell cloud from closed forest
     profile_spread: float = 1.4  # their weights fall so many times slower than the second search's
+    likeness_radius: float = 200.0  # of the sites that tell cloud from forest
 
     # A site's cores, which are its fullest windows of height.
     core_depths: tuple[float, ...] = (0.4, 1.5, 5.0, 10.0)
@@ -40,6 +40,9 @@ class PhotonConstants:
     tallest_tree: float = 112.0  # photons further apart in one site are noise or cloud
     cloud_evidence: float = 16.0  # the score of the layers under and over a gap
     cloud_gap: float = 0.5  # a gap has at most this share of the lower layer's rate
+    fog_height: float = 50.0  # signal further above the ground may be fog,
+    fog_share: float = 0.01  # if it is this share of all,
+    fog_deviations: float = 4.0  # and so many deviations of the noise more
 
     # The layer of signal, and the noise.
     layer_evidence: float = 9.0  # the score of a layer against noise alone
@@ -151,6 +154,10 @@ class PhotonConstants:
     lone_sites: float = 4.0  # if more sites than this lie around,
     scattered_share: float = 0.55  # and under this share of their pairs are within 32 m in height
     survey_depth: float = 50.0  # a survey's layer may be cloud if it is deeper than this
+    fog_score: float = -1.0  # from these log odds of fog, there are no heights above the ground,
+    fog_ground_score: float = -1.0  # and from these that the ground lies in it, no ground
+    crown_score: float = 20.0  # crowns that double a site's pairs lower the first odds by this,
+    crown_deviations: float = 2.5  # once so many deviations are taken off the pairs
     floor_depth: float = 3.0  # signal reaches this far under the ground's relief
     fringe_gap: float = 2.0  # what a confidence filter left is counted from this far under it,
     fringe_depth: float = 8.0  # over this depth,

@@ -34,6 +34,8 @@ class Evidence(NamedTuple):
     inputs: Singles
     stand: Singles
     """(2, sites, bins): the profiles of the near and of the wide neighbourhood, over the ground."""
+    coarse: Records
+    """The plane of each site's node."""
 
 
 def halo(order: int) -> float:
@@ -154,4 +156,5 @@ def gathered(seen: layers.Layers, wanted: Indices, around: Near) -> Evidence:
     )
     for place, profile in enumerate(shown):
         profiles.shares(profile, surfaces.SCALARS + place * profiles.SHARES, inputs)
-    return Evidence(np.nan_to_num(found["slope"]), heights, inputs, np.stack([shown[1], shown[4]]))
+    slopes, stand = np.nan_to_num(found["slope"]), np.stack([shown[1], shown[4]])
+    return Evidence(slopes, heights, inputs, stand, rough.take(seen.owners[wanted]))

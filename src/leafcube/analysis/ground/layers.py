@@ -49,6 +49,10 @@ class Layers:
         self.cores = records(len(ancestors), layers.CORES)
         self._is_described = np.zeros(len(nodes), bool)
 
+    def node_means(self, values: Floats, nodes: Indices) -> Floats:
+        """Return the mean of the sites' values, over the own sites of each of these nodes."""
+        return np.asarray(np.bincount(self.owners, values)[nodes] / np.bincount(self.owners)[nodes])
+
     def _cores(self, sites: Indices, tops: Floats) -> Records:
         out = records(sites.size, layers.CORES)
         layers.cores(*self.photons, sites, tops, as_record(PHOTONS), out)

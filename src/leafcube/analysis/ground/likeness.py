@@ -55,7 +55,7 @@ def measured(seen: layers.Layers, sites: Indices) -> Likeness:
     """Measure around one or more sites that have been described."""
     c, digests, middles = PHOTONS, seen.sites.digests, seen.layers["middle"]
     nodes, owners = np.unique(seen.owners[sites], return_inverse=True)
-    levels = np.bincount(seen.owners, middles)[nodes] / np.bincount(seen.owners)[nodes]
+    levels = seen.node_means(middles, nodes)
     near = Near.within(c.likeness_radius, seen.sites.points, seen.nodes[nodes]).ascending()
     counts = np.zeros((nodes.size, pairs.GROUPS.size, pairs.LAGS.size))
     work = np.zeros((pairs.GROUPS.size, pairs.BINS)), np.zeros(3 * pairs.BINS)

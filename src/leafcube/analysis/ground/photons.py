@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from leafcube.analysis.ground import choice, evidence, layers, likeness
+from leafcube.analysis.ground import choice, evidence, fog, layers, likeness
 from leafcube.analysis.ground import sites as places
 from leafcube.analysis.ground.constants import PHOTONS, as_record
 from leafcube.analysis.ground.sites import Found, Near, Sites
@@ -16,11 +16,7 @@ from leafcube.readers.hive.batch import Batch
 from leafcube.tdigest.batch import Counts, Digests, Floats
 
 
-def signal_halo(order: int) -> float:
-    return places.halo(places.stretched(PHOTONS.signal_radius, order) + layers.halo(order), order)
-
-
-def ground_halo(order: int) -> float:
+def halo(order: int) -> float:
     return places.halo(max(evidence.halo(order), likeness.halo(order)), order)
 
 
@@ -62,7 +58,7 @@ class Photons:
     def __init__(self, batch: Batch, given: Found | None = None) -> None:
         self._given = given
         self._batch, self._sites = batch, Sites.of(batch.around, batch.order)
-        self._seen = layers.Layers(self._sites, batch.weights)
+        self.seen = layers.Layers(self._sites, batch.weights)
         self._holders = self._sites.holding(batch.cells)
         self._wanted, self._owners = np.unique(self._holders, return_inverse=True)
         self._noises: dict[bool, Noise] = {}
@@ -73,19 +69,25 @@ class Photons:
 
     @once
     def evidence(self) -> evidence.Evidence:
-        return evidence.gathered(self._seen, self._wanted, self._around)
+        return evidence.gathered(self.seen, self._wanted, self._around)
 
     def likeness_of(self, rows: Indices) -> likeness.Likeness:
         """Return `likeness.measured` for these rows of `evidence`, once that has been gathered."""
-        return likeness.measured(self._seen, self._wanted[rows])
+        return likeness.measured(self.seen, self._wanted[rows])
 
     @once
     def _chosen(self) -> tuple[Found, Floats]:
         """The ground of each wanted site, and the chance that it is bare."""
         return choice.chosen(self.evidence.heights, self.evidence.inputs, self.likeness_of)
 
+    @once
+    def _fog(self) -> fog.Verdicts:
+        return fog.judged(self.seen, self._wanted, self.evidence, self._chosen[0].height)
+
     def ground(self) -> Found:
         height, error, relief = (values[self._owners] for values in self._chosen[0])
+        is_fog = self._fog.holds_ground[self._owners]
+        height[is_fog], error[is_fog], relief[is_fog] = np.nan, np.nan, 0
         if levels := self._sites.levels:
             steps = places.centres(self._batch.cells, self._batch.order)
             steps -= self._sites.points[self._holders]
@@ -105,7 +107,7 @@ class Photons:
         return self._noises[found is None]
 
     def _noise(self, found: Found | None) -> Noise:
-        seen, wanted = self._seen, self._wanted
+        seen, wanted = self.seen, self._wanted
         if found is None:
             seen.describe(self._around.everyone)
             slopes, bottoms = np.zeros((wanted.size, 3)), np.full(wanted.size, np.nan)
@@ -130,14 +132,33 @@ class Photons:
             floor = np.where(np.isnan(layer["middle"]), np.nan, layer["floor"])
         else:
             floor = found.height - 2 * found.relief - PHOTONS.floor_depth
-            # A layer that goes on past the tallest tree is low cloud, and hides where plants end.
-            is_cloud = ceiling - found.height - found.relief > PHOTONS.tallest_tree
+        if ground := found or self._given:
+            is_cloud = self._is_in_cloud(ground, floor, ceiling)
             floor[is_cloud] = ceiling[is_cloud] = np.nan
         return Noise(rate, floor, ceiling, highest)
 
+    def _is_in_cloud(self, ground: Found, floor: Floats, ceiling: Floats) -> NDArray[np.bool_]:
+        """Return whether cloud hides each cell's plants, whose signal lies between these heights.
+
+        A given ground may be a mere datum, so it only raises the doubt, and the finder settles it.
+        """
+        c, seen, is_afloat = PHOTONS, self.seen, floor > ground.height
+        own = np.minimum(seen.cores["highest"], seen.layers["roof"] - c.roof_margin)[self._holders]
+        is_tall = np.fmax(own, ceiling) - ground.height > c.fog_height
+        if not (is_suspect := is_afloat | is_tall | (not self._given)).any():
+            return np.asarray(is_suspect)
+        found = self.ground() if self._given else ground
+        is_cloud = is_suspect & (self._fog.is_above | self._fog.holds_ground)[self._owners]
+        over_ground, over_found = (ceiling - own.height - own.relief for own in (ground, found))
+        is_cloud |= (over_ground > c.tallest_tree) & ~(over_found <= c.tallest_tree)
+        if (cells := np.flatnonzero(is_afloat & np.isnan(found.height))).size:
+            rows = self._owners[cells]
+            is_cloud[cells] |= choice.is_absent(self.evidence.inputs[rows], self.likeness_of(rows))
+        return np.asarray(is_cloud)
+
     def treetops(self, highest: Floats | float = np.inf, *, on_planes: bool) -> Treetops:
         """Return the photons to try as treetops, up to a ``highest`` for each cell."""
-        seen, wanted = self._seen, self._wanted
+        seen, wanted = self.seen, self._wanted
         limits = np.empty(wanted.size)
         limits[self._owners] = highest
         if on_planes:
@@ -157,7 +178,7 @@ class Photons:
         digests, noise = self._batch.digests, self.noise(found)
         starts, heights, rests, inputs = self.treetops(noise.highest, on_planes=found is not None)
         odds = choice.treetop_odds(inputs, has_wide=found is not None)
-        middles = self._seen.layers["middle"][self._holders]
+        middles = self.seen.layers["middle"][self._holders]
         limits = np.stack([noise.rate, noise.floor, middles, rests[self._owners], noise.ceiling])
         photons = layers.flat(digests, "counts")
         offsets, rows = np.empty(len(digests) + 1, np.int64), np.empty((3, photons[1].size))

@@ -57,7 +57,7 @@ class Ground:
                 finder = "waveform" if scan.weights == "flux" else "photons"
                 ground = (own.pop() if len(own) == 1 else None) or finder
             if ground in FINDERS:
-                halo = 0 if ground == "waveform" else photons.ground_halo(scan.order)
+                halo = 0 if ground == "waveform" else photons.halo(scan.order)
                 return replace(base, finder=ground, needs=Needs(halo))
             fields = scan.catalog.schema.fields
             usable = {name: field.kind for name, field in fields.items() if field.kind != "other"}

@@ -74,7 +74,7 @@ class Metrics(Measure):
     def needs(self) -> Needs:
         needs = self.dense.needs | (self.ground.needs if self.needs_ground else Needs())
         if self._rests_on(RestsOn.SIGNAL) and self.ground.weights != "flux":
-            halo = photons.signal_halo(self.ground.order)
+            halo = photons.halo(self.ground.order)
             needs |= Needs(halo, block_levels=self._block_levels)
         if TREND in self._metrics:
             needs |= Needs(sites.halo(trend.TREND.track_radius, self.ground.order))
