@@ -80,6 +80,14 @@ def test_an_even_forest_of_45_m_is_never_fog(rng, noise):
     assert cells.canopy_height.notna().sum() == cells.ground.notna().sum() > 0.95 * len(cells)
 
 
+def test_nor_are_the_tall_treetops_of_a_sparse_table(rng):
+    y = np.arange(-2500.0, 2500, 25)
+    above = rng.uniform(30, 75, y.size) * (rng.random(y.size) < 0.4)
+    scene = photon_sites.Scene(0 * y, y, made_up.rolling(0, y) + above, above, made_up.rolling)
+    cells = side_by_side([scene]).cells(METRICS)
+    assert cells.canopy_height.count() == cells.ground.count() > 50
+
+
 @pytest.mark.parametrize("height", [60, 90])
 @pytest.mark.parametrize("name", ["bcts_2", "Megaplot"])
 def test_real_crowns_as_tall_as_fog_are_kept(rng, name, height):

@@ -14,7 +14,7 @@ from leafcube.analysis.ground.evidence import Evidence, Singles
 from leafcube.analysis.ground.layers import Layers
 from leafcube.analysis.ground.sites import Near
 from leafcube.cells import Indices
-from leafcube.kernels import bands, profiles
+from leafcube.kernels import bands, profiles, surfaces
 from leafcube.tdigest.batch import Floats
 
 NETWORK = Network("fog.npy", (120, 48, 16, 4))
@@ -126,7 +126,9 @@ def measured(
 def judged(seen: Layers, sites: Indices, found: Evidence, ground: Floats) -> Verdicts:
     """Judge the ``sites``, which have this evidence and this height of the ground."""
     c, verdicts = PHOTONS, Verdicts(*np.zeros((2, sites.size), bool))
-    if (rows := suspects(seen, sites, found)).size:
+    rows = suspects(seen, sites, found)
+    # A few points may be a sparse table's, and cannot show that they lie evenly.
+    if (rows := rows[found.inputs[rows, surfaces.IS_SCANT] == 0]).size:
         inputs, crowns = measured(seen, sites[rows], found, rows)
         odds = NETWORK(inputs)
         # Most layers over an empty gap are fog, so the network undervalues crowns on bare trunks.
