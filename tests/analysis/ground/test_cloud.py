@@ -69,6 +69,7 @@ def test_low_cloud_makes_no_tree_taller_than_any_on_earth(rng, base, depth):
         assert not (found.canopy_height > 116).any()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("noise", [0, 8])
 @pytest.mark.parametrize(("photons", "limit"), [(4, 0.005), (1, 0.04)])
 @pytest.mark.parametrize("depth", [15, 30, 50, 100, 1000])

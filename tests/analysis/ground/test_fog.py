@@ -28,6 +28,7 @@ def hive_of(site):
     return lc.open_hive(store)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("base", "depth"), [(40, 20), (40, 50), (60, 50), (80, 20), (20, 150)])
 def test_fog_is_no_forest_and_no_ground(rng, base, depth):
     hive = hive_of(site := made_up.foggy(rng, base, depth))
@@ -88,6 +89,7 @@ def test_nor_are_the_tall_treetops_of_a_sparse_table(rng):
     assert cells.canopy_height.count() == cells.ground.count() > 50
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("height", [60, 90])
 @pytest.mark.parametrize("name", ["bcts_2", "Megaplot"])
 def test_real_crowns_as_tall_as_fog_are_kept(rng, name, height):
