@@ -38,9 +38,12 @@ class Site(NamedTuple):
     """Each point's height above the true ground; NaN for noise."""
     ground_at: Callable
 
-    def measured(self, names=None, **options):
+    def hive(self):
         lc.write_hive(store := {}, self.lon, self.lat, self.z)
-        return lc.open_hive(store).cell_metrics("h_tdigest", names, **options).set_index("id")
+        return lc.open_hive(store)
+
+    def measured(self, names=None, **options):
+        return self.hive().cell_metrics("h_tdigest", names, **options).set_index("id")
 
     def cells(self, names=None, **options):
         """Return the metrics of the cells that have signal, beside the truth."""

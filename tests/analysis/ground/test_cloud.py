@@ -6,18 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import leafcube as lc
 from benchmarks import made_up_sites as made_up
 from benchmarks.photon_sites import Scene, side_by_side
 from leafcube.kernels import pairs
 
 pytestmark = pytest.mark.kernels
 METRICS = ["ground", "canopy_height"]
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(7)
 
 
 def valued(scenes):
@@ -62,8 +56,7 @@ def test_low_cloud_makes_no_tree_taller_than_any_on_earth(rng, base, depth):
     clear = (made_up.track(rng, trees=trees, length=3000) for trees in (0, 0, 25))
     options = {"base": base, "depth": depth, "photons": 2}
     site = side_by_side(made_up.under_cloud(rng, scene, **options) for scene in clear)
-    lc.write_hive(store := {}, site.lon, site.lat, site.z)
-    hive = lc.open_hive(store)
+    hive = site.hive()
     for found in (hive.cell_metrics(names=METRICS), hive.pixel_metrics(names=METRICS)):
         assert found.ground.count() > 0
         assert not (found.canopy_height > 116).any()
@@ -109,12 +102,12 @@ def test_a_doubtful_layer_is_judged_alike_in_any_area(rng):
     scene = made_up.track(rng, made_up.plane(0, 0), signal=1.5, length=4000)
     crowns = rng.normal(0, 3.5, 400)[(scene.y // 10).astype(int)]
     site = side_by_side([scene._replace(z=scene.z + crowns + 20 * rng.beta(4, 1.5, crowns.size))])
-    lc.write_hive(store := {}, site.lon, site.lat, site.z)
-    whole = lc.open_hive(store).cell_metrics(names=METRICS).set_index("id")
+    hive = site.hive()
+    whole = hive.cell_metrics(names=METRICS).set_index("id")
     assert 0.1 < whole.ground.notna().mean() < 0.9
     for south in np.linspace(site.lat.min(), site.lat.max(), 40, endpoint=False):
         box = site.lon[0] - 0.01, south, site.lon[0] + 0.01, south + 0.0009
-        part = lc.open_hive(store).select(bbox=box).cell_metrics(names=METRICS).set_index("id")
+        part = hive.select(bbox=box).cell_metrics(names=METRICS).set_index("id")
         pd.testing.assert_frame_equal(part, whole.loc[part.index], check_exact=True)
 
 

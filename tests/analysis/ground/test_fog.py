@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import leafcube as lc
 from benchmarks import made_up_sites as made_up
 from benchmarks import photon_sites
 from benchmarks.photon_sites import side_by_side
@@ -18,20 +17,10 @@ pytestmark = pytest.mark.kernels
 METRICS = ["ground", "canopy_height"]
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(7)
-
-
-def hive_of(site):
-    lc.write_hive(store := {}, site.lon, site.lat, site.z)
-    return lc.open_hive(store)
-
-
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("base", "depth"), [(40, 20), (40, 50), (60, 50), (80, 20), (20, 150)])
 def test_fog_is_no_forest_and_no_ground(rng, base, depth):
-    hive = hive_of(site := made_up.foggy(rng, base, depth))
+    hive = (site := made_up.foggy(rng, base, depth)).hive()
     for ground in (site.ground_at, "auto"):
         cells = hive.cell_metrics(names=METRICS, ground=ground)
         assert (cells.canopy_height > 33).mean() < 0.02
@@ -105,7 +94,7 @@ def test_doubtful_fog_is_judged_alike_in_any_area(rng, ground):
     scene = made_up.track(rng, made_up.plane(0, 0), length=4000)
     crowns = (rng.normal(0, 1, 400) * np.linspace(0, 9, 400))[(scene.y // 10).astype(int)]
     above = (60 + crowns) * rng.beta(4, 1.5, crowns.size) * (rng.random(crowns.size) < 0.7)
-    hive = hive_of(site := side_by_side([scene._replace(z=scene.z + above)]))
+    hive = (site := side_by_side([scene._replace(z=scene.z + above)])).hive()
     whole = hive.cell_metrics(names=METRICS, ground=ground).set_index("id")
     assert 0.1 < whole.canopy_height.notna().mean() < 0.9
     for south in np.linspace(site.lat.min(), site.lat.max(), 40, endpoint=False):

@@ -15,11 +15,6 @@ pytestmark = pytest.mark.kernels
 METRICS = ["ground", "ground_error", "canopy_height", "cover"]
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(7)
-
-
 @pytest.fixture(scope="module")
 def _lidar():
     needs.data("lidar")
