@@ -58,9 +58,9 @@ def _shares(stand: Singles) -> Floats:
 def suspects(seen: Layers, sites: Indices, found: Evidence) -> Indices:
     """Return the rows of ``found`` with signal far above their plane, or far under it."""
     c, plane = PHOTONS, found.heights[:, 0]
-    is_aloft = plane - seen.layers["floor"][sites] - c.floor_margin > c.fog_height
+    is_high = plane - seen.layers["floor"][sites] - c.floor_margin > c.fog_height
     is_judged = ~np.isnan(plane) & (seen.sites.size < c.largest_size)  # larger cells show no crowns
-    return np.flatnonzero(is_judged & (is_aloft | is_tall(found.stand)))
+    return np.flatnonzero(is_judged & (is_high | is_tall(found.stand)))
 
 
 def _summary(tallies: Floats, noise: Floats) -> tuple[list[Floats], Floats]:

@@ -143,8 +143,8 @@ class Photons:
         A given ground may be a mere datum, so it only raises the doubt, and the finder settles it.
         """
         c, seen, is_afloat = PHOTONS, self.seen, floor > ground.height
-        own = np.minimum(seen.cores["highest"], seen.layers["roof"] - c.roof_margin)[self._holders]
-        is_tall = np.fmax(own, ceiling) - ground.height > c.fog_height
+        top = np.minimum(seen.cores["highest"], seen.layers["roof"] - c.roof_margin)[self._holders]
+        is_tall = np.fmax(top, ceiling) - ground.height > c.fog_height
         if not (is_suspect := is_afloat | is_tall | (not self._given)).any():
             return np.asarray(is_suspect)
         found = self.ground() if self._given else ground
